@@ -1,0 +1,54 @@
+"""The `histobench` command. Each command parses its options, calls one function and prints the result.
+
+Commands import what they need when they run, so that `--help` is quick and never loads PyTorch.
+"""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from histobench._version import __version__
+from histobench.errors import HistobenchError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"histobench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Is this histopathology model really better, and can the labels that say so be trusted?"""
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log = logging.getLogger("histobench")
+    log.handlers = [_Stderr()]
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="histobench")
+    except HistobenchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        print(f"error: {error.strerror or error}{where}", file=sys.stderr)
+        unusable_path = FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError
+        sys.exit(2 if isinstance(error, unusable_path | PermissionError) else 1)

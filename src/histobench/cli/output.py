@@ -1,0 +1,45 @@
+"""Printing results: tables for people, or one JSON object."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+
+
+def print_json(result: Any) -> None:
+    from histobench.files.documents import to_json
+
+    print(to_json(result))
+
+
+def _cell(value: object) -> Text:
+    if value is None or value != value:
+        return Text("undefined")
+    if isinstance(value, float):
+        return Text(f"{value:.3f}")
+    return Text(f"{value:,}" if isinstance(value, int) else str(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None) -> None:
+    """Print every cell whole: a narrow terminal wraps lines, and never cuts a number."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(Text(name), justify="right" if index else "left")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    if title:
+        print(title)
+    Console(file=sys.stdout, width=10_000).print(table)
+    print()
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"note: {note}")

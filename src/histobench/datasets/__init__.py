@@ -1,0 +1,1 @@
+"""Patch datasets: reading, splitting, auditing and caching them."""

@@ -1,0 +1,1 @@
+"""Point label sets and their formats."""

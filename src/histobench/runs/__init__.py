@@ -1,0 +1,1 @@
+"""Run folders and stored predictions, with what is computed from them."""

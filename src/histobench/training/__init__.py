@@ -1,0 +1,1 @@
+"""Backbones, batched augmentation and the one training loop."""
