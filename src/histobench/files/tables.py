@@ -21,7 +21,8 @@ HEADER_WITHIN_ROWS = 50
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
+_NOT_PLAIN = re.compile("[,%\N{MINUS SIGN}]")
 
 
 def column_key(name: str) -> str:
@@ -54,23 +55,28 @@ class Table:
             problem = "more than one column" if found else "no column"
             raise InputError(f"{self.path} has {problem} named {name}. It has: {listing(names, 20)}.")
         column = self.cells[found[0]]
-        if not allow_empty and (column == "").any():
+        if not allow_empty and "" in column.tolist():
             raise self.error((column == "").idxmax(), f"{name} is empty.")
         return column
 
     def numbers(self, name: str, *, allow_empty: bool = False) -> NDArray[np.float64]:
         """A column of finite numbers, with a decimal point or comma. Empty cells, if allowed, are NaN."""
         written = self.text(name, allow_empty=allow_empty)
-        text = self._with_decimal_point(name, written.str.replace("\N{MINUS SIGN}", "-"))
-        percent = text.str.endswith("%")
-        if percent.any():
-            text = text.where(~percent, text.str.rstrip("% \N{NO-BREAK SPACE}") + "e-2")
+        cells = written.tolist()
+        if self.separator == ";" or _NOT_PLAIN.search("".join(cells)):
+            cells = self._plain(name, written).tolist()
         # Not pandas' parser, which can be off in the last digit and so change ties and thresholds.
-        values = np.array([float(cell) if _NUMBER.fullmatch(cell) else np.nan for cell in text.tolist()])
-        bad = ~np.isfinite(values) & (written != "")
+        values = np.array([float(cell) if _NUMBER.fullmatch(cell) else np.nan for cell in cells])
+        bad = ~np.isfinite(values) & (written.to_numpy() != "")
         if bad.any():
-            raise self.error(bad.idxmax(), f"{name} is {written[bad.idxmax()]!r}, not a finite number.")
+            line = written.index[bad.argmax()]
+            raise self.error(line, f"{name} is {written[line]!r}, not a finite number.")
         return values
+
+    def _plain(self, name: str, written: pd.Series) -> pd.Series:
+        """Undo a spreadsheet's formatting: its minus sign, decimal comma and percent sign."""
+        text = self._with_decimal_point(name, written.str.replace("\N{MINUS SIGN}", "-"))
+        return text.str.replace(r"\s*%$", "e-2", regex=True)
 
     def _with_decimal_point(self, name: str, text: pd.Series) -> pd.Series:
         """Refuse a column such as `1,540`, whose mark could stand for thousands or for decimals."""
@@ -92,33 +98,61 @@ class Table:
 def _rows(path: Path, text: str, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """Yield each row that holds something, with its line."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    line = 1
+    line, has_apostrophe = 1, "'" in text
     try:
         for row in reader:
-            if strict and reader.line_num > line and row[-1].count(separator) > 1:
+            if strict and reader.line_num > line and _swallows_rows(row, separator):
                 raise csv.Error("a quotation mark is never closed")
-            cells = [cell.strip() for cell in row]
+            cells = list(map(str.strip, row))
+            if has_apostrophe:
+                cells = [c[1:] if c[:1] == "'" and _FORMULA.match(c) else c for c in cells]
             if any(cells):
-                yield line, [c[1:] if c[:1] == "'" and _FORMULA.match(c) else c for c in cells]
+                yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}.") from error
+        if strict:
+            raise InputError(f"{path}, line {line}: {error}.") from error
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether a cell of several lines has taken in what looks like a whole row."""
+    later_lines = (line for cell in row for line in cell.splitlines()[1:])
+    return any(line.count(separator) >= max(1, len(row) - 1) for line in later_lines)
 
 
 def _table(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]], separator: str) -> Table:
     width = len(names)
-    lines, cells = [], []
+    lines, cells = [], []  # one flat list: a list for each row would double the memory
     for line, row in rows:
-        if any(row[width:]):
-            raise InputError(
-                f"{path}, line {line}: {len(row)} cells, where {width} are expected. "
-                f"A value that contains {separator!r} needs quotation marks."
-            )
+        if len(row) != width:
+            if any(row[width:]):
+                raise InputError(
+                    f"{path}, line {line}: {len(row)} cells, where {width} are expected. "
+                    f"A value that contains {separator!r} needs quotation marks."
+                )
+            row = row[:width] + [""] * (width - len(row))
         if row != names:  # joined files repeat their header
             lines.append(line)
-            cells.append(row[:width] + [""] * (width - len(row)))
-    frame = pd.DataFrame(cells, index=lines, columns=names, dtype=object)
-    return Table(path, frame.loc[:, [name != "" for name in names]], separator)
+            cells += row
+    named = [name != "" for name in names]
+    values = np.array(cells, dtype=object).reshape(-1, width)[:, named]
+    frame = pd.DataFrame(values, np.array(lines, dtype=int), [name for name in names if name], dtype=object)
+    return Table(path, frame, separator)
+
+
+def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
+    """The first rows under each separator, as (line, separator, cells): by line, the most cells first."""
+    found = [
+        (line, separator, cells)
+        for separator in SEPARATORS
+        for line, cells in islice(_rows(path, text[:1_000_000], separator, strict=False), HEADER_WITHIN_ROWS)
+    ]
+    return sorted(found, key=lambda row: (row[0], -len(row[2])))
+
+
+def first_rows(path: Path) -> list[list[str]]:
+    """The rows where a header could stand, in each way of splitting them: to tell kinds of table apart."""
+    return [cells for _, _, cells in _opening(path, read_text(path))]
 
 
 def read_table(
@@ -132,17 +166,13 @@ def read_table(
     """
     text = read_text(path)
     accepts = is_header or {column_key(name) for name in required}.issubset
-    headers = [
-        (line, -len(row), separator, row)
-        for separator in SEPARATORS
-        for line, row in islice(_rows(path, text[:1_000_000], separator, strict=False), HEADER_WITHIN_ROWS)
-        if accepts([column_key(cell) for cell in row])
-    ]
+    opening = _opening(path, text)
+    headers = [row for row in opening if accepts([column_key(cell) for cell in row[2]])]
     if not headers:
         first = text.strip()[:200].splitlines()[:1]
         found = f"It starts with: {first[0]}" if first else "It is empty."
         raise InputError(f"{path} has no header row with the columns {', '.join(required)}. {found}")
-    header_line, _, separator, names = min(headers)
+    header_line, separator, names = headers[0]
     rows = ((line, row) for line, row in _rows(path, text, separator, strict=True) if line > header_line)
     return _table(path, names, rows, separator)
 

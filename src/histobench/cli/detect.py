@@ -1,0 +1,73 @@
+"""`histobench detect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from histobench.cli import label_options as shared
+from histobench.cli.label_options import Reading, with_reading
+from histobench.cli.output import AsJson
+
+app = Typer(no_args_is_help=True, help="Score cell detections.")
+
+
+@app.command()
+@with_reading
+def score(
+    detections: Annotated[Path, Argument(help="A model's detections, in any label format.")],
+    labels: Annotated[Path, Argument(help="The labels to score them against.")],
+    reading: Reading,
+    radius_px: shared.RadiusPx = None,
+    radius_um: shared.RadiusUm = None,
+    rule: Annotated[str, Option(help="What counts as a hit: optimal, midog or tupac-paper.")] = "optimal",
+    threshold: Annotated[
+        list[float] | None, Option(help="Keep scores above this. Once for all models, or once for each.")
+    ] = None,
+    nms_px: Annotated[
+        float | None, Option(help="Drop a detection this near a stronger one, in pixels.")
+    ] = None,
+    nms_um: Annotated[float | None, Option(help="The same in micrometres.")] = None,
+    threshold_step: Annotated[
+        float | None, Option(help="Seek the best threshold in steps of this size.")
+    ] = None,
+    more_detections: Annotated[
+        list[Path] | None, Option("--detections", help="A further model, for the cross table. Repeatable.")
+    ] = None,
+    more_labels: Annotated[
+        list[Path] | None, Option("--labels", help="A further label set, for the cross table. Repeatable.")
+    ] = None,
+    detections_format: Annotated[str | None, Option(help="The format of the detections.")] = None,
+    label: shared.Label = None,
+    common_images: shared.CommonImages = False,
+    per_case: shared.PerCase = False,
+    out: shared.ReportFolder = None,
+    overwrite: shared.Overwrite = False,
+    resamples: shared.Resamples = 2000,
+    seed: shared.Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Count hits, false positives and misses, for one or several models and label sets."""
+    from histobench.labels.cross_table import score_detections
+    from histobench.report import label_tables as tables
+
+    models, truths = [detections, *(more_detections or [])], [labels, *(more_labels or [])]
+    shared.check_out(out, models + truths, overwrite)
+    result = score_detections(
+        [reading.read_detections(path, detections_format) for path in models],
+        [reading.read(path) for path in truths],
+        radius_px=radius_px,
+        radius_um=radius_um,
+        rule=rule,
+        threshold=threshold or None,
+        nms_px=nms_px,
+        nms_um=nms_um,
+        threshold_step=threshold_step,
+        label=label,
+        common_images=common_images,
+        resamples=resamples,
+        seed=seed,
+    )
+    shared.save(result, out, overwrite=overwrite)
+    sections = tables.score_sections(result) + (tables.score_case_sections(result) if per_case else [])
+    shared.show(result, as_json, tables.score_lines(result), sections, tables.verdict(result))

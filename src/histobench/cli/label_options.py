@@ -1,0 +1,143 @@
+"""The options and the printing that the `labels` commands and `detect score` share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from histobench.cli.output import print_json, print_notes, print_table
+from histobench.errors import InputError
+
+if TYPE_CHECKING:
+    from histobench.labels.model import LabelSet
+    from histobench.report.label_tables import Section
+
+FORMAT_NAMES = "csv, tupac, sliderunner, midog, coco, geojson, mitos, voc or votes"
+
+RadiusPx = Annotated[
+    float | None, Option(help="The furthest that two points of one cell lie apart, in pixels.")
+]
+RadiusUm = Annotated[float | None, Option(help="The same in micrometres. It needs each image's mpp.")]
+Label = Annotated[str | None, Option(help="The class to match. By default mitosis, or the only class.")]
+CommonImages = Annotated[bool, Option("--common-images", help="Use only the images that every set names.")]
+Resamples = Annotated[int, Option(min=100, max=1_000_000, help="Resamples for each interval.")]
+Seed = Annotated[int, Option(min=0, help="The seed of the resamples.")]
+ReportFolder = Annotated[Path | None, Option(help="A folder for the HTML report and the result's tables.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output. An input is never replaced.")]
+PerCase = Annotated[bool, Option("--per-case", help="Also print each case.")]
+
+
+def _reading(*names: str, help: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="Reading")
+
+
+def _pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
+    split = [text.partition("=") for text in given or []]
+    for name, sign, value in split:
+        if not (name.strip() and sign):
+            raise InputError(f"{option} takes NAME=VALUE, not {name}{sign}{value}.")
+    return [(name.strip(), value.strip()) for name, _, value in split]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How sources are read. `with_reading` makes an option of each field."""
+
+    format: Annotated[str | None, _reading(help=f"The labels' format: {FORMAT_NAMES}.")] = None
+    map: Annotated[list[str] | None, _reading(help="Rename a class. Repeatable.", metavar="OLD=NEW")] = None
+    images: Annotated[
+        Path | None, _reading(help="An image table (image, case, mpp, split) or a folder of images.")
+    ] = None
+    split: Annotated[str | None, _reading(help="Keep only this split of the image table.")] = None
+    mpp: Annotated[float | None, _reading(help="Micrometres per pixel, for every image.")] = None
+    case_pattern: Annotated[
+        str | None, _reading(help="Finds the case in an image's name.", metavar="REGEX")
+    ] = None
+    offsets: Annotated[
+        Path | None, _reading(help="Tile positions (case, tile, x, y) in stitched images.")
+    ] = None
+    image_name: Annotated[str | None, _reading(help="The name for the image of a source that has one.")] = (
+        None
+    )
+    column: Annotated[
+        list[str] | None,
+        _reading(help="A table's column for a role, as in x=xCell. Repeatable.", metavar="ROLE=NAME"),
+    ] = None
+    where: Annotated[
+        list[str] | None,
+        _reading(help="Keep a table's rows with this value. Repeatable.", metavar="COLUMN=VALUE"),
+    ] = None
+    readers: Annotated[
+        list[str] | None, _reading(help="The readers, or their columns in a vote table.", metavar="NAME,NAME")
+    ] = None
+
+    @property
+    def reader_names(self) -> list[str]:
+        return [name.strip() for names in self.readers or [] for name in names.split(",") if name.strip()]
+
+    def read(self, source: Path, **changes: Any) -> "LabelSet":
+        from histobench.labels.reading import read_labels
+
+        where: dict[str, list[str]] = {}
+        for column, value in _pairs("--where", self.where):
+            where.setdefault(column, []).append(value)
+        same = ("format", "images", "split", "mpp", "case_pattern", "offsets", "image_name")
+        options = {name: getattr(self, name) for name in same}
+        options |= {
+            "classes": dict(_pairs("--map", self.map)),
+            "columns": dict(_pairs("--column", self.column)),
+        }
+        return read_labels(source, **options | {"where": where, "readers": self.reader_names} | changes)
+
+    def read_detections(self, source: Path, format: str | None) -> "LabelSet":
+        """The choice of rows and readers is the labels' alone."""
+        return self.read(source, format=format, where={}, readers=(), allow_empty=True)
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options: put `Reading`'s in place of the parameter `reading`."""
+    shared = inspect.signature(Reading).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        reading = Reading(**{name: options.pop(name) for name in shared})
+        command(reading=reading, **options)
+
+    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared.values()]}
+    return run
+
+
+def check_out(out: Path | None, sources: Iterable[Path], overwrite: bool) -> None:
+    if out is not None:
+        from histobench.report.labels import check_report_folder
+
+        check_report_folder(out, sources, overwrite=overwrite)
+
+
+def save(result: Any, out: Path | None, **options: Any) -> None:
+    if out is not None:
+        from histobench.progress import log
+        from histobench.report.labels import write_label_report
+
+        log.info("Report: %s", write_label_report(result, out, **options))
+
+
+def show(
+    result: Any, as_json: bool, lines: list[str], sections: Iterable["Section"], verdict: Iterable[str] = ()
+) -> None:
+    if as_json:
+        print_json(result)
+        return
+    if lines:
+        print(*lines, "", sep="\n")
+    for section in sections:
+        print_table(section.header, section.rows, title=section.title)
+    for line in verdict:
+        print(line)
+    print_notes(result.notes)

@@ -1,0 +1,199 @@
+"""How far readers agree in their votes on the same cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histobench.errors import InputError, counted, listing
+from histobench.labels.cases import cases_of
+from histobench.labels.model import NO_IMAGE, LabelSet
+from histobench.labels.reading import Source, holds_table, read_labels
+from histobench.stats.agreement import confusion, pair_statistics, panel_statistics
+from histobench.stats.assignment import Indices
+from histobench.stats.bootstrap import RESAMPLES, Estimate, bootstrap, few_groups_note
+
+MAX_CLASSES = 100
+MAX_READERS = 100
+_ONE_CLASS = "every vote is for one class"
+
+
+@dataclass(frozen=True)
+class PairAgreement:
+    """Two readers on the `n` cells that both voted on. `confusion` has the first one's classes as rows."""
+
+    readers: tuple[str, str]
+    n: int
+    confusion: list[list[int]]
+    observed_agreement: Estimate
+    cohen_kappa: Estimate
+    positive_agreement: dict[str, Estimate]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class ReaderAgreement:
+    """Fleiss' kappa is of the `fleiss_n` cells with every reader's vote, alpha of the `n` with two votes."""
+
+    name: str
+    readers: list[str]
+    classes: list[str]
+    n: int
+    pairs: list[PairAgreement]
+    fleiss_n: int
+    fleiss_kappa: Estimate
+    krippendorff_alpha: Estimate
+    unit: str
+    sources: tuple[Path, ...]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = {key: value for key, value in vars(self).items() if key not in ("unit", "sources")}
+        return {**shown, "resampled": self.unit}
+
+
+def _choose_readers(labels: LabelSet, asked: Sequence[str]) -> tuple[list[str], list[str]]:
+    by_key = {name.casefold(): name for name in labels.readers}
+    chosen, notes = [], []
+    for name in asked:
+        if name.casefold() not in by_key:
+            raise InputError(
+                f"{labels.name} has no reader {name}. It has: {listing(labels.readers, 20) or 'none'}."
+            )
+        chosen.append(name if name in labels.readers else by_key[name.casefold()])
+    if not asked:
+        chosen = [name for name in labels.readers if name.casefold() != "consensus"]
+        if "consensus" in by_key:
+            notes.append(
+                f"{by_key['consensus']} is no independent reader, and is left out unless --readers names it."
+            )
+    voters = set(labels.votes["reader"])
+    notes += [f"{name} gave no vote and is left out." for name in chosen if name not in voters]
+    chosen = [name for name in dict.fromkeys(chosen) if name in voters]
+    if not 2 <= len(chosen) <= MAX_READERS:
+        raise InputError(
+            f"Agreement takes the votes of 2 to {MAX_READERS} readers, and {labels.name} gives those of "
+            f"{listing(chosen) or 'none'}. Two separate sets of points are compared with `labels compare`."
+        )
+    return chosen, notes
+
+
+def _first_votes(labels: LabelSet, readers: list[str]) -> tuple[Indices, list[str], list[str]]:
+    """Class indices with a row per point and a column per reader, the classes, and notes."""
+    cast = labels.votes[labels.votes["reader"].isin(readers)]
+    first = cast.drop_duplicates(["point", "reader"])
+    classes, index = np.unique(first["label"].to_numpy(dtype=str), return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"{labels.name} has votes for {len(classes):,} classes, and the limit is {MAX_CLASSES}. "
+            "Name the columns that hold votes with --readers."
+        )
+    votes = np.full((len(labels.points), len(readers)), -1)
+    votes[first["point"], first["reader"].map({name: n for n, name in enumerate(readers)})] = index
+    later = len(cast) - len(first)
+    notes = (
+        [f"A reader's first vote on a cell counts. Left out: {counted(later, 'later vote')}."]
+        if later
+        else []
+    )
+    return votes, classes.tolist(), notes
+
+
+def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
+    if not by_cell and NO_IMAGE not in labels.images.index:
+        cases = cases_of(labels.images)
+        return cases.of_image[labels.image_index], cases.unit, cases.notes
+    note = "Intervals resample single cells, so they are too narrow if cells are of the same patients."
+    hint = "" if by_cell else " No case is known: name its column with --column case=NAME."
+    few = few_groups_note(len(labels.points), "cell")
+    return np.arange(len(labels.points)), "cell", [note + hint, *filter(None, [few])]
+
+
+@dataclass(frozen=True)
+class _Resampler:
+    group: Indices
+    n_classes: int
+    resamples: int
+    seed: int
+
+    def estimates(self, kind: Any, votes: Indices, needed: int) -> tuple[Indices, dict[str, Estimate]]:
+        """On the cells with the votes `needed`. Only the groups that hold such cells are resampled."""
+        usable = (votes >= 0).sum(axis=1) >= needed
+        if not usable.any():
+            return votes[usable], {}
+        present, group = np.unique(self.group[usable], return_inverse=True)
+        statistics = kind(votes[usable], group, self.n_classes)
+        drawn = bootstrap(statistics, len(present), resamples=self.resamples, seed=self.seed)
+        return votes[usable], {name: value.estimate(_ONE_CLASS) for name, value in drawn.items()}
+
+
+def _no_cells() -> Estimate:
+    return Estimate(None, reason="no cell has the votes of all these readers")
+
+
+def _pair(
+    readers: tuple[str, str], votes: Indices, classes: list[str], resampler: _Resampler
+) -> PairAgreement:
+    shared, found = resampler.estimates(pair_statistics, votes, 2)
+    return PairAgreement(
+        readers=readers,
+        n=len(shared),
+        confusion=confusion(shared, len(classes)).tolist(),
+        observed_agreement=found.get("observed", _no_cells()),
+        cohen_kappa=found.get("cohen_kappa", _no_cells()),
+        positive_agreement={name: found.get(f"positive_{n}", _no_cells()) for n, name in enumerate(classes)},
+    )
+
+
+def reader_agreement(
+    source: Source,
+    *,
+    readers: Sequence[str] = (),
+    by_cell: bool = False,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> ReaderAgreement:
+    """Cohen's kappa of each pair of readers, Fleiss' kappa and Krippendorff's alpha, on first votes.
+
+    Intervals resample cases, or with `by_cell` single cells. To choose rows, read the source with
+    `read_labels(..., where=...)`.
+    """
+    if not isinstance(source, LabelSet):
+        source = read_labels(source, format="votes" if holds_table(Path(source)) else None, readers=readers)
+    chosen, notes = _choose_readers(source, readers)
+    votes, classes, later = _first_votes(source, chosen)
+    group, unit, about_groups = _groups(source, by_cell)
+    resampler = _Resampler(group, len(classes), resamples, seed)
+    pairable, overall = resampler.estimates(panel_statistics, votes, 2)
+    if not len(pairable):
+        raise InputError(f"No cell of {source.name} has votes from two of {listing(chosen, 20)}.")
+    complete, of_complete = pairable, overall
+    if (pairable < 0).any():
+        complete, of_complete = resampler.estimates(panel_statistics, votes, len(chosen))
+        notes.append(
+            f"Fleiss' kappa is of the {len(complete):,} of {len(pairable):,} cells that every reader voted on. "
+            "A reader who saw only disputed cells biases every figure that includes them: see --readers."
+        )
+    if lone := len(votes) - len(pairable):
+        notes.append(f"Left out: {counted(lone, 'cell')} with fewer than two votes.")
+    return ReaderAgreement(
+        name=source.name,
+        readers=chosen,
+        classes=classes,
+        n=len(pairable),
+        pairs=[
+            _pair((chosen[one], chosen[other]), votes[:, [one, other]], classes, resampler)
+            for one, other in combinations(range(len(chosen)), 2)
+        ],
+        fleiss_n=len(complete),
+        fleiss_kappa=of_complete.get("fleiss_kappa", _no_cells()),
+        krippendorff_alpha=overall["krippendorff_alpha"],
+        unit=unit,
+        sources=source.sources,
+        notes=[*notes, *later, *source.notes, *about_groups],
+    )

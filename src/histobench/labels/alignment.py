@@ -1,0 +1,162 @@
+"""Put several sets on one list of images, and their points in one space, so that they can be matched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from histobench.errors import InputError, counted, listing
+from histobench.labels.cases import Cases, cases_of
+from histobench.labels.image_facts import known
+from histobench.labels.model import IMAGE_COLUMNS, LabelSet, left_out
+from histobench.labels.names import resolve
+from histobench.stats.bootstrap import Floats
+
+MAX_DISTANCE = 100_000
+_BETWEEN_IMAGES = 1e9
+
+
+@dataclass(frozen=True)
+class Distance:
+    value: float
+    unit: str
+
+    @classmethod
+    def of(cls, option: str, px: float | None, um: float | None) -> "Distance":
+        given = [cls(float(value), unit) for value, unit in [(px, "px"), (um, "um")] if value is not None]
+        if len(given) != 1:
+            raise InputError(f"Give one of --{option}-px and --{option}-um.")
+        if not 0 <= given[0].value <= MAX_DISTANCE:
+            raise InputError(
+                f"--{option}-{given[0].unit} must be from 0 to {MAX_DISTANCE:,}, not {given[0]}."
+            )
+        return given[0]
+
+    def __str__(self) -> str:
+        return f"{self.value:g} {self.unit}"
+
+
+def positions(labels: LabelSet, unit: str) -> Floats:
+    """x and y in the unit, and a third coordinate that sets different images out of each other's reach."""
+    xy, image = labels.xy, labels.image_index
+    if unit == "um":
+        xy = xy * labels.images["mpp"].to_numpy()[image, None]
+        if (unknown := np.isnan(xy[:, 0])).any():
+            names = listing(labels.points["image"][unknown].unique(), 3)
+            raise InputError(
+                f"A distance in um needs each image's mpp, and none is known for {names}. "
+                "Pass --mpp, or --images with an mpp column."
+            )
+    return np.column_stack([xy, image * _BETWEEN_IMAGES])
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """Every one of `sets` has the same `images`."""
+
+    sets: list[LabelSet]
+    cases: Cases
+    notes: list[str]
+
+
+def _named(labels: LabelSet) -> pd.Index:
+    """The images that the source itself names, unlike those that an image table added."""
+    return labels.images.index[labels.images["in_source"]]
+
+
+def _told_apart(sets: Sequence[LabelSet]) -> list[LabelSet]:
+    """Sets of one name get their paths as names, or else numbers."""
+    names = [labels.name for labels in sets]
+    names = [str(s.sources[0]) if names.count(s.name) > 1 and s.sources else s.name for s in sets]
+    names = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
+    return [replace(labels, name=name) for labels, name in zip(sets, names, strict=True)]
+
+
+def _with_shared_names(labels: LabelSet, earlier: list[LabelSet]) -> LabelSet:
+    others = " and ".join(other.name for other in earlier)
+    theirs = [name for other in earlier for name in other.images.index]
+    renamed = labels.renaming_images(resolve(labels.images.index, theirs, source=labels.name, target=others))
+    mine, named = _named(renamed), [name for other in earlier for name in _named(other)]
+    if len(mine) and named and not mine.isin(named).any():
+        single = " If both are of one image, pass --image-name." if len(mine) == len(named) == 1 else ""
+        raise InputError(
+            f"{others} and {labels.name} have no image in common: one has {named[0]}, the other "
+            f"{mine[0]}.{single}"
+        )
+    return renamed
+
+
+def _merged_images(sets: Sequence[LabelSet]) -> tuple[pd.DataFrame, list[str]]:
+    every = pd.concat([labels.images for labels in sets])
+    merged = pd.DataFrame(index=every.index.unique().sort_values())
+    notes = []
+    for column, unknown in IMAGE_COLUMNS.items():
+        stated = every[column][known(every[column])]
+        merged[column] = stated[~stated.index.duplicated()].reindex(merged.index, fill_value=unknown)
+        first = merged[column][stated.index]
+        differs = (stated / first - 1).abs() > 0.01 if isinstance(unknown, float) else stated != first
+        if column in ("case", "mpp", "width", "height") and differs.any():
+            image = differs.idxmax()
+            problem = f"The sets differ on the {column} of {image}: {listing(stated[[image]].unique())}."
+            if column in ("case", "mpp"):
+                raise InputError(f"{problem} Settle it with --images and a table with that column.")
+            notes.append(f"{problem} Check that their coordinates are of the same resolution.")
+    return merged.assign(in_source=True), notes
+
+
+def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
+    """An image that a set does not name has no points in it, unless only `common_images` are kept."""
+    sets: list[LabelSet] = []
+    for labels in _told_apart(given):
+        labels.require_positions()
+        try:
+            sets.append(_with_shared_names(labels, sets) if sets else labels)
+        except InputError as error:
+            tiled = any(other.format == "tupac" for other in given)
+            raise InputError(
+                f"{error}{' To put tiles on stitched images, pass --offsets.' * tiled}"
+            ) from error
+    images, notes = _merged_images(sets)
+    notes += [f"{labels.name}: {note}" for labels in sets for note in labels.notes]
+    named = np.array([images.index.isin(_named(labels)) for labels in sets])
+    if common_images:
+        notes += left_out((~named.all(axis=0)).sum(), "image", "that not every set names")
+        images = images[named.all(axis=0)]
+    for labels in sets:
+        if len(absent := images.index[~images.index.isin(_named(labels))]):
+            notes.append(
+                f"{labels.name} does not name {counted(len(absent), 'image')} ({listing(absent, 3)}): "
+                "it counts as having no points there. If it never covered them, pass --common-images."
+            )
+    if images.empty:
+        raise InputError(f"No image is in all of {listing(labels.name for labels in sets)}.")
+    cases = cases_of(images)
+    sets = [replace(labels.on_images(images.index), images=images) for labels in sets]
+    return Aligned(sets, cases, notes + cases.notes)
+
+
+def follow(models: Sequence[LabelSet], lead: LabelSet) -> list[LabelSet]:
+    """Put detections on the images of `lead`, without adding to them."""
+    followers = []
+    for model in _told_apart(models):
+        model.require_positions()
+        model = _with_shared_names(model, [lead])
+        if absent := int((~lead.images.index.isin(_named(model))).sum()):
+            model = model.noting(f"It does not name {counted(absent, 'image')}: every cell there scores 0.")
+        followers.append(replace(model.on_images(lead.images.index), images=lead.images))
+    return followers
+
+
+def scores_of(detections: LabelSet, need: str | None) -> Floats | None:
+    """Every point's score, or None if no point has one and nothing has a `need` of them."""
+    scores = detections.points["score"]
+    if not scores.isna().any():
+        return scores.to_numpy()
+    if scores.notna().any():
+        raise InputError(
+            f"{detections.name}: point {scores.isna().argmax() + 1} has no score, and others do."
+        )
+    if need:
+        raise InputError(f"{need} needs scores, and {detections.name} has none.")
+    return None

@@ -1,0 +1,245 @@
+"""Compare two label sets of the same images, cell by cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histobench.labels.alignment import Distance, align, follow, positions, scores_of
+from histobench.labels.cases import Cases
+from histobench.labels.classes import choose_class, of_class
+from histobench.labels.model import LabelSet
+from histobench.labels.reading import Source, as_labels
+from histobench.stats.agreement import count_statistics
+from histobench.stats.assignment import Indices
+from histobench.stats.bootstrap import RESAMPLES, Estimate, Floats, bootstrap, ratio
+from histobench.stats.matching import SLACK, highest_nearby, match_points, matches_by_radius, nearest_distance
+
+UNLABELLED = "unlabelled"
+RADIUS_FACTORS = (0.25, 0.5, 0.75, 1, 1.5, 2)
+
+
+@dataclass(frozen=True)
+class GroupScores:
+    """One model's score for each cell of one group: its highest within the radius, or else 0."""
+
+    model: str
+    group: str
+    scores: Floats
+    undetected: int
+
+    def to_dict(self) -> dict[str, Any]:
+        quartiles = np.quantile(self.scores, [0.25, 0.5, 0.75]) if len(self.scores) else [None] * 3
+        named = dict(zip(("lower_quartile", "median", "upper_quartile"), quartiles, strict=True))
+        return {
+            "model": self.model,
+            "group": self.group,
+            "n": len(self.scores),
+            **named,
+            "undetected": self.undetected,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class LabelComparison:
+    """`only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them."""
+
+    a: LabelSet
+    b: LabelSet
+    label: str
+    radius: Distance
+    agreed: int
+    only_a: int
+    only_b: int
+    only_a_in_b: dict[str, int]
+    only_b_in_a: dict[str, int]
+    f1: Estimate
+    agreed_share: Estimate
+    count_agreement: dict[str, Estimate]
+    unit: str
+    per_case: pd.DataFrame
+    by_radius: pd.DataFrame
+    disagreements: pd.DataFrame
+    model_scores: list[GroupScores]
+    sources: tuple[Path, ...]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        same = ("agreed", "only_a", "only_b", "only_a_in_b", "only_b_in_a", "f1", "agreed_share")
+        return {
+            "a": self.a.name,
+            "b": self.b.name,
+            "label": self.label,
+            f"radius_{self.radius.unit}": self.radius.value,
+            **{name: getattr(self, name) for name in same},
+            **self.count_agreement,
+            "images": len(self.a.images),
+            "resampled": self.unit,
+            "per_case": self.per_case.to_dict("records"),
+            "by_radius": self.by_radius.to_dict("records"),
+            "model_scores": self.model_scores,
+            "notes": self.notes,
+        }
+
+
+class _Side:
+    """One set's points: those of the class compared (`own`), and the `others`."""
+
+    def __init__(self, labels: LabelSet, label: str, unit: str) -> None:
+        self.labels, self.at = labels, positions(labels, unit)
+        chosen = of_class(labels, label)
+        self.own, self.others = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        self.image = labels.image_index
+
+
+def _unmatched(name: str, side: _Side, paired: Indices, other: _Side, radius: Distance) -> pd.DataFrame:
+    """What the other set calls each: one of its points of another class, matched one to one in turn."""
+    rows = np.delete(side.own, paired)
+    # In this order, two classes at one position give the same answer whichever comes first in the file.
+    names = other.labels.points["label"].to_numpy()[other.others]
+    order = np.argsort(pd.factorize(names, sort=True)[0])
+    second = match_points(side.at[rows], other.at[other.others[order]], radius.value)
+    calls = np.full(len(rows), UNLABELLED, dtype=object)
+    calls[second.a] = names[order][second.b]
+    nearest = nearest_distance(side.at[rows], other.at[other.own])
+    has_any = np.isin(side.image[rows], other.image[other.own])
+    listed = side.labels.points.iloc[rows][["image", "x", "y"]].assign(only_in=name, other_set_calls_it=calls)
+    return listed.assign(**{f"nearest_{radius.unit}": np.where(has_any, nearest, np.nan)})
+
+
+def _calls(unmatched: pd.DataFrame) -> dict[str, int]:
+    counts = unmatched["other_set_calls_it"].value_counts()
+    return {
+        name: int(counts[name]) for name in sorted(counts.index, key=lambda name: (name == UNLABELLED, name))
+    }
+
+
+def _per_case(a: _Side, b: _Side, paired_a: Indices, cases: Cases) -> pd.DataFrame:
+    in_a, in_b, agreed = (
+        cases.count(image) for image in (a.image[a.own], b.image[b.own], a.image[a.own[paired_a]])
+    )
+    counts = {"a": in_a, "b": in_b, "agreed": agreed, "only_a": in_a - agreed, "only_b": in_b - agreed}
+    return pd.DataFrame({"case": cases.names, **counts, "f1": ratio(2 * agreed, in_a + in_b)})
+
+
+def _estimates(per_case: pd.DataFrame, resamples: int, seed: int) -> dict[str, Estimate]:
+    a, b, agreed = (per_case[name].to_numpy() for name in ("a", "b", "agreed"))
+    of_counts = count_statistics(a, b)
+
+    def statistics(weights: Floats) -> dict[str, Floats]:
+        both, either = weights @ agreed, weights @ (a + b)
+        return {
+            "f1": ratio(2 * both, either),
+            "agreed_share": ratio(both, either - both),
+            **of_counts(weights),
+        }
+
+    drawn = bootstrap(statistics, len(a), resamples=resamples, seed=seed)
+    return {
+        name: value.estimate(
+            "there are no points" if name in ("f1", "agreed_share") else "the counts do not vary"
+        )
+        for name, value in drawn.items()
+    }
+
+
+def _by_radius(a: Floats, b: Floats, radius: Distance) -> pd.DataFrame:
+    found = matches_by_radius(a, b, [radius.value * factor for factor in RADIUS_FACTORS])
+    agreed = np.array(list(found.values()), dtype=int)
+    counts = {"agreed": agreed, "only_a": len(a) - agreed, "only_b": len(b) - agreed}
+    return pd.DataFrame(
+        {f"radius_{radius.unit}": list(found), **counts, "f1": ratio(2 * agreed, len(a) + len(b))}
+    )
+
+
+def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) -> dict[str, list[Floats]]:
+    """Each group's cells. An agreed cell has a position in each set."""
+    groups = {
+        "agreed": [a.at[a.own[paired[0]]], b.at[b.own[paired[1]]]],
+        "only A": [a.at[np.delete(a.own, paired[0])]],
+        "only B": [b.at[np.delete(b.own, paired[1])]],
+    }
+    for name, side, other, taken in [("A", a, b, paired[1]), ("B", b, a, paired[0])]:
+        disputed = match_points(side.at[side.others], other.at[np.delete(other.own, taken)], radius).a
+        rest = np.delete(side.others, disputed)
+        for label, rows in sorted(side.labels.points.iloc[rest].groupby("label").indices.items()):
+            groups[f"{label} in {name}"] = [side.at[rest[rows]]]
+    return groups
+
+
+def _model_scores(model: LabelSet, groups: dict[str, list[Floats]], radius: Distance) -> list[GroupScores]:
+    at, scores = positions(model, radius.unit), scores_of(model, "--detections")
+    assert scores is not None
+    results = []
+    for group, places in groups.items():
+        best = np.max([highest_nearby(cells, at, scores, radius.value) for cells in places], axis=0)
+        missed = np.isinf(best)
+        results.append(GroupScores(model.name, group, np.where(missed, 0, best), int(missed.sum())))
+    return results
+
+
+def compare_labels(
+    a: Source,
+    b: Source,
+    *,
+    radius_px: float | None = None,
+    radius_um: float | None = None,
+    label: str | None = None,
+    detections: Sequence[Source] = (),
+    common_images: bool = False,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> LabelComparison:
+    """Match two sets' points of one class: as many as possible, each at most once and within the radius.
+
+    `label` is the class: by default mitosis, or the only one. Each of `detections` is a model's output, whose
+    scores are gathered for the agreed cells and for each kind of other cell.
+    """
+    radius = Distance.of("radius", radius_px, radius_um)
+    given = [as_labels(a), as_labels(b)]
+    aligned = align(given, common_images=common_images)
+    label, notes = choose_class(aligned.sets, label)
+    one, other = (_Side(labels, label, radius.unit) for labels in aligned.sets)
+    pairs = match_points(one.at[one.own], other.at[other.own], radius.value)
+    only_a, only_b = (
+        _unmatched("A", one, pairs.a, other, radius),
+        _unmatched("B", other, pairs.b, one, radius),
+    )
+    per_case = _per_case(one, other, pairs.a, aligned.cases)
+    estimates = _estimates(per_case, resamples, seed)
+    disagreements = pd.concat([only_a, only_b]).sort_values(["image", "only_in", "y", "x"], ignore_index=True)
+    if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
+        notes.append(
+            f"Unmatched, though within the radius of a point that is paired with another: {crowded:,}."
+        )
+    models = [as_labels(source) for source in detections]
+    model_scores = []
+    if models:
+        groups = _groups(one, other, (pairs.a, pairs.b), radius.value)
+        for model in follow(models, one.labels):
+            model_scores += _model_scores(model.select(of_class(model, label)), groups, radius)
+            notes += [f"{model.name}: {note}" for note in model.notes]
+    return LabelComparison(
+        a=one.labels,
+        b=other.labels,
+        label=label,
+        radius=radius,
+        agreed=len(pairs),
+        only_a=len(only_a),
+        only_b=len(only_b),
+        only_a_in_b=_calls(only_a),
+        only_b_in_a=_calls(only_b),
+        f1=estimates.pop("f1"),
+        agreed_share=estimates.pop("agreed_share"),
+        count_agreement=estimates,
+        unit=aligned.cases.unit,
+        per_case=per_case,
+        by_radius=_by_radius(one.at[one.own], other.at[other.own], radius),
+        disagreements=disagreements,
+        model_scores=model_scores,
+        sources=tuple(path for labels in given + models for path in labels.sources),
+        notes=notes + aligned.notes,
+    )

@@ -1,0 +1,201 @@
+"""Score every model against every label set, and ask whether the choice of labels decides the winner."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from histobench.errors import InputError, counted
+from histobench.labels.alignment import Distance, align
+from histobench.labels.classes import choose_class, of_class
+from histobench.labels.model import LabelSet
+from histobench.labels.reading import Source, as_labels
+from histobench.labels.scoring import PairScore, Protocol, score_pair, suppressed
+from histobench.stats.bootstrap import RESAMPLES, Estimate, Resampled
+
+Grid = list[list[PairScore]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first minus the second, on the same resampled cases.
+
+    Two `detections` with one of `labels` compare models, and the reverse compares label sets. Two of each
+    give how much larger the first model's lead is under the first label set than under the second.
+    """
+
+    detections: list[str]
+    labels: list[str]
+    f1_difference: Estimate
+    f1_p_value: float | None
+    ap_difference: Estimate
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The models of the highest F1 under a label set. It is `clear` if each paired interval is above 0."""
+
+    labels: str
+    detections: list[str]
+    clear: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class DetectionScores:
+    """`table` has each model against each label set, by model. `tp` to `f1` are those of its first entry."""
+
+    label: str
+    protocol: Protocol
+    images: int
+    unit: str
+    table: list[PairScore]
+    differences: list[Difference]
+    winners: list[Winner]
+    sources: tuple[Path, ...]
+    notes: list[str]
+
+    tp = property(lambda self: self.table[0].tp)
+    fp = property(lambda self: self.table[0].fp)
+    fn = property(lambda self: self.table[0].fn)
+    precision = property(lambda self: self.table[0].precision)
+    recall = property(lambda self: self.table[0].recall)
+    f1 = property(lambda self: self.table[0].f1)
+
+    @property
+    def winner_changes(self) -> bool:
+        """Whether no model has the highest F1 under every label set."""
+        return bool(self.winners) and not set.intersection(*(set(w.detections) for w in self.winners))
+
+    def to_dict(self) -> dict[str, Any]:
+        setting = {
+            "label": self.label,
+            **self.protocol.to_dict(),
+            "images": self.images,
+            "resampled": self.unit,
+        }
+        crossed = {
+            name: getattr(self, name) for name in ("table", "differences", "winners", "winner_changes")
+        }
+        return {
+            **self.table[0].to_dict(),
+            **setting,
+            **(crossed if len(self.table) > 1 else {}),
+            "notes": self.notes,
+        }
+
+
+def _contrast(scores: Sequence[PairScore], figure: str) -> Resampled:
+    """a - b of two scores, and (a - b) - (c - d) of four."""
+    if len(scores) == 1:
+        return scores[0].resampled[figure]
+    half = len(scores) // 2
+    return _contrast(scores[:half], figure) - _contrast(scores[half:], figure)
+
+
+def _difference(scores: Sequence[PairScore]) -> Difference:
+    f1 = _contrast(scores, "f1")
+    ranked = all("ap" in score.resampled for score in scores)
+    return Difference(
+        detections=list(dict.fromkeys(score.detections for score in scores)),
+        labels=list(dict.fromkeys(score.labels for score in scores)),
+        f1_difference=f1.estimate(),
+        f1_p_value=f1.p_value(),
+        ap_difference=_contrast(scores, "ap").estimate() if ranked else Estimate(None, reason="no scores"),
+    )
+
+
+def _differences(grid: Grid) -> list[Difference]:
+    columns = [list(column) for column in zip(*grid, strict=True)]
+    pairs = [pair for line in columns + grid for pair in combinations(line, 2)]
+    squares = [
+        (one[first], other[first], one[second], other[second])
+        for one, other in combinations(grid, 2)
+        for first, second in combinations(range(len(columns)), 2)
+    ]
+    return [_difference(scores) for scores in [*pairs, *squares]]
+
+
+def _winner(column: Sequence[PairScore]) -> Winner:
+    highest = max(score.f1.value or 0 for score in column)
+    best = [score for score in column if (score.f1.value or 0) == highest]
+    leads = [_contrast([best[0], score], "f1").estimate() for score in column if score is not best[0]]
+    return Winner(
+        column[0].labels, [score.detections for score in best], all((e.low or 0) > 0 for e in leads)
+    )
+
+
+def _several(sources: Source | Sequence[Source], *, allow_empty: bool) -> list[LabelSet]:
+    given = [sources] if isinstance(sources, Source) else sources
+    if not given:
+        raise InputError("Scoring takes at least one set of detections and one of labels.")
+    return [as_labels(source, allow_empty=allow_empty) for source in given]
+
+
+def _thresholds(threshold: float | Sequence[float] | None, n_models: int) -> list[float | None]:
+    if threshold is None:
+        return [None] * n_models
+    given = list(threshold) if isinstance(threshold, Sequence) else [threshold]
+    if len(given) not in (1, n_models) or not all(map(math.isfinite, given)):
+        raise InputError(
+            f"Give --threshold a number, once or for each of the {counted(n_models, 'detection file')}."
+        )
+    return [float(value) for value in given * (n_models // len(given))]
+
+
+def score_detections(
+    detections: Source | Sequence[Source],
+    labels: Source | Sequence[Source],
+    *,
+    radius_px: float | None = None,
+    radius_um: float | None = None,
+    rule: str = "optimal",
+    threshold: float | Sequence[float] | None = None,
+    nms_px: float | None = None,
+    nms_um: float | None = None,
+    threshold_step: float | None = None,
+    label: str | None = None,
+    common_images: bool = False,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> DetectionScores:
+    """Count hits, false positives and misses, for one or several models against one or several label sets.
+
+    Detections that score above `threshold` count: one for all models, or one each. `nms_px` first drops each
+    detection within that distance of a stronger one that is kept. `threshold_step` limits the search for the
+    best threshold to its multiples. `label` is the class: by default mitosis, or the only one.
+    """
+    nms = None if nms_px is None and nms_um is None else Distance.of("nms", nms_px, nms_um)
+    protocol = Protocol(
+        Distance.of("radius", radius_px, radius_um), rule, nms, threshold_step, resamples, seed
+    )
+    truths, models = _several(labels, allow_empty=False), _several(detections, allow_empty=True)
+    thresholds = _thresholds(threshold, len(models))
+    aligned = align(truths + models, common_images=common_images)
+    label, notes = choose_class(aligned.sets, label)
+    sets = [points.select(of_class(points, label)) for points in aligned.sets]
+    truths, models = sets[: len(truths)], [suppressed(model, nms) for model in sets[len(truths) :]]
+    grid = [
+        [score_pair(model, truth, cut, aligned.cases, protocol) for truth in truths]
+        for model, cut in zip(models, thresholds, strict=True)
+    ]
+    if threshold is None and any(row[0].best for row in grid):
+        notes.insert(0, "With no --threshold, every detection counts, however low its score.")
+    return DetectionScores(
+        label=label,
+        protocol=protocol,
+        images=len(sets[0].images),
+        unit=aligned.cases.unit,
+        table=[score for row in grid for score in row],
+        differences=_differences(grid),
+        winners=[_winner(column) for column in zip(*grid, strict=True)] if len(grid) > 1 else [],
+        sources=tuple(path for points in sets for path in points.sources),
+        notes=notes + aligned.notes,
+    )

@@ -1,0 +1,156 @@
+"""The JSON that COCO and MIDOG share. They differ in what the last two numbers of a `bbox` mean."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pydantic
+
+from histobench.errors import InputError
+from histobench.files.documents import read_json
+from histobench.labels.formats.sources import ImageRecord, Number, Record, image_record, validated, whole
+from histobench.labels.model import HARD_NEGATIVE, MITOSIS, LabelSet
+from histobench.stats.bootstrap import Floats
+
+_CATEGORY_NAMES = {MITOSIS: "mitotic figure", HARD_NEGATIVE: "not mitotic figure"}
+
+
+class _Image(ImageRecord):
+    id: str
+
+
+class _Category(Record):
+    id: str
+    name: str
+
+
+class _Annotation(Record):
+    image_id: str
+    category_id: str
+    bbox: tuple[Number, Number, Number, Number]
+    area: Number | None = None
+    score: Number | None = None
+    labels: list[str] | None = None
+
+
+class Document(Record):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation]
+    info: Any = None
+
+    @property
+    def boxes(self) -> Floats:
+        return np.array([annotation.bbox for annotation in self.annotations], dtype=float).reshape(-1, 4)
+
+
+_DOCUMENT = pydantic.TypeAdapter(Document)
+
+
+def parse(path: Path, content: object = None) -> Document:
+    return validated(_DOCUMENT, read_json(path) if content is None else content, str(path))
+
+
+def _beyond_images(document: Document, centres: Floats) -> int:
+    sizes = {image.id: (image.width or np.inf, image.height or np.inf) for image in document.images}
+    limits = [sizes.get(annotation.image_id, (np.inf, np.inf)) for annotation in document.annotations]
+    return int((centres > limits).any(axis=1).sum())
+
+
+def convention(path: Path, document: Document) -> str:
+    """`coco` or `midog`, if the file decides."""
+    if not document.annotations:
+        return "coco"
+    start, end = np.hsplit(document.boxes, 2)
+    areas = np.array([annotation.area for annotation in document.annotations], dtype=float)
+    as_size, as_corner = (np.isclose(areas, size.prod(axis=1)).all() for size in (end, end - start))
+    if as_size != as_corner:
+        return "coco" if as_size else "midog"
+    # One broken box must not turn a MIDOG file into a COCO file: it is named when the file is read.
+    can_be_corners = (end >= start).all(axis=1).mean()
+    if can_be_corners < 0.5 or not start.any():
+        return "coco"
+    same_size, same_span = (_mostly_equal(size) for size in (end, end - start))
+    if same_size != same_span:
+        return "coco" if same_size else "midog"
+    if _beyond_images(document, start + end / 2) > _beyond_images(document, (start + end) / 2):
+        return "midog"
+    if can_be_corners < 0.9:
+        return "coco"
+    if "midog" in str(document.info).casefold() or any(entry.labels for entry in document.annotations):
+        return "midog"
+    raise InputError(
+        f"{path}: its boxes could be x,y,width,height or x1,y1,x2,y2, and nothing in it decides. "
+        "Pass --format coco for the first or --format midog for the second."
+    )
+
+
+def _mostly_equal(sizes: Floats) -> bool:
+    """Boxes drawn round points have one size."""
+    return len(sizes) >= 3 and np.isclose(sizes, np.median(sizes, axis=0)).all(axis=1).mean() >= 0.9
+
+
+def _by_id(path: Path, kind: str, entries: list[tuple[str, str]]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for key, name in entries:
+        if names.setdefault(key, name) != name:
+            raise InputError(f"{path}: {names[key]} and {name} have the same {kind} id, {key}.")
+    return names
+
+
+def read_boxes(path: Path, *, corners: bool) -> LabelSet:
+    document = parse(path)
+    start, end = np.hsplit(document.boxes, 2)
+    if (inverted := (end < (start if corners else 0)).any(axis=1)).any():
+        meaning = "x1,y1,x2,y2 as in MIDOG" if corners else "x,y,width,height as in COCO"
+        raise InputError(
+            f"{path}, annotations[{inverted.argmax()}]: its bbox cannot be {meaning}. See --format."
+        )
+    images = _by_id(path, "image", [(image.id, image.file_name) for image in document.images])
+    classes = _by_id(path, "category", [(category.id, category.name) for category in document.categories])
+    points, votes = [], []
+    for index, entry in enumerate(document.annotations):
+        try:
+            points.append((images[entry.image_id], classes[entry.category_id], entry.score))
+            votes += [
+                (index, f"reader {turn}", classes[key]) for turn, key in enumerate(entry.labels or [], 1)
+            ]
+        except KeyError as error:
+            problem = f"no image or category has the id {error.args[0]}"
+            raise InputError(f"{path}, annotations[{index}]: {problem}.") from error
+    x, y = ((start + end) / 2 if corners else start + end / 2).T
+    return LabelSet.build(
+        pd.DataFrame(points, columns=["image", "label", "score"]).assign(x=x, y=y),
+        [image.facts() for image in document.images],
+        pd.DataFrame(votes, columns=["point", "reader", "label"]),
+        name=str(path),
+    )
+
+
+def to_document(labels: LabelSet, box_px: float, *, corners: bool) -> dict[str, Any]:
+    """A square on each point. MIDOG's two classes keep their ids, 1 and 2, and their names."""
+    used = set(labels.counts) | (set(labels.votes["label"]) if corners else set())
+    first = list(_CATEGORY_NAMES) if corners else [name for name in _CATEGORY_NAMES if name in used]
+    ids = {name: number for number, name in enumerate([*first, *sorted(used - set(first))], 1)}
+    votes = (
+        labels.votes["label"].map(ids).groupby(labels.votes["point"]).agg(list).to_dict() if corners else {}
+    )
+    annotations = []
+    for point, image in zip(labels.points.itertuples(), labels.image_index.tolist(), strict=True):
+        start = [point.x - box_px / 2, point.y - box_px / 2]
+        end = [point.x + box_px / 2, point.y + box_px / 2] if corners else [box_px, box_px]
+        entry = {"id": point.Index + 1, "image_id": image + 1, "category_id": ids[point.label]}
+        entry |= {"bbox": [whole(value) for value in start + end], "area": whole(box_px**2), "iscrowd": 0}
+        entry |= {"score": point.score} if point.score == point.score else {}
+        annotations.append(entry | ({"labels": votes[point.Index]} if point.Index in votes else {}))
+    names = _CATEGORY_NAMES if corners else {}
+    return {
+        "info": {
+            "description": "MIDOG boxes: x1, y1, x2, y2" if corners else "COCO boxes: x, y, width, height"
+        },
+        "licenses": [],
+        "images": [{"id": n, **image_record(*row)} for n, row in enumerate(labels.images.iterrows(), 1)],
+        "categories": [{"id": number, "name": names.get(name, name)} for name, number in ids.items()],
+        "annotations": annotations,
+    }

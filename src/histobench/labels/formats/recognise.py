@@ -1,0 +1,112 @@
+"""Tell a source's format from its content and layout. What could be read two ways is refused."""
+
+import re
+from pathlib import Path
+
+from histobench.errors import InputError
+from histobench.files.documents import read_json
+from histobench.files.tables import column_key, first_rows
+from histobench.labels.formats import boxes, geojson, mitos, points_csv, tupac, votes
+from histobench.labels.formats.options import ReadOptions
+from histobench.labels.formats.sources import TABLE_SUFFIXES, files_under
+
+_DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+
+
+def _either_order(path: Path) -> InputError:
+    return InputError(
+        f"{path} has no header, so its numbers could be x,y or y,x. Pass --format mitos for x,y, or "
+        "--format tupac for row,column."
+    )
+
+
+def _is_headerless(rows: list[list[str]]) -> bool:
+    return not rows or all(re.fullmatch(r"[\d.,eE+-]*", cell) for cell in rows[0])
+
+
+def _of_json(path: Path) -> str:
+    content = read_json(path)
+    if geojson.is_geojson(content):
+        return "geojson"
+    if isinstance(content, dict) and "annotations" in content:
+        return boxes.convention(path, boxes.parse(path, content))
+    if isinstance(content, dict) and content.get("type") == "Multiple points":
+        return "midog-submission"
+    raise InputError(
+        f"{path} is neither GeoJSON, which has features, nor COCO or MIDOG JSON, which has images, "
+        "categories and annotations."
+    )
+
+
+def _of_table(path: Path, options: ReadOptions) -> str:
+    roles = {column_key(name): role for role, name in options.columns.items()}
+    rows = first_rows(path)
+    for row in rows:
+        keys = [column_key(cell) for cell in row]
+        keys += [roles[key] for key in keys if key in roles]
+        has_points = set(points_csv.COLUMNS) <= set(keys)
+        if votes.is_vote_header(keys) or (has_points and options.readers):
+            return "votes"
+        if has_points:
+            return "csv"
+    if mitos.FILE_NAME.fullmatch(path.stem) and _is_headerless(rows):
+        return "mitos"
+    if not rows:
+        raise InputError(f"{path} is empty.")
+    if options.readers:
+        return "votes"
+    if _is_headerless(rows):
+        raise _either_order(path)
+    return "csv"
+
+
+def _of_folder(path: Path) -> str:
+    tables = files_under(path, TABLE_SUFFIXES)
+    in_layout = [
+        file
+        for file in tables
+        if any(map(tupac.class_of_folder, (path.resolve().name, *file.relative_to(path).parent.parts)))
+        or (len(file.relative_to(path).parts) == 2 and (file.parent.name + file.stem).isdigit())
+    ]
+    is_mitos = any(mitos.FILE_NAME.fullmatch(file.stem) for file in tables)
+    evidence = {
+        "mitos": is_mitos,
+        "tupac": bool(in_layout) and not is_mitos,
+        "voc": bool(files_under(path, [".xml"])),
+        "geojson": bool(files_under(path, [".geojson"])),
+    }
+    found = [name for name, present in evidence.items() if present]
+    if len(found) > 1:
+        raise InputError(
+            f"{path} holds files of the formats {' and '.join(found)}. Choose one with --format."
+        )
+    if found:
+        return found[0]
+    if tables and all(_is_headerless(first_rows(table)) for table in tables[:20]):
+        raise _either_order(path)
+    if (documents := files_under(path, [".json"])) and (kind := _of_json(documents[0])) not in (
+        "coco",
+        "midog",
+    ):
+        return kind
+    hint = f" Did you mean {(tables + documents)[0]}?" if tables or documents else ""
+    raise InputError(f"{path} is not a folder of TUPAC, MITOS-ATYPIA-14, Pascal VOC or GeoJSON files.{hint}")
+
+
+def kind_of_file(path: Path) -> str:
+    """`sliderunner`, `voc`, `json` or `table`."""
+    with path.open("rb") as file:
+        start = file.read(16)
+    suffix = path.suffix.lower()
+    if start == b"SQLite format 3\0" or suffix in _DATABASE_SUFFIXES:
+        return "sliderunner"
+    return "voc" if suffix == ".xml" else "json" if suffix in geojson.SUFFIXES else "table"
+
+
+def recognise(path: Path, options: ReadOptions) -> str:
+    if path.is_dir():
+        return _of_folder(path)
+    if not path.stat().st_size and not mitos.FILE_NAME.fullmatch(path.stem):
+        raise InputError(f"{path} is empty.")
+    kind = kind_of_file(path)
+    return _of_json(path) if kind == "json" else _of_table(path, options) if kind == "table" else kind

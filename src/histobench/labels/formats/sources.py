@@ -1,0 +1,114 @@
+"""What the formats share in opening a source: its files, its JSON and its table."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+
+from histobench.errors import InputError, listing
+from histobench.files.tables import Table, column_key, read_table
+from histobench.labels.formats.options import ReadOptions
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+COLUMN_ROLES = ("image", "x", "y", "label", "score", "case", "mpp", "cell", "reader", "vote")
+T = TypeVar("T")
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("true and false are not numbers")
+    return value
+
+
+Number = Annotated[pydantic.FiniteFloat, pydantic.BeforeValidator(_not_a_flag)]
+
+
+class Record(pydantic.BaseModel):
+    """Part of a JSON document. A name or id may be written as a number."""
+
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
+
+
+class ImageRecord(Record):
+    file_name: str = pydantic.Field(min_length=1)
+    width: Number | None = None
+    height: Number | None = None
+    case: str | None = None
+    mpp: Number | None = None
+
+    def facts(self) -> dict[str, Any]:
+        """A size of 0 is how COCO files say that it is unknown."""
+        sizes = {"width": self.width or None, "height": self.height or None}
+        return {"image": self.file_name, "case": self.case, "mpp": self.mpp, **sizes}
+
+
+def image_record(name: str, image: Any) -> dict[str, Any]:
+    """A row of `LabelSet.images` as `ImageRecord` reads it, with only what is known."""
+    facts = {key: image[key] for key in ("width", "height", "case", "mpp")}
+    return {"file_name": name, **{k: whole(v) for k, v in facts.items() if v != "" and v == v}}
+
+
+def whole(value: Any) -> Any:
+    """12 for 12.0, since other tools expect whole pixels where there are no fractions."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def validated(kind: pydantic.TypeAdapter[T], value: object, where: str) -> T:
+    """Check part of a document, and name the first place that is wrong."""
+    try:
+        return kind.validate_python(value)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
+        raise InputError(f"{where}{', ' if place else ''}{place.lstrip('.')}: {first['msg']}.") from error
+
+
+def files_under(path: Path, suffixes: Collection[str]) -> list[Path]:
+    """The file itself, or a folder's files of these kinds. Not hidden ones, nor linked subfolders."""
+    if not path.is_dir():
+        return [path]
+    return [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in suffixes
+        and not file.is_dir()
+        and not any(re.match(r"\.|__MACOSX$", part) for part in file.relative_to(path).parts)
+    ]
+
+
+def relative_name(file: Path, root: Path) -> str:
+    """A file's path from the source, without its extension."""
+    return file.stem if file == root else file.relative_to(root).with_suffix("").as_posix()
+
+
+def open_table(
+    path: Path, options: ReadOptions, required: Sequence[str], is_header: Callable[[list[str]], bool]
+) -> Table:
+    """Read the rows that `where` chooses, with the user's columns under their roles' names."""
+    if unknown := [role for role in options.columns if role not in COLUMN_ROLES]:
+        raise InputError(f"--column has no role {unknown[0]}. The roles are: {', '.join(COLUMN_ROLES)}.")
+
+    def with_roles(keys: list[str]) -> list[str]:
+        return keys + [role for role, name in options.columns.items() if column_key(name) in keys]
+
+    table = read_table(path, required, is_header=lambda keys: is_header(with_roles(keys)))
+    for name, wanted in options.where.items():
+        values = table.text(name, allow_empty=True)
+        choices = [wanted] if isinstance(wanted, str) else wanted
+        folded = values.str.casefold()
+        if absent := [choice for choice in choices if not (folded == choice.casefold()).any()]:
+            raise InputError(
+                f"{path} has no row where {name} is {absent[0]}. It has: {listing(values.unique(), 20)}."
+            )
+        table = replace(table, cells=table.cells[folded.isin([choice.casefold() for choice in choices])])
+    taken = {
+        role: table.text(name, allow_empty=True)
+        for role, name in options.columns.items()
+        if name in table or role not in table
+    }
+    renamed = {*taken, *(column_key(options.columns[role]) for role in taken)}
+    others = table.cells.loc[:, [column_key(name) not in renamed for name in table.cells.columns]]
+    return replace(table, cells=others.assign(**taken))

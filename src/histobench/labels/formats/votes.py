@@ -1,0 +1,156 @@
+"""Vote tables: a row per cell with a column per reader, or a row per vote with a `reader` column."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histobench.errors import InputError, listing
+from histobench.files.tables import Table, column_key
+from histobench.labels.classes import canonical
+from histobench.labels.formats.options import ReadOptions
+from histobench.labels.formats.points_csv import images_in
+from histobench.labels.formats.sources import open_table
+from histobench.labels.image_facts import CASE_COLUMNS
+from histobench.labels.model import NO_IMAGE, UNCLASSIFIED, LabelSet
+from histobench.stats.assignment import Indices
+
+_READER = ("reader", "rater", "observer", "annotator", "pathologist", "expert", "person")
+_VOTE = ("vote", "label", "class", "call", "rating")
+_CELL = ("cell", "cell_id", "id", "item", "item_id", "object", "object_id", "point", "uid")
+_SETTLED = ("label", "truth", "consensus")
+_NOT_READERS = {
+    *_CELL,
+    *_SETTLED,
+    *CASE_COLUMNS,
+    "image",
+    "x",
+    "y",
+    "score",
+    "mpp",
+    "split",
+    "comment",
+    "notes",
+}
+_READER_COLUMN = re.compile(rf"({'|'.join(_READER)}|vote)([._]\S+|\d+)")
+_NO_VOTE = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+
+
+def is_vote_header(keys: list[str]) -> bool:
+    a_row_per_vote = any(key in keys for key in _READER) and any(key in keys for key in _VOTE)
+    return a_row_per_vote or sum(bool(_READER_COLUMN.fullmatch(key)) for key in keys) > 1
+
+
+def _open(path: Path, options: ReadOptions) -> Table:
+    chosen = {column_key(name) for name in options.readers}
+
+    def is_header(keys: list[str]) -> bool:
+        if is_vote_header(keys) or chosen & set(keys):
+            return True
+        names = [key for key in keys if key]
+        plain = len(names) == len(set(names)) and not any(re.fullmatch(r"[\d.,]+", name) for name in names)
+        return (
+            plain and len(names) > 1 and (bool(_NOT_READERS & set(keys)) or not any(" " in n for n in names))
+        )
+
+    return open_table(path, options, ["for two or more readers"], is_header)
+
+
+def _first_of(table: Table, names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if name in table), None)
+
+
+def _calls(table: Table, column: str) -> pd.Series:
+    """Empty for no vote. Beside a gap, data frames save the class `1` as `1.0`."""
+    text = table.text(column, allow_empty=True)
+    return text.where(~text.str.casefold().isin(_NO_VOTE), "").str.replace(
+        r"^(\d+)[.,]0+$", r"\1", regex=True
+    )
+
+
+def _reader_columns(table: Table, options: ReadOptions) -> list[str]:
+    if options.readers:
+        return [str(table.text(name, allow_empty=True).name) for name in options.readers]
+    chosen_by = {column_key(name) for name in options.where}
+    columns = [name for name in table.cells.columns if column_key(name) not in _NOT_READERS | chosen_by]
+    named = [name for name in columns if _READER_COLUMN.fullmatch(column_key(name))]
+    columns = named if len(named) > 1 else columns
+    used = {
+        name: {canonical(call).casefold() for call in _calls(table, name).unique() if call}
+        for name in columns
+    }
+    for name, calls in used.items():
+        others = set().union(*(theirs for other, theirs in used.items() if other != name))
+        if (
+            len(columns) < 2
+            or len(calls - others) > len(calls & others) + 1
+            or (calls and not calls & others)
+        ):
+            raise InputError(
+                f"{table.path}: the column {name} does not hold the same classes as another. "
+                f"Name the readers with --readers. The columns are: {listing(table.cells.columns, 20)}."
+            )
+    return columns
+
+
+def _places(table: Table) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """Where each row's cell is, as far as the table says, and the images. A case can stand for its image."""
+    places = pd.DataFrame({"image": NO_IMAGE}, index=table.cells.index)
+    if "x" in table and "y" in table:
+        places = places.assign(x=table.numbers("x"), y=table.numbers("y"))
+    source = _first_of(table, ("image", "slide", "slide_id", *CASE_COLUMNS))
+    if source is None:
+        return places, None
+    named = table if source == "image" else replace(table, cells=table.cells.assign(image=table.text(source)))
+    return places.assign(image=named.text("image")), images_in(named)
+
+
+def _cell_of_row(table: Table, places: pd.DataFrame) -> Indices:
+    """A row per vote: rows are of one cell if they have the same image and id, or else the same position."""
+    if cell := _first_of(table, _CELL):
+        keys = places[["image"]].assign(cell=table.text(cell))
+        if (
+            cell not in ("id", "uid") or keys.duplicated().any() or "x" not in places
+        ):  # else, the vote's own id
+            return keys.groupby(["image", "cell"], sort=False).ngroup().to_numpy()
+    if "x" not in places:
+        raise InputError(
+            f"{table.path} does not say which cell a vote is for. Name a column with --column cell=NAME."
+        )
+    return places.groupby(["image", "x", "y"], sort=False).ngroup().to_numpy()
+
+
+def _unanimous(votes: pd.DataFrame, n_cells: int) -> pd.Series:
+    calls = votes.drop_duplicates(["point", "reader"], keep="last")
+    by_cell = calls["label"].map(lambda call: canonical(call).casefold()).groupby(calls["point"])
+    agreed = calls.groupby("point")["label"].first().where(by_cell.nunique() == 1)
+    return agreed.reindex(range(n_cells)).fillna(UNCLASSIFIED)
+
+
+def read(path: Path, options: ReadOptions) -> LabelSet:
+    table = _open(path, options)
+    places, images = _places(table)
+    reader, vote = _first_of(table, _READER), _first_of(table, _VOTE)
+    if reader and vote:
+        cell = _cell_of_row(table, places)
+        names = table.text(reader)
+        names = names.groupby(names.str.casefold()).transform("first")
+        votes = pd.DataFrame({"point": cell, "reader": names, "label": _calls(table, vote)})
+        notes = []
+    else:
+        cell, columns = np.arange(len(table)), _reader_columns(table, options)
+        calls = pd.DataFrame({name: _calls(table, name) for name in columns}).assign(point=cell)
+        votes = calls.melt("point", var_name="reader", value_name="label")
+        notes = (
+            [] if options.readers else [f"Read as readers: {listing(columns, 20)}. --readers names others."]
+        )
+    first_rows = np.unique(cell, return_index=True)[1]
+    readers, votes = votes["reader"].unique(), votes[votes["label"] != ""]
+    if settled := _first_of(table, tuple(name for name in _SETTLED if not (reader and name == vote))):
+        label = _calls(table, settled).iloc[first_rows]
+    else:
+        label = _unanimous(votes, len(first_rows))
+    points = places.iloc[first_rows].assign(label=label.to_numpy())
+    return LabelSet.build(points, images, votes, name=str(path), notes=notes, readers=readers)

@@ -1,0 +1,48 @@
+"""What a label set holds."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from histobench.labels.image_facts import known
+from histobench.labels.model import NO_IMAGE
+from histobench.labels.reading import Source, as_labels
+
+
+@dataclass(frozen=True)
+class LabelSummary:
+    """`counts` maps each class to its points, and `votes` each reader to theirs. `cases` counts the known."""
+
+    format: str | None
+    images: int
+    images_without_points: int
+    cases: int
+    counts: dict[str, int]
+    votes: dict[str, int]
+    score_range: tuple[float, float] | None
+    mpp_range: tuple[float, float] | None
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def summarise_labels(source: Source) -> LabelSummary:
+    """Count a set's images, cases, points of each class, and votes of each reader."""
+    labels = as_labels(source)
+    images = labels.images.drop(NO_IMAGE, errors="ignore")
+    scores, mpp = (
+        (float(values.min()), float(values.max())) if values.notna().any() else None
+        for values in (labels.points["score"], images["mpp"])
+    )
+    votes = labels.votes["reader"].value_counts()
+    return LabelSummary(
+        format=labels.format,
+        images=len(images),
+        images_without_points=int((~images.index.isin(labels.points["image"].unique())).sum()),
+        cases=images["case"][known(images["case"])].nunique(),
+        counts=labels.counts,
+        votes={reader: int(votes.get(reader, 0)) for reader in labels.readers},
+        score_range=scores,
+        mpp_range=mpp,
+        notes=labels.notes,
+    )

@@ -1,0 +1,83 @@
+"""Write a label set in any format, and say what the format cannot hold."""
+
+import math
+from pathlib import Path
+
+from histobench.errors import InputError, counted
+from histobench.labels.formats.options import BOX_PX, WriteOptions
+from histobench.labels.formats.registry import FORMATS, format_named
+from histobench.labels.image_facts import known, write_image_table
+from histobench.labels.model import LabelSet
+from histobench.labels.output import check_free, new_folder
+from histobench.labels.reading import Source, as_labels
+
+
+def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) -> list[str]:
+    images = labels.images
+    of_points = {
+        "score": (labels.points["score"].notna().sum(), "the scores of", "point"),
+        "votes": (len(labels.votes), "all", "vote"),
+    }
+    of_images = {
+        "empty images": (
+            len(images) - labels.points["image"].nunique(),
+            "the entries, with no points, of",
+            "image",
+        ),
+        "size": (known(images["width"]).sum(), "the size of", "image"),
+        "case": (known(images["case"]).sum(), "the case of", "image"),
+        "mpp": (known(images["mpp"]).sum(), "the mpp of", "image"),
+    }
+    notes = []
+    for kinds, remedy in [(of_points, ""), ({} if has_image_table else of_images, " See --images-out.")]:
+        lost = [
+            f"{what} {counted(int(n), noun)}" for k, (n, what, noun) in kinds.items() if n and k not in holds
+        ]
+        notes += [f"Dropped: {'; '.join(lost)}.{remedy}"] if lost else []
+    return notes
+
+
+def write_labels(
+    labels: Source,
+    out: Path | str,
+    *,
+    format: str,
+    images_out: Path | str | None = None,
+    offsets: Path | str | None = None,
+    box_px: float = BOX_PX,
+    threshold: float | None = None,
+    overwrite: bool = False,
+) -> list[str]:
+    """Write labels, or convert a source. Returns notes on what was dropped or made up.
+
+    - `images_out` also gets the image table, which keeps the facts that a format has no place for.
+    - `offsets`, for `tupac`, is the table of tile positions by which stitched images are taken apart.
+    - `box_px`, for `coco` and `midog`, is the side of each point's square.
+    - `threshold`, for `midog-submission`, is the score above which a point is named a mitotic figure.
+    """
+    target, out = format_named(format), Path(out)
+    if target.write is None:
+        writable = ", ".join(name for name, other in FORMATS.items() if other.write)
+        raise InputError(f"The format {format} is read, but not written. These are written: {writable}.")
+    if not (math.isfinite(box_px) and box_px > 0):
+        raise InputError(f"--box-px must be above 0, not {box_px:g}.")
+    if threshold is not None and (format != "midog-submission" or math.isnan(threshold)):
+        raise InputError("--threshold takes a number, and only with --to midog-submission.")
+    labels = as_labels(labels)
+    labels.require_positions()
+    options = WriteOptions(target.writes_folder(out), Path(offsets) if offsets else None, box_px, threshold)
+    if images_out is not None:
+        if Path(images_out).resolve() == out.resolve():
+            raise InputError("--images-out and --out must differ.")
+        check_free(Path(images_out), labels.sources, overwrite=overwrite)
+    if options.as_folder:
+        with new_folder(out) as scratch:
+            notes = target.write(labels, scratch, options)
+    elif out.is_dir():
+        raise InputError(f"The format {format} is one file, and {out} is a folder.")
+    else:
+        check_free(out, labels.sources, overwrite=overwrite)
+        notes = target.write(labels, out, options)
+    if images_out is not None:
+        write_image_table(labels, Path(images_out))
+    return notes + _dropped(labels, target.holds, images_out is not None)

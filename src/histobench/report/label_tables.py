@@ -1,0 +1,240 @@
+"""The results of label work as sentences and tables, the same in the terminal and in the reports."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from histobench.errors import counted
+from histobench.labels.agreement import PairAgreement, ReaderAgreement
+from histobench.labels.comparison import LabelComparison
+from histobench.labels.cross_table import DetectionScores, Difference
+from histobench.labels.scoring import PairScore
+from histobench.labels.summary import LabelSummary
+from histobench.stats.bootstrap import Estimate
+
+_COUNT_FIGURES = {
+    "icc_2_1": "ICC(2,1) of the counts: absolute agreement",
+    "icc_3_1": "ICC(3,1): consistency",
+    "icc_1_1": "ICC(1,1): one-way",
+    "mean_difference": "Mean difference of the counts, A minus B",
+    "lower_limit": "Lower limit of agreement",
+    "upper_limit": "Upper limit of agreement",
+}
+_HEADINGS = {"a": "A", "b": "B", "only_a": "Only A", "only_b": "Only B", "tp": "TP", "fp": "FP", "fn": "FN"}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Estimate):
+        return f"undefined: {value.reason}" if value.value is None else str(value)
+    if value is None or value != value:
+        return "undefined"
+    return (
+        f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+    )
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    header: Sequence[str]
+    rows: list[list[str]]
+
+
+def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Section:
+    return Section(title, header, [[_text(value) for value in row] for row in rows])
+
+
+def of_frame(title: str, frame: pd.DataFrame) -> Section:
+    header = [_HEADINGS.get(name, name.replace("_", " ").capitalize()) for name in frame.columns]
+    return _section(title, header, frame.itertuples(index=False))
+
+
+def summary_sections(summary: LabelSummary) -> list[Section]:
+    ranges = {"Scores": summary.score_range, "Micrometres per pixel": summary.mpp_range}
+    facts = [
+        ("Images", summary.images),
+        ("Images without points", summary.images_without_points),
+        ("Cases", summary.cases or "unknown"),
+        *((name, f"{span[0]:g} to {span[1]:g}") for name, span in ranges.items() if span),
+    ]
+    sections = [
+        _section("", ["Format", str(summary.format)], facts),
+        _section("", ["Class", "Points"], summary.counts.items()),
+        _section("", ["Reader", "Votes"], summary.votes.items()),
+    ]
+    return [section for section in sections if section.rows]
+
+
+def _intervals(unit: str) -> str:
+    return f"Brackets hold 95% intervals from resampling {unit}s."
+
+
+def comparison_lines(result: LabelComparison) -> list[str]:
+    return [
+        f"A: {result.a.name}",
+        f"B: {result.b.name}",
+        f"Class {result.label} on {counted(len(result.a.images), 'image')}, matched one to one within "
+        f"{result.radius}. {_intervals(result.unit)}",
+    ]
+
+
+def comparison_sections(result: LabelComparison) -> list[Section]:
+    counts: list[tuple[str, int]] = [("Agreed", result.agreed)]
+    for side, other, n, calls in [
+        ("A", "B", result.only_a, result.only_a_in_b),
+        ("B", "A", result.only_b, result.only_b_in_a),
+    ]:
+        counts += [
+            (f"Only {side}", n),
+            *((f"Only {side}: {call} in {other}", k) for call, k in calls.items()),
+        ]
+    figures = [
+        ("F1 between the sets", result.f1),
+        ("Agreed, of the cells in either set", result.agreed_share),
+    ]
+    if len(result.per_case) > 1:
+        figures += [(title, result.count_agreement[name]) for name, title in _COUNT_FIGURES.items()]
+    radii = result.by_radius.columns[0]
+    sections = [
+        _section("Cells", ["Group", "Cells"], counts),
+        _section(f"Agreement, with counts per {result.unit}", ["Figure", "Value"], figures),
+        of_frame(
+            "Other radii", result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})
+        ),
+    ]
+    if result.model_scores:
+        scores = pd.DataFrame([group.to_dict() for group in result.model_scores])
+        sections.append(of_frame("Model scores of each group's cells (undetected: 0)", scores))
+    return sections
+
+
+def agreement_lines(result: ReaderAgreement) -> list[str]:
+    return [f"First votes of {', '.join(result.readers)} in {result.name}. {_intervals(result.unit)}"]
+
+
+def agreement_sections(result: ReaderAgreement) -> list[Section]:
+    overall = [
+        ("Fleiss' kappa", result.fleiss_n, result.fleiss_kappa),
+        ("Krippendorff's alpha", result.n, result.krippendorff_alpha),
+    ]
+    pairs = [(" and ".join(p.readers), p.n, p.observed_agreement, p.cohen_kappa) for p in result.pairs]
+    return [
+        _section("All readers", ["Figure", "Cells", "Value"], overall),
+        _section("Pairs", ["Readers", "Cells", "Same vote", "Cohen's kappa"], pairs),
+    ]
+
+
+def confusion_section(pair: PairAgreement, classes: list[str]) -> Section:
+    rows = [
+        (name, *row, pair.positive_agreement[name]) for name, row in zip(classes, pair.confusion, strict=True)
+    ]
+    title = f"{pair.readers[0]} (rows) and {pair.readers[1]} (columns)"
+    return _section(title, ["Class", *classes, "Positive agreement"], rows)
+
+
+def _short_names(result: DetectionScores) -> dict[str, str]:
+    """D1, D2... for the detections and L1, L2... for the labels, since file names make tables too wide."""
+    models = dict.fromkeys(score.detections for score in result.table)
+    truths = dict.fromkeys(score.labels for score in result.table)
+    return {
+        name: f"{mark}{n}"
+        for mark, names in [("D", models), ("L", truths)]
+        for n, name in enumerate(names, 1)
+    }
+
+
+def pair_names(result: DetectionScores) -> list[str]:
+    short = _short_names(result)
+    return [f"{short[score.detections]} on {short[score.labels]}" for score in result.table]
+
+
+def score_lines(result: DetectionScores) -> list[str]:
+    protocol, cuts = result.protocol, {score.detections: score.threshold for score in result.table}
+    nms = f", after suppression at {protocol.nms}" if protocol.nms else ""
+    return [
+        *(
+            f"{short}: {name}" + ("" if cuts.get(name) is None else f", scores above {cuts[name]}")
+            for name, short in _short_names(result).items()
+        ),
+        f"Class {result.label} on {counted(result.images, 'image')}, by the rule {protocol.rule} within "
+        f"{protocol.radius}{nms}. {_intervals(result.unit)}",
+    ]
+
+
+def verdict(result: DetectionScores) -> list[str]:
+    short = _short_names(result)
+    lines = []
+    for winner in result.winners:
+        lead = (
+            "clearly: each paired interval is above 0"
+            if winner.clear
+            else "but no interval shows a clear lead"
+        )
+        names = " and ".join(short[name] for name in winner.detections)
+        lines.append(f"Under {short[winner.labels]} the highest F1 is that of {names}, {lead}.")
+    if len(result.winners) > 1:
+        changes = "changes" if result.winner_changes else "does not change"
+        lines.append(f"The choice of label set {changes} which model wins.")
+    return lines
+
+
+def _difference_row(difference: Difference, short: dict[str, str]) -> list[object]:
+    models, truths = ([short[name] for name in names] for names in (difference.detections, difference.labels))
+    if len(models) == len(truths):
+        name = f"({' - '.join(models)}) on {truths[0]}, minus the same on {truths[1]}"
+    else:
+        varied, fixed = (models, f"on {truths[0]}") if len(models) > 1 else (truths, f"for {models[0]}")
+        name = f"{' - '.join(varied)}, {fixed}"
+    p = difference.f1_p_value
+    return [name, difference.f1_difference, "none" if p is None else f"{p:.2g}", difference.ap_difference]
+
+
+def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[Section]:
+    ranked = [(name, score) for name, score in named if score.curve is not None]
+    header = ["", "AP", "FROC: mean sensitivity at 0 to 8 FP an image"]
+    header += ["AP at IoU 0.5"] * any(score.midog_ap for _, score in ranked)
+    areas = [[name, score.ap, score.froc, score.midog_ap][: len(header)] for name, score in ranked]
+    figures = ("tp", "fp", "fn", "precision", "recall", "f1")
+    best = [[n, f"{s.best['threshold']}", *(s.best[key] for key in figures)] for n, s in ranked if s.best]
+    return [
+        _section("Over all thresholds", header, areas),
+        _section(
+            "Best threshold, tuned on this data: its F1 is optimistic for other data",
+            ["", "Threshold", "TP", "FP", "FN", "Precision", "Recall", "F1"],
+            best,
+        ),
+    ]
+
+
+def _cross_section(result: DetectionScores, short: dict[str, str]) -> Section:
+    truths = list(dict.fromkeys(score.labels for score in result.table))
+    by_model = [
+        result.table[start : start + len(truths)] for start in range(0, len(result.table), len(truths))
+    ]
+    rows = [
+        [f"{figure.capitalize()} of {short[row[0].detections]}", *(getattr(score, figure) for score in row)]
+        for figure in ("f1", "precision", "recall")
+        for row in by_model
+    ]
+    return _section("Cross table", ["", *(short[name] for name in truths)], rows)
+
+
+def score_sections(result: DetectionScores) -> list[Section]:
+    short, named = _short_names(result), list(zip(pair_names(result), result.table, strict=True))
+    pooled = [(name, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in named]
+    differences = [_difference_row(difference, short) for difference in result.differences]
+    sections = [
+        *([_cross_section(result, short)] if differences else []),
+        _section("Pooled over the images", ["", "TP", "FP", "FN", "Precision", "Recall", "F1"], pooled),
+        _section(
+            "Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences
+        ),
+        *_all_thresholds(named),
+    ]
+    return [section for section in sections if section.rows]
+
+
+def score_case_sections(result: DetectionScores) -> list[Section]:
+    named = zip(pair_names(result), result.table, strict=True)
+    return [of_frame(f"Each {result.unit}: {name}", score.per_case) for name, score in named]

@@ -1,0 +1,148 @@
+"""The report folders of `labels compare`, `labels agreement` and `detect score`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from histobench.errors import InputError
+from histobench.files.documents import write_json
+from histobench.files.tables import write_table
+from histobench.labels.agreement import ReaderAgreement
+from histobench.labels.comparison import LabelComparison
+from histobench.labels.cross_table import DetectionScores
+from histobench.labels.disagreements import write_geojson
+from histobench.labels.output import check_free
+from histobench.report import label_charts as charts
+from histobench.report import label_tables as tables
+from histobench.report.label_crops import CROP_PX, galleries
+from histobench.report.page import write_page
+
+CROPS = 24
+_GEOJSON = "disagreements"
+_OUTPUTS = ("report.html", "result.json", "cases.csv", "curves.csv", "disagreements.csv", _GEOJSON)
+
+
+def check_report_folder(out: Path, sources: Iterable[Path], *, overwrite: bool) -> None:
+    """A folder of images may hold the report, since none of its files is replaced."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out takes a folder, and {out} is a file.")
+    kept = [source for source in sources if source.resolve() not in (out.resolve(), *out.resolve().parents)]
+    for name in _OUTPUTS:
+        check_free(out / name, kept, overwrite=overwrite)
+
+
+def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
+    write_table(out / "cases.csv", result.per_case)
+    write_table(out / "disagreements.csv", result.disagreements)
+    write_geojson(result, out / _GEOJSON)
+    figures = [(charts.overlap(result), "The two sets. Areas are in proportion to the counts.")]
+    if len(result.per_case) > 1:
+        caption = "Bland-Altman plot: the mean difference, and 1.96 standard deviations either side."
+        figures.append((charts.bland_altman(result), caption))
+    figures.append(
+        (charts.by_radius(result), "Where the lines are flat, the choice of radius matters little.")
+    )
+    if result.model_scores:
+        caption = (
+            "Each cell's highest score within the radius, or 0, with the median and quartiles. "
+            "Scores on images that a model was trained on flatter the labels it was trained with."
+        )
+        figures.append((charts.group_scores(result), caption))
+    pictures, notes = galleries(result, crops)
+    write_page(
+        out / "report.html",
+        "labels.html",
+        title="Two label sets compared",
+        lines=tables.comparison_lines(result),
+        verdict=[],
+        cards={"F1 between the sets": result.f1, "ICC(2,1) of counts": result.count_agreement["icc_2_1"]},
+        figures=figures,
+        sections=tables.comparison_sections(result),
+        details=[tables.of_frame(f"Each {result.unit}", result.per_case)],
+        galleries=pictures,
+        crop_px=CROP_PX,
+        notes=result.notes + notes,
+    )
+
+
+def _agreement(result: ReaderAgreement, out: Path) -> None:
+    write_page(
+        out / "report.html",
+        "labels.html",
+        title="Agreement between readers",
+        lines=tables.agreement_lines(result),
+        verdict=[],
+        cards={"Fleiss' kappa": result.fleiss_kappa, "Krippendorff's alpha": result.krippendorff_alpha},
+        figures=[(charts.kappas(result), "Cohen's kappa of each pair, and the figures for all readers.")],
+        sections=tables.agreement_sections(result)
+        + [tables.confusion_section(p, result.classes) for p in result.pairs],
+        details=[],
+        galleries=[],
+        notes=result.notes,
+    )
+
+
+def _scores(result: DetectionScores, out: Path) -> None:
+    for file, part in [("cases.csv", "per_case"), ("curves.csv", "curve")]:
+        parts = {
+            (s.detections, s.labels): getattr(s, part) for s in result.table if getattr(s, part) is not None
+        }
+        if parts:
+            write_table(
+                out / file, pd.concat(parts, names=["detections", "labels"]).reset_index(level=[0, 1])
+            )
+    named = list(zip(tables.pair_names(result), result.table, strict=True))
+    views = {
+        "Precision and recall.": ("recall", "precision", "Recall", "Precision"),
+        "FROC.": ("fp_per_image", "recall", "False positives an image", "Sensitivity"),
+        "F1 as the threshold moves.": ("min_score", "f1", "Lowest score kept", "F1"),
+    }
+    has_curves = any(score.curve is not None and len(score.curve) for score in result.table)
+    first = result.table[0]
+    cards = {"F1": first.f1, "Precision": first.precision, "Recall": first.recall, "AP": first.ap}
+    write_page(
+        out / "report.html",
+        "labels.html",
+        title="Detections scored",
+        lines=tables.score_lines(result),
+        verdict=tables.verdict(result),
+        cards=cards if len(named) == 1 else {f"F1 of {name}": score.f1 for name, score in named},
+        figures=[(charts.curves(named, *axes), caption) for caption, axes in views.items() if has_curves],
+        sections=tables.score_sections(result),
+        details=tables.score_case_sections(result),
+        galleries=[],
+        notes=result.notes,
+    )
+
+
+def _clear(out: Path) -> None:
+    """Remove an earlier report, so that none of its files passes as part of the new one."""
+    earlier = [] if (out / _GEOJSON).is_symlink() else list((out / _GEOJSON).rglob("*.geojson"))
+    for path in [*earlier, *(out / name for name in _OUTPUTS if name != _GEOJSON)]:
+        path.unlink(missing_ok=True)
+
+
+def write_label_report(
+    result: LabelComparison | ReaderAgreement | DetectionScores,
+    out: Path | str,
+    *,
+    crops: int = CROPS,
+    overwrite: bool = False,
+) -> Path:
+    """Write `report.html`, `result.json` and the result's tables into a folder, and return the page's path.
+
+    A comparison whose sets were read with `images` shows up to `crops` cells of each kind of dispute.
+    """
+    out = Path(out)
+    check_report_folder(out, result.sources, overwrite=overwrite)
+    if (out / "result.json").exists() and (out / "report.html").exists():
+        _clear(out)
+    if isinstance(result, LabelComparison):
+        _comparison(result, out, crops)
+    elif isinstance(result, ReaderAgreement):
+        _agreement(result, out)
+    else:
+        _scores(result, out)
+    write_json(out / "result.json", result)
+    return out / "report.html"

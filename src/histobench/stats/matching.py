@@ -1,0 +1,115 @@
+"""Pairing points by distance. Points are arrays of shape (n, dimensions), and every radius is inclusive."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from histobench.errors import InputError
+from histobench.stats.assignment import Indices, assign, largest_size
+from histobench.stats.bootstrap import Floats
+
+MAX_PAIRS = 50_000_000
+# Decimal coordinates and micrometres are inexact in binary: a distance of just the radius must still count.
+SLACK = 1e-9
+_SAMPLE = 500
+
+
+class TooManyPairs(InputError):
+    """The radius takes in far more than a cell's neighbours."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Point `a[k]` of one set and point `b[k]` of the other lie `distance[k]` apart."""
+
+    a: Indices
+    b: Indices
+    distance: Floats
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    def __getitem__(self, which: Indices | NDArray[np.bool_]) -> "Pairs":
+        return Pairs(self.a[which], self.b[which], self.distance[which])
+
+
+def _tree(points: Floats) -> KDTree:
+    return KDTree(points, balanced_tree=False, compact_nodes=False)
+
+
+def near_pairs(a: Floats, b: Floats, radius: float) -> Pairs:
+    """Every pair within the radius, without a matrix of all distances."""
+    if not len(a) or not len(b):
+        return Pairs(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))
+    tree = _tree(b)
+    if len(a) * len(b) > MAX_PAIRS:
+        sample = a[:: max(1, len(a) // _SAMPLE)]
+        expected = tree.query_ball_point(sample, radius, return_length=True).mean() * len(a)
+        if expected > MAX_PAIRS:
+            raise TooManyPairs(
+                f"About {expected:,.0f} pairs of points lie within {radius:g} of each other, and the limit "
+                f"is {MAX_PAIRS:,}. Check the radius and its unit: it should be about the size of a cell."
+            )
+    found = _tree(a).sparse_distance_matrix(tree, radius + SLACK, output_type="ndarray")
+    return Pairs(found["i"].copy(), found["j"].copy(), found["v"].copy())
+
+
+def by_position(points: Floats) -> Indices:
+    """An order that does not depend on the order in the file, for breaking ties."""
+    return np.lexsort(points.T)
+
+
+def match_points(a: Floats, b: Floats, radius: float) -> Pairs:
+    """Pair as many points as possible, each at most once and within the radius, at the least total distance.
+
+    The same positions are paired whatever order they come in.
+    """
+    order_a, order_b = by_position(a), by_position(b)
+    near = near_pairs(a[order_a], b[order_b], radius)
+    chosen = near[assign(near.a, near.b, near.distance)]
+    return Pairs(order_a[chosen.a], order_b[chosen.b], chosen.distance)
+
+
+def matches_by_radius(a: Floats, b: Floats, radii: Sequence[float]) -> dict[float, int]:
+    """The size of the largest matching at each radius, leaving out those past the limit on pairs."""
+    a, b, radii = a[by_position(a)], b[by_position(b)], sorted(radii)
+    try:
+        near = near_pairs(a, b, radii[-1])
+    except TooManyPairs:
+        return matches_by_radius(a, b, radii[:-1]) if len(radii) > 1 else {}
+    within = ((radius, near.distance <= radius + SLACK) for radius in radii)
+    return {radius: largest_size(near.a[kept], near.b[kept]) for radius, kept in within}
+
+
+def nearest_distance(points: Floats, others: Floats) -> Floats:
+    """How far each point is from the nearest of the others: infinite if there are none."""
+    return _tree(others).query(points)[0] if len(others) else np.full(len(points), np.inf)
+
+
+def highest_nearby(points: Floats, others: Floats, values: Floats, radius: float) -> Floats:
+    """The highest value among the others within the radius of each point: minus infinity if there is none."""
+    near = near_pairs(points, others, radius)
+    highest = np.full(len(points), -np.inf)
+    np.maximum.at(highest, near.a, values[near.b])
+    return highest
+
+
+def ranks(points: Floats, scores: Floats) -> Indices:
+    """Each point's place going down by score, from 0. Equal scores go by position."""
+    return np.argsort(np.lexsort((*points.T, -scores)))
+
+
+def suppress(points: Floats, scores: Floats, distance: float) -> NDArray[np.bool_]:
+    """Go down by score, and keep each point that is not within the distance of one already kept."""
+    rank = ranks(points, scores)
+    near = near_pairs(points, points, distance)
+    near = near[rank[near.a] < rank[near.b]]
+    near = near[np.argsort(rank[near.a])]
+    kept = [True] * len(points)
+    for stronger, weaker in zip(near.a.data, near.b.data, strict=True):
+        if kept[stronger]:
+            kept[weaker] = False
+    return np.array(kept, dtype=bool)
