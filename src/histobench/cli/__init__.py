@@ -10,9 +10,15 @@ from typing import Annotated
 import typer
 
 from histobench._version import __version__
+from histobench.cli import classify, data, detect, labels, sweep
 from histobench.errors import HistobenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(classify.app)
+app.add_typer(sweep.app)
+app.add_typer(data.app, name="data")
+app.add_typer(labels.app, name="labels")
+app.add_typer(detect.app, name="detect")
 
 
 def _print_version(asked: bool) -> None:

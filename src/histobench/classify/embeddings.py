@@ -1,0 +1,70 @@
+"""The embedding cache: an encoder sees each distinct patch once, whatever the seed, split or labels."""
+
+import hashlib
+import json
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+
+from histobench.classify.identity import input_digests
+from histobench.classify.inference import outputs
+from histobench.classify.model import Classifier
+from histobench.datasets.pixels import Pixels
+from histobench.errors import RunFailed
+from histobench.files.atomic import replacing
+from histobench.files.cache import cache_folder
+from histobench.training.devices import World
+
+SHARD_PATCHES = 16_384  # what an interrupted run loses at most
+
+
+def embed(classifier: Classifier, weights_digest: str, pixels: Pixels, world: World) -> tuple[NDArray, float]:
+    """An embedding per row, and the seconds that the encoder took, now or when it first ran."""
+    digests, first_rows, of_row = np.unique(pixels.digests, return_index=True, return_inverse=True)
+    config = classifier.config
+    model = [config.model, config.model_args, config.pooling, input_digests(config), weights_digest]
+    key = hashlib.sha256(json.dumps([model, asdict(classifier.preprocessing)], sort_keys=True).encode())
+    key.update(digests.tobytes())
+    folder = cache_folder("embeddings") / key.hexdigest()[:32]
+    folder.mkdir(parents=True, exist_ok=True)
+    shards, seconds = [], 0.0
+    with filelock.FileLock(folder / f"{world.rank}.lock"):
+        for start in range(0, len(first_rows), SHARD_PATCHES):
+            file = folder / f"{start}.npz"
+            shard = world.on_main(partial(_read, file))
+            if shard is None:
+                shard = _compute(classifier, pixels, first_rows[start : start + SHARD_PATCHES], world)
+                world.on_main(partial(_write, file, shard))
+            shards.append(shard["embeddings"])
+            seconds += float(shard["seconds"])
+    classifier.module.cpu()
+    return np.concatenate(shards)[of_row], seconds
+
+
+def _compute(classifier: Classifier, pixels: Pixels, rows: NDArray, world: World) -> dict[str, Any]:
+    began = time.monotonic()
+    classifier.move_to(world.device)
+    embeddings = outputs(classifier, pixels, rows, world, module=classifier.module.encoder, what="Embedding")
+    if not np.isfinite(embeddings).all():
+        raise RunFailed(f"{classifier.config.model} gives NaN for some patches. Check its weights.")
+    return {"embeddings": embeddings, "seconds": time.monotonic() - began}
+
+
+def _read(file: Path) -> dict[str, Any] | None:
+    try:
+        with np.load(file) as shard:
+            return dict(shard)
+    except (OSError, ValueError, EOFError, BadZipFile):
+        return None
+
+
+def _write(file: Path, shard: dict[str, Any]) -> None:
+    with replacing(file) as scratch, scratch.open("wb") as sink:
+        np.savez(sink, **shard)

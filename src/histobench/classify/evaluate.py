@@ -1,0 +1,152 @@
+"""Score a trained model: from its stored predictions if they answer the question, or else on the data."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from histobench.classify import results
+from histobench.classify.champkit import CHECKPOINT, is_champkit_run, read_champkit_run
+from histobench.classify.data import AuditedData
+from histobench.datasets.audit import NO_TEST_SPLIT, Audit, audit_patches
+from histobench.datasets.load import load_patches
+from histobench.datasets.patches import UNSPLIT, PatchSet
+from histobench.datasets.pixels import scan
+from histobench.errors import InputError, counted, listing
+from histobench.files.conventions import split_name
+from histobench.files.documents import read_yaml, write_yaml
+from histobench.files.tables import read_table
+from histobench.progress import log
+from histobench.runs.environment import library_versions
+from histobench.runs.folder import RunFolder
+from histobench.runs.result import RunResult
+from histobench.runs.scoring import Scores, score
+from histobench.stats.classification import softmax
+
+if TYPE_CHECKING:
+    from histobench.classify.model import Classifier
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    data: str | Path | None = None,
+    split: str | None = None,
+    out: str | Path | None = None,
+    group_pattern: str | None = None,
+    group_column: str | None = None,
+    model: str | None = None,
+    device: str = "auto",
+) -> Scores:
+    """Evaluate a run of ours or of ChampKit, always with the preprocessing that it was trained with.
+
+    `split` is test by default, or all of `data` if that is not split. New predictions and their report go to
+    `out`, by default under the run's `evaluations/`. The run's own results are never changed.
+    """
+    folder = RunFolder(Path(run))
+    split = split and (split_name(split) or split.lower())
+    if is_champkit_run(folder.path):
+        trained = read_champkit_run(folder.path).model_dump()
+    else:
+        folder.finished_record()
+        if data is None and not (out or group_pattern or group_column) and split != "train":
+            return score(folder.path, split=split or "test")
+        trained = read_yaml(folder.config_file)
+    if data is None and not (group_pattern or group_column):
+        group_pattern, group_column = trained["group_pattern"], trained["group_column"]
+    patches = load_patches(
+        data or trained["data"],
+        group_pattern=group_pattern,
+        group_column=group_column,
+        paper_split=trained["paper_split"],
+    )
+    split = split or (UNSPLIT if patches.splits == [UNSPLIT] else "test")
+    if split == UNSPLIT:
+        patches = replace(patches, rows=patches.rows.assign(split=UNSPLIT))
+    if split not in patches.splits:
+        raise InputError(f"{patches.source} has no {split} split. Choose with --split: {listing(patches.splits)}.")
+    classifier = _load(folder, patches, model)
+    audited = _audited(folder, _in_the_classes_of(classifier, patches), split)
+    return _predict(folder, classifier, audited, split, Path(out) if out else None, device).scores[split]
+
+
+def _load(run: RunFolder, patches: PatchSet, model: str | None) -> "Classifier":
+    from histobench.classify.model import build_classifier
+    from histobench.classify.storage import load_classifier, load_whole
+    from histobench.training.sources import model_source
+    from histobench.training.weights import read_state
+
+    if not is_champkit_run(run.path):
+        return load_classifier(run.weights_file, model=model)
+    config = read_champkit_run(run.path)
+    if model is None and model_source(config.model).kind != "timm":
+        raise InputError(f"{config.model} is not a timm model. If you trust it, pass it as --model.")
+    log.info(f"A ChampKit run does not name its classes. They are taken to be, in order: {listing(patches.classes, 20)}.")
+    classifier = build_classifier(config.model_copy(update={"model": model or config.model}), patches.classes)
+    state = {name.removeprefix("module."): value for name, value in read_state(run.path / CHECKPOINT).items()}
+    load_whole(classifier, state, run.path / CHECKPOINT)
+    return classifier
+
+
+def _in_the_classes_of(classifier: "Classifier", patches: PatchSet) -> PatchSet:
+    if unknown := sorted(set(patches.rows["label"]) - set(classifier.classes)):
+        raise InputError(f"The model knows the classes {listing(classifier.classes, 20)}, not {listing(unknown)}.")
+    return replace(patches, classes=classifier.classes)
+
+
+def _audited(run: RunFolder, patches: PatchSet, split: str) -> AuditedData:
+    """A run of ours remembers what it was trained on. For ChampKit's, the data's own splits are all we have."""
+    ours = run.patches_file.exists()
+    if ours:
+        patches = replace(patches, rows=patches.rows.iloc[patches.indices(split)].reset_index(drop=True))
+    pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
+    pixels.refuse_unreadable()
+    audit = audit_patches(patches, pixels)
+    if ours:
+        audit = _with_overlap(audit, run, patches.rows.assign(digest=pixels.digests), split)
+    return AuditedData(patches, pixels, audit)
+
+
+def _with_overlap(audit: Audit, run: RunFolder, rows: pd.DataFrame, split: str) -> Audit:
+    table = read_table(run.patches_file, ["split", "digest"])
+    seen = table.cells[table.text("split").isin(["train"] if split == "val" else ["train", "val"])]
+    leakage, groups = [], []
+    if same := int(rows["digest"].isin(seen["digest"]).sum()):
+        leakage.append(f"The model was trained or chosen on the pixels of {counted(same, 'patch')} scored here.")
+    if "group" in rows and "group" in seen:
+        groups = sorted(set(rows["group"][rows["group"].str.casefold().isin(seen["group"].str.casefold())]))
+    if groups:
+        leakage.append(f"The model was trained or chosen on {counted(len(groups), 'group')} scored here: {listing(groups)}.")
+    warnings = [warning for warning in audit.warnings if warning != NO_TEST_SPLIT]
+    return replace(audit, leakage=leakage, leaked_groups=groups, duplicates_across_splits=same, warnings=warnings)
+
+
+def _predict(
+    source: RunFolder, classifier: "Classifier", data: AuditedData, split: str, out: Path | None, device: str
+) -> RunResult:
+    from histobench.classify.inference import outputs
+    from histobench.classify.storage import digest_weights
+    from histobench.training.devices import World, choose_device, explaining_memory
+
+    config = classifier.config.model_dump(mode="json") | {"data": str(data.patches.source)}
+    made_from = [digest_weights(classifier.module), repr(classifier.preprocessing), data.fingerprint, split]
+    identity = hashlib.sha256(" ".join(made_from).encode()).hexdigest()
+    run = RunFolder(out or source.path / "evaluations" / f"{data.patches.source.stem}-{split}-{identity[:8]}")
+    with run.locked():
+        if run.exists() and run.record().get("evaluation") != identity:
+            raise InputError(f"{run.path} holds a different run or evaluation. Choose another --out.")
+        if not run.exists() or run.record()["state"] != "finished":
+            world = World(choose_device(device))
+            run.update(kind="evaluation", state="running", evaluation=identity, data_fingerprint=data.fingerprint)
+            run.update(versions=library_versions(), hardware=world.hardware())
+            write_yaml(run.config_file, config)
+            results.store_data(run, data)
+            classifier.move_to(world.device)
+            with explaining_memory(classifier.config.batch_size):
+                logits = outputs(classifier, data.pixels, data.patches.indices(split), world)
+            results.store_predictions(run, data, split, softmax(logits))
+            results.finish(run)
+    log.info(f"The predictions and the report are in {run.path}.")
+    return RunResult(run.path)

@@ -1,0 +1,128 @@
+"""A classifier: a network with its classes and its preprocessing."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from histobench.classify.config import ClassifierConfig, FinetuneConfig
+from histobench.errors import HistobenchError, InputError
+from histobench.progress import log
+from histobench.training.backbones import Backbone, build_backbone
+from histobench.training.devices import is_out_of_memory
+from histobench.training.encoders import TimmEncoder, TransformersEncoder, WithHead
+from histobench.training.preprocessing import Preprocessing
+from histobench.training.small_maps import speed_up_small_maps
+from histobench.training.sources import model_source
+
+NATIVE_SIZES_PX = (32, 512)
+
+
+@dataclass
+class Classifier:
+    """`config` has the model's own values in place of `auto`. `head` names the modules that score classes."""
+
+    module: Any
+    head: tuple[str, ...]
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    config: ClassifierConfig
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [parameter for name in self.head for parameter in self.module.get_submodule(name).parameters()]
+
+    def as_input(self, images: torch.Tensor) -> torch.Tensor:
+        layout = torch.channels_last if self._channels_last else torch.contiguous_format
+        return self.preprocessing.normalise(images).contiguous(memory_format=layout)
+
+    @cached_property
+    def _channels_last(self) -> bool:
+        """Not for users' own models, whose `view` calls may depend on the usual layout."""
+        return self.config.channels_last and model_source(self.config.model).kind != "custom"
+
+    def move_to(self, device: torch.device) -> None:
+        self.module.to(device)
+        if self._channels_last:
+            self.module.to(memory_format=torch.channels_last)
+            speed_up_small_maps(self.module)
+
+
+def build_classifier(config: ClassifierConfig, classes: tuple[str, ...], native_px: int | None = None) -> Classifier:
+    """`native_px` is the side of the patches, for `img_size: native`."""
+    tuning = config if isinstance(config, FinetuneConfig) else None
+    kind = model_source(config.model).kind
+    own_head = tuning is not None and (kind == "custom" or (kind == "timm" and config.pooling == "auto"))
+    arguments: dict[str, Any] = dict(config.model_args)
+    if tuning and kind in ("timm", "stored"):
+        rates = {"drop_rate": tuning.drop if own_head else 0, "drop_path_rate": tuning.drop_path}
+        arguments |= {name: rate for name, rate in rates.items() if rate}
+    elif tuning and (tuning.drop_path or (own_head and tuning.drop)):
+        log.warning(f"Only timm models take drop and drop_path inside: {config.model} keeps its own.")
+    n_outputs = len(classes) if own_head or kind == "custom" else 0
+    backbone = build_backbone(config.model, config.weights, n_classes=n_outputs, arguments=arguments)
+    module = backbone.module if own_head else _encoder(backbone, config.pooling)
+    size_px, width = _fit_size(backbone, module, config, native_px)
+    if not own_head:
+        module = WithHead(module, width, len(classes), tuning.drop if tuning else 0)
+    elif width != len(classes):
+        raise InputError(f"{config.model} gives {width} scores per patch, but there are {len(classes)} classes.")
+    own = {key: value for key, value in backbone.preprocessing.items() if getattr(config, key, None) == "auto"}
+    resolved: Any = config.checked(config.model_dump() | own | {"img_size": size_px, "weights": backbone.weights})
+    preprocessing = Preprocessing(
+        size_px=size_px,
+        views=config.test_views,
+        **{key: getattr(resolved, key) for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std")},
+    )
+    return Classifier(module, backbone.head if own_head else ("head",), classes, preprocessing, resolved)
+
+
+def _encoder(backbone: Backbone, pooling: str) -> nn.Module:
+    source = backbone.source
+    if pooling == "auto" and source.preset:
+        pooling = source.preset.pooling
+    if source.kind != "custom":
+        return (TransformersEncoder if source.kind == "transformers" else TimmEncoder)(backbone.module, pooling)
+    if pooling != "auto" or not backbone.head:
+        raise InputError(f"The embedding of {source.name} is the input of its last nn.Linear, with pooling auto.")
+    backbone.module.set_submodule(backbone.head[0], nn.Identity())
+    return backbone.module
+
+
+def _stride(network: Any) -> int:
+    """What the side must be a multiple of: a transformer silently drops the pixels beyond its last patch."""
+    if hasattr(getattr(network, "patch_embed", None), "feat_ratio"):
+        return int(network.patch_embed.feat_ratio())
+    patch_size = getattr(getattr(network, "config", None), "patch_size", 1)
+    return patch_size if isinstance(patch_size, int) else 1
+
+
+def _fit_size(backbone: Backbone, module: nn.Module, config: ClassifierConfig, native_px: int | None) -> tuple[int, int]:
+    """Choose the input size, and return it with the width of the output."""
+    own_px, stride = backbone.preprocessing["img_size"], _stride(backbone.module)
+    if config.img_size == "native" and native_px is not None:
+        wanted = min(max(native_px, NATIVE_SIZES_PX[0]), NATIVE_SIZES_PX[1])
+        sizes = [math.ceil(wanted / stride) * stride, own_px]
+    else:
+        sizes = [config.img_size if isinstance(config.img_size, int) else own_px]
+        if sizes[0] % stride:
+            raise InputError(f"img_size must be a multiple of {stride} for {config.model}, not {sizes[0]}.")
+    for size_px in sizes:
+        try:
+            if hasattr(backbone.module, "set_input_size") and sizes != [own_px]:
+                backbone.module.set_input_size(img_size=(size_px, size_px))
+            with torch.no_grad():
+                output = module.eval()(torch.zeros(1, 3, size_px, size_px))
+        except Exception as error:  # a model of fixed size objects in whatever way its author chose
+            if isinstance(error, HistobenchError) or is_out_of_memory(error):
+                raise
+            problem = error
+            continue
+        if not isinstance(output, torch.Tensor) or output.ndim != 2:
+            raise InputError(f"{config.model} must return one tensor of shape (batch, classes).")
+        if config.img_size == "native" and size_px != native_px:
+            log.info(f"Patches of {native_px} px are resized to {size_px} px for {config.model}.")
+        return size_px, output.shape[1]
+    raise InputError(f"{config.model} does not run on patches of {sizes[0]} px ({problem}). Set another img_size.")

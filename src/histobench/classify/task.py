@@ -1,0 +1,76 @@
+"""Patch classification as a task for the training loop."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from timm.data import Mixup
+from timm.data.random_erasing import RandomErasing
+from torch import Tensor, nn
+from torch.nn import functional
+
+from histobench.classify.augmentation import Augmentation
+from histobench.classify.config import FinetuneConfig
+from histobench.classify.data import AuditedData
+from histobench.classify.inference import outputs
+from histobench.classify.loading import Batches, on_device
+from histobench.classify.model import Classifier
+from histobench.errors import InputError
+from histobench.stats.classification import point_metrics, softmax
+from histobench.training.devices import World
+from histobench.training.seeding import Use, generator
+
+
+class ClassificationTask:
+    """`batch_size` is the whole batch, shared among the processes, so a recipe means the same on any number."""
+
+    def __init__(self, classifier: Classifier, config: FinetuneConfig, data: AuditedData, world: World) -> None:
+        self.classifier, self.config, self.data, self.world = classifier, config, data, world
+        self.model = classifier.module
+        self.rows, self.labels = data.train_rows(config), data.patches.label_indices()
+        self.augmentation = Augmentation(config, classifier.preprocessing)
+        self.erase = RandomErasing(0 if config.no_aug else config.reprob, mode=config.remode, device=str(world.device))
+        self.mix = None
+        if (config.mixup or config.cutmix) and not config.no_aug:
+            self.mix = Mixup(config.mixup, config.cutmix, label_smoothing=0, num_classes=len(classifier.classes))
+        multiple = world.size * (2 if self.mix else 1)
+        if config.batch_size % multiple:
+            raise InputError(f"batch_size must be a multiple of {multiple}, for the processes or for mixup's pairs.")
+        self.batch_size = min(config.batch_size, len(self.rows) // multiple * multiple)
+        if self.batch_size < 2 * world.size:
+            raise InputError("Each process needs at least 2 training patches in a batch.")
+        self.steps_per_epoch = len(self.rows) // self.batch_size
+
+    def batches(self, epoch: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
+        seed, rank = self.config.seed, self.world.rank
+        order = generator(seed, Use.ORDER, epoch).permutation(self.rows)
+        rows = order[: self.steps_per_epoch * self.batch_size].reshape(self.steps_per_epoch, self.world.size, -1)[:, rank]
+        labels = torch.from_numpy(self.labels[rows]).to(self.world.device)
+        batches = Batches(self.data.pixels, rows, self.augmentation.per_patch, (seed, epoch, rank))
+        for step, images in enumerate(on_device(batches, self.config, self.world.device, first_step), first_step):
+            augmented = self.augmentation.per_batch(images, generator(seed, Use.AUGMENTATION, epoch, step, rank))
+            yield self.classifier.as_input(augmented), labels[step]
+
+    def set_training(self) -> None:
+        self.model.train()
+        if self.config.freeze_encoder:
+            for layer in self.model.modules():
+                if getattr(layer, "track_running_stats", False):
+                    layer.eval()
+
+    def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
+        images, targets = batch
+        if self.erase.probability:
+            images = self.erase(images)
+        if self.mix:
+            images, targets = self.mix(images, targets)
+        return functional.cross_entropy(model(images), targets, label_smoothing=self.config.smoothing)
+
+    def validate(self, model: nn.Module) -> dict[str, float]:
+        rows = self.data.patches.indices("val")
+        logits = outputs(self.classifier, self.data.pixels, rows, self.world, module=model, views=1, what="Validating")
+        loss = functional.cross_entropy(torch.from_numpy(logits), torch.from_numpy(self.labels[rows])).item()
+        if not np.isfinite(loss):
+            return {"loss": loss}
+        metrics = point_metrics(self.labels[rows], softmax(logits))
+        return {"loss": loss} | {name: metrics[name] for name in ("auroc", "f1", "accuracy")}

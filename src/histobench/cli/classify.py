@@ -1,0 +1,159 @@
+"""`histobench train`, `evaluate`, `score`, `compare` and `recipe`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from histobench.cli.options import AllowLeakage, Data, GroupColumn, GroupPattern, Positive, SetValues, Wandb, settings_from
+from histobench.cli.output import AsJson, print_json, print_notes, print_table
+
+if TYPE_CHECKING:
+    from histobench.runs.scoring import Scores
+
+app = typer.Typer()
+
+Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Split = Annotated[str, typer.Option(help="Which predictions of a run folder.")]
+Resamples = Annotated[int, typer.Option(min=100, max=1_000_000, help="Bootstrap resamples.")]
+BootstrapSeed = Annotated[int, typer.Option(min=0, help="The seed of the resamples.")]
+
+
+def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
+    from histobench.runs.scoring import PER_CLASS_NAMES
+
+    if as_json:
+        return print_json(scores)
+    rows = [*scores.estimates().items(), ("Calibration error", scores.calibration_error)]
+    print_table(["Metric", "Value [95% interval]"], rows, title=f"{heading}{scores.summary()}.\n")
+    per_class = [[name, *(row[key] for key in PER_CLASS_NAMES)] for name, row in scores.per_class.items()]
+    print_table(["Class", *PER_CLASS_NAMES.values()], per_class)
+    print_notes(scores.notes)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
+    model: Annotated[str | None, typer.Option(help="A timm name, a preset or FILE.py:FUNCTION. Default: resnet18.")] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")
+    ] = None,
+    recipe: Annotated[str, typer.Option(help="fast, champkit, champkit-code, probe or a YAML file.")] = "fast",
+    seed: int | None = None,
+    epochs: int | None = None,
+    assignments: SetValues = None,
+    group_pattern: GroupPattern = None,
+    group_column: GroupColumn = None,
+    positive: Positive = None,
+    freeze_encoder: Annotated[bool, typer.Option("--freeze-encoder", help="Train the head alone.")] = False,
+    allow_leakage: AllowLeakage = False,
+    device: Device = None,
+    wandb: Wandb = False,
+    as_json: AsJson = False,
+) -> None:
+    """Audit the data, train a patch classifier, test it and write a report. The same command resumes."""
+    settings = settings_from(
+        assignments,
+        model=model,
+        weights=weights,
+        seed=seed,
+        epochs=epochs,
+        group_pattern=group_pattern,
+        group_column=group_column,
+        positive=positive,
+        freeze_encoder=freeze_encoder,
+        allow_leakage=allow_leakage,
+        device=device,
+        wandb=wandb,
+    )
+    from histobench.classify.train import train
+
+    result = train(data, out, recipe=recipe, **settings)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_json:
+        return print_json(result)
+    heading = "Test: " if result.test else "Validation (there is no test split): "
+    _print_scores(result.scores[result.main_split], heading=heading)
+    if by_votes := result.scores.get(f"knn-{result.main_split}"):
+        print(f"kNN: AUROC {by_votes.auroc}, F1 {by_votes.f1}")
+    print(f"Report: {result.report}")
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, ours or ChampKit's.")],
+    data: Annotated[str | None, typer.Option(help="Other data to evaluate on.")] = None,
+    split: Annotated[str | None, typer.Option(help="train, val, test or all. Default: test, if there are splits.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for new predictions and their report.")] = None,
+    group_pattern: GroupPattern = None,
+    group_column: GroupColumn = None,
+    model: Annotated[str | None, typer.Option(help="Where the code or folder of your own model is.")] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a trained model, on its own data or on other data."""
+    from histobench.classify.evaluate import evaluate
+
+    scores = evaluate(
+        run,
+        data=data,
+        split=split,
+        out=out,
+        group_pattern=group_pattern,
+        group_column=group_column,
+        model=model,
+        device=device or "auto",
+    )
+    _print_scores(scores, as_json)
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="A CSV: id,label,[group],prob_<class>...")],
+    split: Split = "test",
+    positive: Positive = None,
+    resamples: Resamples = 2000,
+    seed: BootstrapSeed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Score any model's predictions, with intervals that resample patients."""
+    from histobench.runs.scoring import score
+
+    _print_scores(score(predictions, split=split, positive=positive, resamples=resamples, seed=seed), as_json)
+
+
+@app.command()
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="A", help="A run folder or a predictions file.")],
+    b: Annotated[Path, typer.Argument(metavar="B", help="Another, of the same patches.")],
+    split: Split = "test",
+    positive: Positive = None,
+    resamples: Resamples = 2000,
+    seed: BootstrapSeed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Give the paired difference between two models, with its interval and p-value."""
+    from histobench.runs.comparison import compare
+    from histobench.runs.scoring import METRIC_NAMES
+
+    found = compare(a, b, split=split, positive=positive, resamples=resamples, seed=seed)
+    if as_json:
+        return print_json(found)
+    rows = [
+        (METRIC_NAMES[key], found.a[key], found.b[key], found.differences[key], p and f"{p:.4f}")
+        for key, p in found.p_values.items()
+    ]
+    print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=f"A: {a}\nB: {b}\n")
+    print(found.verdict())
+    print_notes(found.notes)
+
+
+@app.command()
+def recipe(name: Annotated[str, typer.Argument(help="fast, champkit, champkit-code or probe.")]) -> None:
+    """Print a built-in recipe, to copy and change."""
+    from histobench.classify.config import recipe_text
+
+    print(recipe_text(name), end="")

@@ -1,0 +1,39 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+from histobench.errors import InputError
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A task name, a folder of patches or a patch table.")]
+GroupPattern = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="Finds the patient or slide in a path: its first (group), or the match."),
+]
+GroupColumn = Annotated[str | None, typer.Option(help="The table's column that names the patient or slide.")]
+Positive = Annotated[str | None, typer.Option(help="The positive one of two classes. Default: the second.")]
+Wandb = Annotated[bool, typer.Option("--wandb", help="Log to Weights & Biases.")]
+AllowLeakage = Annotated[bool, typer.Option("--allow-leakage", help="Run despite leakage; it stays in the report.")]
+SetValues = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable.")
+]
+
+_TEXT_SETTINGS = ("model", "weights", "positive", "group_pattern", "group_column", "wandb_project")
+
+
+def settings_from(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Values are YAML. A flag counts if it was given."""
+    from histobench.files.documents import parse_yaml
+    from histobench.training.config import setting_name
+
+    settings = {key: value for key, value in flags.items() if value is not None and value is not False}
+    for assignment in assignments or []:
+        written, equals, text = assignment.partition("=")
+        key = setting_name(written)
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as lr=1e-3, not {assignment}.")
+        if key in settings or key in ("data", "out", "recipe"):
+            raise InputError(f"{key} is set by another option too. Give it once.")
+        settings[key] = text if key in _TEXT_SETTINGS else parse_yaml(text, source=f"--set {key}")
+    return settings

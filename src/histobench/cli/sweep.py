@@ -1,0 +1,5 @@
+"""`histobench sweep`, `report` and `demo`."""
+
+import typer
+
+app = typer.Typer()

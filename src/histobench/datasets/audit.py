@@ -1,0 +1,145 @@
+"""The checks before every training: unreadable files, class balance and leakage."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histobench.datasets.load import load_patches
+from histobench.datasets.patches import UNSPLIT, PatchSet
+from histobench.datasets.pixels import Pixels, scan
+from histobench.errors import counted, listing
+
+NO_TEST_SPLIT = "There is no test split, so there will be no test score."
+_IMBALANCE = 5
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`splits` gives each split's `n`, `groups` and count per class. Duplicates count surplus copies.
+
+    `leakage` words what the splits share, `warnings` what else affects the scores, and `notes` the rest.
+    """
+
+    classes: list[str]
+    splits: dict[str, dict[str, Any]]
+    leaked_groups: list[str]
+    duplicates_across_splits: int
+    duplicates_within_splits: int
+    shared_images: list[list[str]]
+    unreadable: list[str]
+    leakage: list[str]
+    warnings: list[str]
+    notes: list[str]
+    synthetic: bool
+
+    @property
+    def passed(self) -> bool:
+        return not self.leakage and not self.unreadable
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def balance_table(self) -> tuple[list[str], list[list[object]]]:
+        """The header and rows of patches per class and split."""
+        splits = self.splits.values()
+        rows: list[list[object]] = [[name, *(split["classes"][name] for split in splits)] for name in self.classes]
+        rows.append(["All patches", *(split["n"] for split in splits)])
+        rows.append(["Groups", *(split["groups"] or "unknown" for split in splits)])
+        return ["Class", *self.splits], rows
+
+
+def audit_data(data: str | Path, *, group_pattern: str | None = None, group_column: str | None = None, paper_split: bool = False) -> Audit:
+    """Check a dataset without training on it."""
+    patches = load_patches(data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split)
+    return audit_patches(patches, scan(patches.rows["path"].tolist(), keep_pixels=False))
+
+
+def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
+    rows = patches.rows.assign(digest=pixels.digests)
+    readable = rows[rows["digest"] != ""]
+    copies = readable[readable["digest"].duplicated(keep=False)]
+    per_split = copies.drop_duplicates(["digest", "split"])
+    within, across = len(copies) - len(per_split), int(per_split["digest"].duplicated().sum())
+    shared = per_split[per_split["digest"].duplicated(keep=False)]
+    shared_images = [list(ids) for _, ids in shared.groupby("digest", sort=False)["id"]]
+    leaked_groups, leakage = _leaked_groups(patches)
+    if shared_images:
+        examples = listing((" = ".join(ids) for ids in shared_images), 3)
+        leakage.append(f"Identical pixels are in more than one split, for {counted(len(shared_images), 'image')}: {examples}.")
+    splits = {split: _describe(patches, split) for split in patches.splits}
+    notes = [*patches.notes, *_size_notes(pixels)]
+    if not patches.has_groups:
+        notes.append(
+            "No patient or slide is known, so splits that share one cannot be noticed. "
+            "Give a group column or --group-pattern if there are any."
+        )
+    if within:
+        notes.append(f"Surplus copies of identical pixels inside a split: {within:,}.")
+    warnings = _balance_warnings(splits) + _conflict_warnings(copies)
+    return Audit(
+        classes=list(patches.classes),
+        splits=splits,
+        leaked_groups=leaked_groups,
+        duplicates_across_splits=across,
+        duplicates_within_splits=within,
+        shared_images=shared_images,
+        unreadable=pixels.unreadable,
+        leakage=leakage,
+        warnings=warnings,
+        notes=notes,
+        synthetic=patches.synthetic,
+    )
+
+
+def _describe(patches: PatchSet, split: str) -> dict[str, Any]:
+    rows = patches.rows[patches.rows["split"] == split]
+    counts = rows["label"].value_counts()
+    return {
+        "n": len(rows),
+        "groups": rows["group"].nunique() if patches.has_groups else None,
+        "classes": {name: int(counts.get(name, 0)) for name in patches.classes},
+    }
+
+
+def _leaked_groups(patches: PatchSet) -> tuple[list[str], list[str]]:
+    if not patches.has_groups:
+        return [], []
+    members = {split: set(patches.rows["group"].iloc[patches.indices(split)]) for split in patches.splits}
+    leaked, messages = set(), []
+    for first, second in (("train", "test"), ("train", "val"), ("val", "test")):
+        if both := sorted(members.get(first, set()) & members.get(second, set())):
+            leaked.update(both)
+            verb = "is" if len(both) == 1 else "are"
+            messages.append(f"{counted(len(both), 'group')} {verb} in both {first} and {second}: {listing(both)}.")
+    return sorted(leaked), messages
+
+
+def _balance_warnings(splits: dict[str, dict[str, Any]]) -> list[str]:
+    warnings = []
+    for split, facts in splits.items():
+        where = "The data" if split == UNSPLIT else f"The {split} split"
+        counts = {name: n for name, n in facts["classes"].items() if n}
+        if absent := [name for name in facts["classes"] if name not in counts]:
+            warnings.append(f"{where} has no patch of the class {listing(absent, 20)}.")
+        rare, common = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
+        if counts[common] > _IMBALANCE * counts[rare]:
+            warnings.append(f"{where} is unbalanced: {counts[common]:,} of {common}, {counts[rare]:,} of {rare}.")
+    if UNSPLIT not in splits and "test" not in splits:
+        warnings.append(NO_TEST_SPLIT)
+    return warnings
+
+
+def _conflict_warnings(copies: pd.DataFrame) -> list[str]:
+    labelled = copies.drop_duplicates(["digest", "label"])
+    conflicts = labelled[labelled["digest"].duplicated(keep=False)]
+    pairs = [" = ".join(ids) for _, ids in conflicts.groupby("digest", sort=False)["id"]]
+    return [f"Identical pixels have different labels: {listing(pairs, 3)}."] if pairs else []
+
+
+def _size_notes(pixels: Pixels) -> list[str]:
+    sizes, counts = np.unique(pixels.sizes[pixels.sizes[:, 0] > 0], axis=0, return_counts=True)
+    common = [f"{sizes[i][0]} x {sizes[i][1]} px ({counts[i]:,})" for i in np.argsort(-counts, kind="stable")]
+    return [f"The patches differ in size, and are resized: {listing(common, 3)}."] if len(sizes) > 1 else []

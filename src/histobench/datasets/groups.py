@@ -1,0 +1,71 @@
+"""Which patient or slide each patch comes from."""
+
+import re
+from dataclasses import replace
+
+import pandas as pd
+
+from histobench.datasets.patches import PatchSet
+from histobench.errors import InputError, counted, listing
+
+_LAST_TCGA_PATIENT = r"^.*(TCGA-([A-Z0-9]{2})-[A-Z0-9]{4})"  # the second field is the site
+
+
+def with_groups(patches: PatchSet, pattern: str | None) -> PatchSet:
+    """Take groups from the pattern, or else from the table, or else from TCGA names."""
+    if pattern is not None:
+        patches = replace(patches, rows=patches.rows.assign(group=_from_pattern(patches.rows["id"], pattern)))
+    elif not patches.has_groups:
+        return _from_tcga_names(patches)
+    return _in_one_spelling(patches)
+
+
+def _file_names(ids: pd.Series) -> pd.Series:
+    return ids.str.replace(r"^.*/", "", regex=True)
+
+
+def _from_pattern(ids: pd.Series, pattern: str) -> list[str]:
+    """Search the file names or, if that leaves a patch without a group, the whole paths."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"The group pattern {pattern} is not a regular expression: {error}.") from error
+    for texts in (_file_names(ids), ids):
+        matches = map(compiled.search, texts)
+        groups = [(match[min(compiled.groups, 1)] or "") if match else "" for match in matches]
+        if all(groups):
+            return groups
+    missed = [name for name, group in zip(ids, groups, strict=True) if not group]
+    raise InputError(
+        f"The group pattern {pattern} finds nothing in {len(missed):,} of {counted(len(ids), 'path')}: "
+        f"{listing(missed, 3)}."
+    )
+
+
+def _from_tcga_names(patches: PatchSet) -> PatchSet:
+    ids = patches.rows["id"]
+    found = ids.str.upper().str.extract(_LAST_TCGA_PATIENT)
+    unnamed = int(found[0].isna().sum())
+    if unnamed == len(ids):
+        return patches
+    rows = patches.rows.assign(group=found[0].fillna(ids))
+    if "site" not in rows:
+        rows["site"] = found[1].fillna("")
+    patches = replace(patches, rows=rows)
+    if unnamed:
+        return patches.with_note(
+            f"Groups are TCGA patients, but {counted(unnamed, 'path')} name none. Each counts as a group of its "
+            "own, which hides leakage among them and narrows the intervals. Give a group column or pattern."
+        )
+    return patches.with_note("Groups are the TCGA patients named in the paths.")
+
+
+def _in_one_spelling(patches: PatchSet) -> PatchSet:
+    """`p1` in train and `P1` in test must not pass as two patients."""
+    groups = patches.rows["group"]
+    first = groups.groupby(groups.str.casefold()).transform("first")
+    respelled = groups[groups != first].unique()
+    if not len(respelled):
+        return patches
+    note = f"Groups that differ only in letter case count as one: {listing(respelled)}."
+    return replace(patches, rows=patches.rows.assign(group=first)).with_note(note)

@@ -1,0 +1,89 @@
+"""A set of labelled patches, whatever it was read from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from histobench.errors import InputError, listing
+from histobench.files.conventions import SPLITS
+from histobench.files.text import read_text
+
+UNSPLIT = "all"
+CLASSMAP = "classmap.txt"
+
+
+@dataclass(frozen=True)
+class PatchSet:
+    """`rows` has `id` (the path as the dataset gives it), `path` (absolute), `label` and `split`, and
+    `group`, `site` and `agreement` where they are known. Data that is not split has the split `all`."""
+
+    source: Path
+    rows: pd.DataFrame
+    classes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    synthetic: bool = False
+    task: str | None = None
+    """The built-in task that this is. Its split is a published one, so leakage is reported and not refused."""
+    as_in_paper: bool = False
+    """It is split the way ChampKit's paper splits it, and has the sizes given there."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def has_groups(self) -> bool:
+        return "group" in self.rows
+
+    @property
+    def splits(self) -> list[str]:
+        present = set(self.rows["split"].unique())
+        return [split for split in (*SPLITS, UNSPLIT) if split in present]
+
+    def indices(self, split: str) -> NDArray[np.intp]:
+        return np.flatnonzero(self.rows["split"] == split)
+
+    def label_indices(self) -> NDArray[np.intp]:
+        return pd.Index(self.classes).get_indexer(self.rows["label"])
+
+    def with_note(self, note: str) -> "PatchSet":
+        return replace(self, notes=(*self.notes, note))
+
+    def with_positive(self, positive: str | None) -> "PatchSet":
+        if positive is None:
+            return self
+        if len(self.classes) != 2 or positive not in self.classes:
+            raise InputError(f"The positive class {positive} must be one of two, not of {listing(self.classes)}.")
+        return replace(self, classes=(*(name for name in self.classes if name != positive), positive))
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts 0, 1, 2, 10 in that order, and letters regardless of case."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]
+
+
+def class_order(labels: Iterable[str], folder: Path) -> tuple[str, ...]:
+    """The order of the folder's `classmap.txt`, or else natural order."""
+    found = sorted(set(labels), key=lambda name: (natural_key(name), name))
+    classmap = next((path for path in folder.iterdir() if path.name.lower() == CLASSMAP), None)
+    if classmap is None:
+        spellings = pd.Series(found)
+        clashes = spellings[spellings.str.casefold().duplicated(keep=False)]
+        if len(clashes):
+            raise InputError(
+                f"The classes {listing(clashes)} differ only in letter case. "
+                f"Spell them alike, or list each in {folder / CLASSMAP} if they are different classes."
+            )
+        return tuple(found)
+    listed = [line.strip() for line in read_text(classmap).splitlines() if line.strip()]
+    if twice := sorted({name for name in listed if listed.count(name) > 1}):
+        raise InputError(f"{classmap} lists {listing(twice)} more than once.")
+    if unlisted := [name for name in found if name not in listed]:
+        raise InputError(
+            f"{classmap} does not list the class {listing(unlisted)}. It lists, one a line: {listing(listed, 20)}."
+        )
+    return tuple(listed)

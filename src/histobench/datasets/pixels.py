@@ -1,0 +1,162 @@
+"""The pixel cache. One pass decodes each patch, for the audit and for every later run on the same files.
+
+An entry holds the patches at their own sizes, one after another, so it serves any model and any split.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+
+from histobench.errors import InputError, counted
+from histobench.files.atomic import PARTIAL_SUFFIX, replacing
+from histobench.files.cache import cache_folder
+from histobench.images.patch import array_row, read_patch
+from histobench.progress import log, progress
+
+_INDEX = np.dtype([("digest", "S32"), ("height", "i8"), ("width", "i8"), ("offset", "i8")])
+_LAYOUT = "1"  # part of each key: change it when decoding or the layout changes
+_SHARE_OF_FREE_DISK = 0.5
+_UNREADABLE_SHOWN = 200
+_CHUNK_BYTES = 64 * 1024**2
+
+
+@dataclass
+class Pixels:
+    """The patches of a dataset by row: from the mapped cache, or decoded on demand if there is none."""
+
+    paths: list[str]
+    index: NDArray
+    store: Path | None
+    unreadable: list[str]
+
+    @cached_property
+    def _mapped(self) -> NDArray[np.uint8] | None:
+        return None if self.store is None else np.asarray(np.memmap(self.store, dtype=np.uint8, mode="r"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_mapped"}
+
+    def __getitem__(self, row: int) -> NDArray[np.uint8]:
+        if self._mapped is None:
+            return read_patch(self.paths[row])
+        _, height, width, offset = self.index[row].item()
+        return self._mapped[offset : offset + height * width * 3].reshape(height, width, 3)
+
+    @property
+    def digests(self) -> NDArray[np.str_]:
+        """Equal for equal pixels, whatever the file's name or format. Empty for an unreadable file."""
+        return self.index["digest"].astype(str)
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """Width and height."""
+        return np.column_stack([self.index["width"], self.index["height"]])
+
+    def refuse_unreadable(self) -> None:
+        if self.unreadable:
+            shown, rest = self.unreadable[:_UNREADABLE_SHOWN], len(self.unreadable) - _UNREADABLE_SHOWN
+            more = [f"and {rest:,} more, which `histobench data audit` lists"] if rest > 0 else []
+            heading = f"{counted(len(self.unreadable), 'file')} cannot be read, and must be mended or removed:"
+            raise InputError("\n  ".join([heading, *shown, *more]))
+
+
+def scan(paths: Sequence[str], *, keep_pixels: bool) -> Pixels:
+    """Decode the patches, unless the cache has them as they are now."""
+    files = sorted(set(paths))
+    folder = cache_folder("pixels")
+    folder.mkdir(parents=True, exist_ok=True)
+    key = _key(files)
+    index_file, store = folder / f"{key}.npy", folder / f"{key}.rgb"
+    unreadable: list[str] = []
+    with filelock.FileLock(folder / f"{key}.lock"):
+        index = np.load(index_file) if index_file.exists() else None
+        if store.exists() and (index is None or store.stat().st_size != 3 * index["height"] @ index["width"]):
+            store.unlink()
+        build_store = keep_pixels and not store.exists() and _worth_storing(files, folder)
+        if index is None or build_store:
+            for leftover in folder.glob(f".{key}.*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            index, unreadable = _decode_all(files, store if build_store else None)
+            if unreadable:
+                store.unlink(missing_ok=True)
+            else:
+                with replacing(index_file) as scratch, scratch.open("wb") as file:
+                    np.save(file, index)
+    position = {path: i for i, path in enumerate(files)}
+    rows = index[[position[path] for path in paths]]
+    return Pixels(list(paths), rows, store if keep_pixels and store.exists() else None, unreadable)
+
+
+def _key(files: list[str]) -> str:
+    key = hashlib.sha256(_LAYOUT.encode())
+    for path in files:
+        try:
+            status = os.stat(array_row(path)[0])  # noqa: PTH116 (speed)
+            state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        except (OSError, ValueError):
+            state = "missing"
+        key.update(os.fsencode(f"{path}\0{state}\0"))
+    return key.hexdigest()[:32]
+
+
+def _decode(path: str) -> tuple[NDArray[np.uint8], str] | InputError:
+    try:
+        pixels = read_patch(path)
+    except InputError as error:
+        return error
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(pixels.data)
+    return pixels, digest.hexdigest()[:32]
+
+
+def _typical_bytes(files: list[str]) -> float:
+    sample = map(_decode, files[:: max(1, len(files) // 16)])
+    return float(np.mean([found[0].size for found in sample if isinstance(found, tuple)] or [1]))
+
+
+def _worth_storing(files: list[str], folder: Path) -> bool:
+    if all(array_row(path)[1] is not None for path in files):
+        return False  # already mapped pixels
+    needed = _typical_bytes(files) * len(files)
+    if needed > _SHARE_OF_FREE_DISK * shutil.disk_usage(folder).free:
+        log.warning(
+            f"The decoded patches ({needed / 1e9:.1f} GB) do not fit in {folder}, so they are read from their "
+            "files in every epoch. Set HISTOBENCH_CACHE to a folder on a larger disk to train faster."
+        )
+        return False
+    return True
+
+
+def _decoded(files: list[str]) -> Iterator[tuple[NDArray[np.uint8], str] | InputError]:
+    chunk = int(np.clip(_CHUNK_BYTES / _typical_bytes(files), 4, 512))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
+        for start in range(0, len(files), chunk):
+            yield from threads.map(_decode, files[start : start + chunk])
+
+
+def _decode_all(files: list[str], store: Path | None) -> tuple[NDArray, list[str]]:
+    index = np.zeros(len(files), dtype=_INDEX)
+    unreadable, offset = [], 0
+    with ExitStack() as stack:
+        sink = stack.enter_context(stack.enter_context(replacing(store)).open("wb")) if store else None
+        for i, found in enumerate(progress(_decoded(files), what="Reading", unit="patches", total=len(files))):
+            if isinstance(found, InputError):
+                unreadable.append(str(found))
+                continue
+            pixels, digest = found
+            index[i] = (digest, *pixels.shape[:2], offset)
+            offset += pixels.size
+            if sink:
+                sink.write(pixels.data)
+    return index, unreadable

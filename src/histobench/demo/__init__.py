@@ -1,0 +1,1 @@
+"""A whole benchmark on synthetic data, in a few minutes."""

@@ -1,0 +1,22 @@
+"""Names that mean the same thing in every table and folder."""
+
+from histobench.files.tables import Table
+
+SPLITS = ("train", "val", "test")
+_SPLIT_SPELLINGS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_GROUP_COLUMNS = ("group", "patient", "patient_id", "case", "case_id", "slide", "slide_id")
+
+
+def split_name(written: str) -> str | None:
+    """`Train` is train, and `valid` and `validation` are val."""
+    return _SPLIT_SPELLINGS.get(written.strip().casefold())
+
+
+def find_group_column(table: Table) -> str | None:
+    """The column that names the patient: `group`, or else the widest unit that the table fills in."""
+    filled = (c for c in _GROUP_COLUMNS if c in table and (table.text(c, allow_empty=True) != "").any())
+    return next(filled, None)

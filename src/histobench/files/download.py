@@ -1,0 +1,89 @@
+"""Downloads that resume, retry and are checked before they take their name."""
+
+import hashlib
+import time
+from pathlib import Path
+
+import filelock
+import requests
+
+from histobench.errors import RunFailed
+from histobench.progress import progress
+
+ATTEMPTS = 5
+FIRST_PAUSE_S = 1.0
+_TIMEOUT_S = 60
+_CHUNK_BYTES = 64 * 1024
+
+
+class NotOnServer(RunFailed):
+    """The server answers, and has no such file."""
+
+
+def remote_size(url: str) -> int | None:
+    """None where the server does not say."""
+    try:
+        response = requests.head(url, allow_redirects=True, timeout=_TIMEOUT_S)
+    except requests.RequestException:
+        return None
+    length = response.headers.get("Content-Length", "")
+    return int(length) if response.ok and length.isdecimal() else None
+
+
+def md5_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def partial_file(target: Path) -> Path:
+    return target.with_name(f"{target.name}.part")
+
+
+def download(url: str, target: Path, *, md5: str | None = None) -> Path:
+    """Fetch `url` unless `target` exists. Only attempts that bring nothing new count as failed."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    part = partial_file(target)
+    with filelock.FileLock(target.with_name(f".{target.name}.lock")):
+        failures = furthest = 0
+        while not target.exists():
+            problem = _fetch_rest(url, part)
+            if problem is None and md5 is not None and md5_of(part) != md5:
+                problem = "its MD5 checksum is not the published one"
+                part.unlink()
+                failures += ATTEMPTS // 2  # fetching gigabytes again is worth one more try, not four
+            if problem is None:
+                part.replace(target)
+                break
+            size = part.stat().st_size if part.exists() else 0
+            failures, furthest = (failures, size) if size > furthest else (failures + 1, furthest)
+            if failures >= ATTEMPTS:
+                raise RunFailed(f"{url} could not be downloaded: {problem}. The same command tries again.")
+            time.sleep(FIRST_PAUSE_S * 2 ** max(0, failures - 1))
+    return target
+
+
+def _fetch_rest(url: str, part: Path) -> str | None:
+    """Append what is missing to `part`. Return what went wrong, if it is worth another try."""
+    have = part.stat().st_size if part.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_S) as response:
+            status = f"the server answered {response.status_code} {response.reason}"
+            if response.status_code == 416:  # nothing lies beyond what we have
+                if response.headers.get("Content-Range") == f"bytes */{have}":
+                    return None
+                part.unlink(missing_ok=True)
+            if response.status_code in (408, 416, 429) or response.status_code >= 500:
+                return status
+            if not response.ok:
+                kind = NotOnServer if response.status_code == 404 else RunFailed
+                raise kind(f"{url} could not be downloaded: {status}.")
+            have = have if response.status_code == 206 else 0
+            length = response.headers.get("Content-Length")
+            bar = progress(what=part.stem, unit="B", total=have + int(length) if length else None, done=have)
+            with bar, part.open("ab" if have else "wb") as file:
+                for chunk in response.iter_content(_CHUNK_BYTES):
+                    bar.update(file.write(chunk))
+    except requests.RequestException as error:
+        return f"the connection failed ({type(error).__name__})"
+    return None

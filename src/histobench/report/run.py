@@ -1,0 +1,80 @@
+"""One classifier's report, from its run folder alone."""
+
+from typing import Any
+
+import pandas as pd
+
+from histobench.datasets.audit import Audit
+from histobench.files.documents import read_json, read_yaml
+from histobench.files.tables import read_table
+from histobench.images.rgb import read_rgb
+from histobench.report import run_figures
+from histobench.report.page import picture_uri, write_page
+from histobench.runs.folder import RunFolder
+from histobench.runs.predictions import Predictions
+from histobench.runs.result import RunResult
+from histobench.runs.scoring import PER_CLASS_NAMES
+from histobench.runs.strata import by_agreement
+from histobench.stats.classification import confident_mistakes, decide
+
+GAP_AUROC = 0.1
+
+
+def gap_warning(val_auroc: float | None, test_auroc: float | None) -> str | None:
+    if val_auroc is None or test_auroc is None or val_auroc - test_auroc < GAP_AUROC:
+        return None
+    return (
+        f"AUROC falls from {val_auroc:.3f} on val to {test_auroc:.3f} on test. Such a gap often means that "
+        "val shares patients with train, or that test comes from another source."
+    )
+
+
+def write_run_report(result: RunResult) -> None:
+    run, split = RunFolder(result.path), result.main_split
+    record, config, predictions = run.record(), read_yaml(run.config_file), run.predictions(split)
+    audit = Audit(**read_json(run.audit_file))
+    gap = gap_warning(result.val.auroc.value, result.test.auroc.value) if result.val and result.test else None
+    write_page(
+        run.report_file,
+        "run.html",
+        title=run.path.resolve().name,
+        record=record,
+        config=config,
+        audit=audit,
+        warnings=[*(f"Leakage: {leak}" for leak in audit.leakage), *filter(None, [gap])],
+        split=split,
+        scores=result.scores[split],
+        all_scores=result.scores,
+        per_class_names=PER_CLASS_NAMES,
+        by_agreement=by_agreement(run, predictions),
+        curves=_curves(run, record),
+        roc=run_figures.roc(predictions),
+        reliability=run_figures.reliability(predictions),
+        confusion=run_figures.confusion_matrix(predictions),
+        mistakes=_mistakes(run, split, predictions),
+    )
+
+
+def _curves(run: RunFolder, record: dict[str, Any]) -> str | None:
+    if not run.history_file.exists():
+        return None
+    table = read_table(run.history_file, ["epoch"])
+    history = pd.DataFrame({name: table.numbers(name, allow_empty=True) for name in table.cells})
+    return run_figures.learning_curves(history, record["kept_epoch"])
+
+
+def _mistakes(run: RunFolder, split: str, predictions: Predictions) -> list[dict[str, Any]]:
+    decided = decide(predictions.probabilities)
+    mistakes = []
+    for row in confident_mistakes(predictions.labels, predictions.probabilities):
+        file = run.mistake_file(split, row)
+        mistakes.append(
+            {
+                "picture": picture_uri(read_rgb(file)) if file.exists() else None,
+                "id": predictions.ids[row],
+                "label": predictions.classes[predictions.labels[row]],
+                "predicted": predictions.classes[decided[row]],
+                "probability": predictions.probabilities[row, decided[row]],
+            }
+        )
+    return mistakes

@@ -1,0 +1,80 @@
+"""The figures of one classifier's report."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from histobench.report.page import chart
+from histobench.runs.predictions import Predictions
+from histobench.stats.classification import calibration, confusion
+from histobench.stats.ranking import class_ranks
+
+_DIAGONAL = {"color": "#aab2bd", "linewidth": 1, "linestyle": "--"}
+_MAX_NAMED_CLASSES = 16
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 22 else f"{name[:21]}…"
+
+
+def learning_curves(history: pd.DataFrame, kept_epoch: int) -> str:
+    panels = {
+        "Loss": {"train_loss": "train", "val_loss": "val"},
+        "Validation score": {"val_auroc": "AUROC", "val_f1": "F1", "val_accuracy": "accuracy"},
+    }
+    with chart(9, 3) as drawn:
+        for axes, (title, lines) in zip(drawn.figure.subplots(1, 2), panels.items(), strict=True):
+            for column, name in lines.items():
+                axes.plot(history["epoch"], history[column], marker="o" if len(history) < 40 else "", ms=3, label=name)
+            axes.axvline(kept_epoch, label="kept epoch", **_DIAGONAL)
+            axes.set(xlabel="Epoch", ylabel=title)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.legend()
+    return drawn.uri
+
+
+def roc(predictions: Predictions) -> str | None:
+    present = np.unique(predictions.labels)
+    if len(present) < 2:
+        return None
+    shown = present[1:] if len(predictions.classes) == 2 else present
+    with chart(3.5, 3.4) as drawn:
+        axes = drawn.figure.subplots()
+        axes.plot([0, 1], [0, 1], **_DIAGONAL)
+        curves = [roc_curve(predictions.labels == k, class_ranks(predictions.probabilities, k)) for k in shown]
+        lines = [axes.plot(false, true)[0] for false, true, _ in curves]
+        axes.set(xlabel="False positive rate", ylabel="True positive rate")
+        if len(shown) <= _MAX_NAMED_CLASSES:
+            axes.legend(lines, [_short(predictions.classes[k]) for k in shown], loc="lower right", fontsize=7)
+    return drawn.uri
+
+
+def reliability(predictions: Predictions) -> str:
+    stated, observed, counts = calibration(predictions.labels, predictions.probabilities)
+    about = _short(predictions.classes[1]) if len(predictions.classes) == 2 else "the decided class"
+    with chart(3.5, 3.4) as drawn:
+        axes = drawn.figure.subplots()
+        axes.plot([0, 1], [0, 1], **_DIAGONAL)
+        axes.plot(stated, observed, linewidth=1)
+        axes.scatter(stated, observed, s=8 + 300 * counts / counts.sum())
+        axes.set(xlabel=f"Probability of {about}", ylabel="Share that came true")
+    return drawn.uri
+
+
+def confusion_matrix(predictions: Predictions) -> str:
+    matrix = confusion(predictions.labels, predictions.probabilities)
+    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    side = float(np.clip(2.2 + 0.35 * len(matrix), 3.4, 8))
+    with chart(side, side) as drawn:
+        axes = drawn.figure.subplots()
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        axes.set(xlabel="Predicted", ylabel="Label")
+        if len(matrix) <= _MAX_NAMED_CLASSES:
+            names = [_short(name) for name in predictions.classes]
+            axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
+            axes.set_yticks(range(len(names)), names)
+            for (row, column), count in np.ndenumerate(matrix):
+                colour = "white" if shares[row, column] > 0.55 else "black"
+                axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+    return drawn.uri

@@ -1,0 +1,100 @@
+"""Is A better than B? Both are scored on the same resamples of the same patients."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histobench.errors import InputError, counted, listing
+from histobench.runs.folder import stored_predictions
+from histobench.runs.predictions import Predictions
+from histobench.runs.scoring import METRIC_NAMES, interval_notes, resample, why_undefined
+from histobench.stats.bootstrap import RESAMPLES, Estimate
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Differences are A minus B. `a`, `b`, `differences` and `p_values` are keyed by metric."""
+
+    n: int
+    groups: int | None
+    positive: str | None
+    a: dict[str, Estimate]
+    b: dict[str, Estimate]
+    differences: dict[str, Estimate]
+    p_values: dict[str, float | None]
+    notes: list[str]
+
+    @property
+    def auroc_difference(self) -> Estimate:
+        return self.differences["auroc"]
+
+    @property
+    def f1_difference(self) -> Estimate:
+        return self.differences["f1"]
+
+    def verdict(self) -> str:
+        difference = self.auroc_difference
+        if difference.low is None or difference.high is None:
+            return "These data cannot say which AUROC is higher."
+        if difference.low <= 0 <= difference.high:
+            return "The AUROCs cannot be told apart: the interval of their difference includes zero."
+        return f"{'A' if difference.low > 0 else 'B'} has the higher AUROC: the interval excludes zero."
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {f"{key}_difference": value for key, value in plain.pop("differences").items()} | plain
+
+
+def align(a: Predictions, b: Predictions) -> tuple[Predictions, Predictions]:
+    """Put B in A's order, refusing two files that are not about the same patches, labels and groups."""
+    if set(a.classes) != set(b.classes):
+        raise InputError(f"A has the classes {listing(a.classes, 20)}, but B has {listing(b.classes, 20)}.")
+    if len(a.classes) == 2 and a.classes != b.classes:
+        raise InputError(f"{a.classes[1]} is positive in A, but {b.classes[1]} in B. Choose with --positive.")
+    only = {"A": sorted(set(a.ids) - set(b.ids)), "B": sorted(set(b.ids) - set(a.ids))}
+    if any(only.values()):
+        sides = [f"{counted(len(ids), 'id')} only in {side} ({listing(ids, 2)})" for side, ids in only.items() if ids]
+        raise InputError(f"A paired comparison needs the same patches. There are {' and '.join(sides)}.")
+    b = b.in_class_order(a.classes).take(pd.Index(b.ids).get_indexer(a.ids))
+    _refuse_differences("labels", a.ids[a.labels != b.labels].tolist())
+    if a.groups is not None and b.groups is not None:
+        _refuse_differences("groups", a.ids[pd.factorize(a.groups)[0] != pd.factorize(b.groups)[0]].tolist())
+    groups = b.groups if a.groups is None else a.groups
+    return replace(a, groups=groups), replace(b, groups=groups)
+
+
+def _refuse_differences(what: str, ids: list[str]) -> None:
+    if ids:
+        raise InputError(f"A and B have different {what} for {counted(len(ids), 'patch')}: {listing(ids, 3)}.")
+
+
+def compare(
+    a: str | Path,
+    b: str | Path,
+    *,
+    split: str = "test",
+    positive: str | None = None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> Comparison:
+    """Compare two runs or prediction files on the same patches."""
+    first, second = align(*(stored_predictions(Path(side), split).with_positive(positive) for side in (a, b)))
+    of_a, of_b = (resample(side, resamples=resamples, seed=seed) for side in (first, second))
+    paired = {key: of_a[key] - of_b[key] for key in of_a}
+    reason = why_undefined(first)
+    differences = {key: result.estimate(reason) for key, result in paired.items()}
+    notes = [f"{name}: {note}" for name, side in (("A", first), ("B", second)) for note in side.notes]
+    notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in differences.items()})
+    notes.append("This compares two trained models. Another seed of either would score differently.")
+    return Comparison(
+        n=len(first),
+        groups=None if first.groups is None else of_a["auroc"].n_groups,
+        positive=first.classes[1] if len(first.classes) == 2 else None,
+        a={key: result.estimate(reason) for key, result in of_a.items()},
+        b={key: result.estimate(reason) for key, result in of_b.items()},
+        differences=differences,
+        p_values={key: result.p_value() for key, result in paired.items()},
+        notes=notes,
+    )

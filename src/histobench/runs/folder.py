@@ -1,0 +1,108 @@
+"""The run folder: its files, its state and its lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from histobench.errors import InputError, listing
+from histobench.files.atomic import PARTIAL_SUFFIX
+from histobench.files.conventions import SPLITS, split_name
+from histobench.files.documents import read_json, write_json
+from histobench.runs.predictions import Predictions, read_predictions
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """`run.json` is written first and marked finished last, so a run never looks further along than it is."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record_file = path / "run.json"
+        self.config_file = path / "config.yaml"
+        self.audit_file = path / "audit.json"
+        self.patches_file = path / "patches.csv"
+        self.history_file = path / "history.csv"
+        self.checkpoint_file = path / "checkpoint.pt"
+        self.weights_file = path / "model.safetensors"
+        self.metrics_file = path / "metrics.json"
+        self.report_file = path / "report.html"
+
+    def predictions_file(self, split: str) -> Path:
+        return self.path / "predictions" / f"{split}.csv"
+
+    def mistake_file(self, split: str, row: int) -> Path:
+        """The picture of the patch in this row (from 0) of the split's predictions."""
+        return self.path / "mistakes" / f"{split}-{row}.jpg"
+
+    def scored_splits(self) -> list[str]:
+        return [split for split in (*SPLITS, "all", "knn-val", "knn-test") if self.predictions_file(split).exists()]
+
+    def exists(self) -> bool:
+        return self.record_file.exists()
+
+    def record(self) -> dict[str, Any]:
+        if not self.exists():
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.")
+        record = read_json(self.record_file)
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+            raise InputError(f"{self.record_file} was not written by histobench.")
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.path} was written by a later histobench. Upgrade to open it.")
+        return record
+
+    def finished_record(self) -> dict[str, Any]:
+        record = self.record()
+        if record.get("state") != "finished":
+            raise InputError(f"The run in {self.path} has not finished. Repeat its command to resume it.")
+        return record
+
+    def update(self, **values: Any) -> None:
+        record = self.record() if self.exists() else {"format_version": FORMAT_VERSION}
+        write_json(self.record_file, record | values)
+
+    def refuse_other_files(self) -> None:
+        """A new run takes only a missing or empty folder."""
+        if self.path.exists() and not self.exists():
+            others = sorted(p.name for p in self.path.iterdir() if not p.name.startswith("."))
+            if others:
+                raise InputError(
+                    f"{self.path} is not a run, and holds other files ({listing(others, 3)}). Choose another --out."
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system drops the lock when its process dies, so none is ever left stale."""
+        self.refuse_other_files()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"Another process is writing {self.path}. Wait, or choose another --out.") from None
+        with held:
+            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+
+    def predictions(self, split: str) -> Predictions:
+        """One split's predictions, with the run's leakage among their notes."""
+        stored = self.scored_splits()
+        split = split_name(split) or split
+        if split not in stored:
+            raise InputError(f"{self.path} has no {split} predictions. Choose with --split: {listing(stored)}.")
+        predictions = read_predictions(self.predictions_file(split))
+        leaks = tuple(f"Leakage: {leak}" for leak in read_json(self.audit_file)["leakage"])
+        return replace(predictions, notes=leaks + predictions.notes)
+
+
+def stored_predictions(source: Path, split: str) -> Predictions:
+    """Read a predictions file, or one split of a finished run."""
+    if not source.is_dir():
+        return read_predictions(source)
+    run = RunFolder(source)
+    run.finished_record()
+    return run.predictions(split)

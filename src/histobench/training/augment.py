@@ -1,0 +1,53 @@
+"""Augmentation of whole batches on the device, with parameters drawn per sample.
+
+Images are (batch, height, width, 3), the order in which they are cached and in which channels-last
+convolutions read them.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# Optical density of haematoxylin, eosin and DAB per RGB channel (Ruifrok and Johnston 2001).
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+_STAINS /= np.linalg.norm(_STAINS, axis=1, keepdims=True)
+_UNMIX = np.linalg.inv(_STAINS)
+
+VIEWS = (0, 3, 5, 6, 1, 2, 4, 7)
+"""The orientations of a square: none, the half turn, both quarter turns, then the four reflections."""
+
+
+def orient(images: Tensor, view: int) -> Tensor:
+    """The bits of `view` are: 4 transpose, 2 flip left to right, 1 flip top to bottom."""
+    turned = images.transpose(1, 2) if view & 4 else images
+    axes = [axis for axis in (1, 2) if view & axis]
+    return turned.flip(axes) if axes else turned
+
+
+def draw_views(rng: np.random.Generator, n: int, *, hflip: float, vflip: float, turns: bool) -> NDArray:
+    flips = 2 * (rng.random(n) < hflip) + (rng.random(n) < vflip)
+    return flips ^ rng.choice(VIEWS[:4], n) if turns else flips
+
+
+def orient_each(images: Tensor, views: NDArray) -> Tensor:
+    """At most eight operations, whatever the size of the batch."""
+    result = torch.empty_like(images)
+    for view in np.unique(views):
+        chosen = torch.from_numpy(np.flatnonzero(views == view)).to(images.device, non_blocking=True)
+        result[chosen] = orient(images[chosen], int(view))
+    return result
+
+
+def jitter_stains(images: Tensor, rng: np.random.Generator, *, scale: float, shift: float) -> Tensor:
+    """Scale and shift the amount of each stain (Tellez et al. 2018). uint8 in, floats from 0 to 1 out.
+
+    Unmixing, jittering and mixing again are linear in optical density: one 3 x 3 matrix per sample.
+    """
+    n = len(images)
+    matrices = _UNMIX @ (np.exp(rng.uniform(-scale, scale, (n, 3, 1))) * _STAINS)
+    offsets = rng.uniform(-shift, shift, (n, 1, 3)) @ _STAINS
+    matrix, offset = (torch.from_numpy(a.astype(np.float32)).to(images.device) for a in (matrices, offsets))
+    log_light = images.reshape(n, -1, 3).float().add_(1).div_(256).log_()
+    light = torch.baddbmm(-offset, log_light, matrix).exp_()
+    return light.mul_(256 / 255).sub_(1 / 255).clamp_(0, 1).view(images.shape)

@@ -1,0 +1,170 @@
+"""Build a network from any source, with its weights and the preprocessing that they expect."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+from huggingface_hub.errors import GatedRepoError
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from histobench.errors import HistobenchError, InputError, RunFailed, listing
+from histobench.progress import log
+from histobench.training.devices import is_out_of_memory
+from histobench.training.sources import CIGA_URL, OWN_WEIGHTS, Source, check_sources, is_weights_file, model_source, timm_tag, weights_file
+from histobench.training.weights import load_encoder, read_state
+
+_PLAIN = {
+    "img_size": 224,
+    "crop_pct": 1.0,
+    "interpolation": "bilinear",
+    "mean": IMAGENET_DEFAULT_MEAN,
+    "std": IMAGENET_DEFAULT_STD,
+}
+_CIGA = _PLAIN | {"crop_pct": 0.875, "mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
+_HEADS = ("fc.", "head.", "classifier.")
+_PIL_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+@dataclass
+class Backbone:
+    """`head` names the modules that depend on the classes; `weights` is `imagenet` resolved to its tag."""
+
+    module: Any
+    source: Source
+    weights: str
+    preprocessing: dict[str, Any]
+    head: tuple[str, ...] = ()
+
+
+def build_backbone(model: str, weights: str, *, n_classes: int, arguments: dict[str, Any]) -> Backbone:
+    """With `n_classes` 0, timm models are headless. Those from transformers always are."""
+    check_sources(model, weights)
+    source = model_source(model)
+    from_file = is_weights_file(weights)
+    pretrained = weights != "none" and not from_file
+    arguments = (source.preset.arguments if source.preset else {}) | arguments
+    with _explained(model):
+        if source.kind == "custom":
+            backbone = _custom(source, weights, n_classes, arguments)
+        elif source.kind == "transformers":
+            backbone = _transformers(source, weights, pretrained, arguments)
+        else:
+            backbone = _timm(source, weights, pretrained, n_classes, arguments)
+    if source.preset:
+        backbone.preprocessing = _PLAIN | {"interpolation": "bicubic"} | source.preset.preprocessing
+        if pretrained and not source.preset.tested:
+            log.warning(f"The preset for {model} has not been tested against the real weights.")
+    if from_file:
+        head = tuple(f"{name}." for name in backbone.head) or _HEADS
+        load_encoder(backbone.module, read_state(weights_file(weights)), head=head, source=weights)
+        if weights == "ssl-ciga" or Path(weights).name == Path(CIGA_URL).name:
+            backbone.preprocessing = _CIGA
+    return backbone
+
+
+def _timm(source: Source, weights: str, pretrained: bool, n_classes: int, arguments: dict[str, Any]) -> Backbone:
+    name = source.name
+    if source.kind == "timm":
+        tag = timm_tag(name, weights)
+        name = name.partition(".")[0] + (f".{tag}" if tag else "")
+        weights = tag if pretrained else weights
+    if arguments.pop("swiglu", source.preset and source.preset.swiglu):
+        arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
+    module = timm.create_model(name, pretrained=pretrained, num_classes=n_classes, **arguments)
+    config = module.pretrained_cfg
+    preprocessing = {key: config.get(key, plain) for key, plain in _PLAIN.items()}
+    preprocessing["img_size"] = config["input_size"][-1]
+    head = config.get("classifier") or ()
+    return Backbone(module, source, weights, preprocessing, (head,) if isinstance(head, str) else tuple(head))
+
+
+def _transformers(source: Source, weights: str, pretrained: bool, arguments: dict[str, Any]) -> Backbone:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    if pretrained:
+        module, loaded = transformers.AutoModel.from_pretrained(
+            source.name, trust_remote_code=False, output_loading_info=True, **arguments
+        )
+        if missing := sorted(name for name in loaded["missing_keys"] if not name.startswith("pooler.")):
+            raise InputError(f"The weights of {source.name} do not fit the model: {listing(missing, 3)} missing.")
+    else:
+        config = transformers.AutoConfig.from_pretrained(source.name, trust_remote_code=False)
+        module = transformers.AutoModel.from_config(config, trust_remote_code=False, **arguments)
+    if getattr(module, "pooler", None) is not None and list(module.pooler.parameters()):
+        module.pooler = None  # unused here, and often random
+    if source.preset:
+        return Backbone(module.float(), source, weights, _PLAIN)
+    stored = transformers.ImageProcessingMixin.get_image_processor_dict(source.name)[0]
+    resized = _side(stored.get("size", 224))
+    cropped = _side(stored["crop_size"]) if stored.get("do_center_crop") else resized
+    normalised = stored.get("do_normalize", True)
+    preprocessing = {
+        "img_size": cropped,
+        "crop_pct": stored.get("crop_pct", cropped / resized),
+        "interpolation": _PIL_FILTERS.get(stored.get("resample", 2), "bilinear"),
+        "mean": stored["image_mean"] if normalised else (0, 0, 0),
+        "std": stored["image_std"] if normalised else (1, 1, 1),
+    }
+    return Backbone(module.float(), source, weights, preprocessing)
+
+
+def _side(size: int | dict[str, int]) -> int:
+    return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+
+
+def _custom(source: Source, weights: str, n_classes: int, arguments: dict[str, Any]) -> Backbone:
+    where, _, function = source.name.rpartition(":")
+    if source.local:
+        spec: Any = importlib.util.spec_from_file_location(f"histobench_model_{source.local.stem}", source.local)
+        code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        sys.path.append(str(source.local.parent.resolve()))  # it may import the files beside it
+        spec.loader.exec_module(code)
+    else:
+        code = importlib.import_module(where)
+    module = getattr(code, function)(num_classes=n_classes, **arguments)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{source.name} must return a torch.nn.Module, not {type(module).__name__}.")
+    if weights in OWN_WEIGHTS:
+        log.info(f"{source.name} starts with the weights that it gives itself.")
+        weights = "pretrained"
+    last_linear = [name for name, layer in module.named_modules() if isinstance(layer, nn.Linear)][-1:]
+    own = getattr(module, "preprocessing", {})
+    return Backbone(module, source, weights, _PLAIN | own, tuple(last_linear))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+@contextmanager
+def _explained(model: str) -> Iterator[None]:
+    """Libraries and users' code fail in their own ways. Each becomes one message."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, HistobenchError) or is_out_of_memory(error):
+            raise
+        causes = list(_causes(error))
+        repository = model_source(model).name.removeprefix("hf-hub:")
+        if any(isinstance(cause, GatedRepoError) for cause in causes):
+            raise InputError(
+                f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, wait for "
+                "access, then run `hf auth login` or set HF_TOKEN."
+            ) from error
+        detail = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error) else ''}"
+        if any(type(cause).__module__.startswith("huggingface_hub") for cause in causes):
+            raise RunFailed(
+                f"{model} could not be downloaded ({detail}). Check its name and the network, or give a local "
+                "weights file or model folder."
+            ) from error
+        raise InputError(f"The model {model} could not be built ({detail}).") from error

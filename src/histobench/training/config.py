@@ -1,0 +1,100 @@
+"""The settings of the training loop, and how settings are checked. Imports no PyTorch."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from histobench.errors import InputError, suggestion
+
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+CountOrZero = Annotated[int, Field(ge=0)]
+
+
+def setting_name(written: str) -> str:
+    """ChampKit's `batch-size` is `batch_size`."""
+    return written.strip().lstrip("-").replace("-", "_").lower()
+
+
+class Settings(BaseModel):
+    """What every run has. Names follow timm's training script; `docs/recipes.md` explains each."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
+    )
+
+    recipe: str
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+    batch_size: Annotated[int, Field(ge=2)] = 32
+    channels_last: bool = False
+    device: str = "auto"
+    workers: CountOrZero | Literal["auto"] = "auto"
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
+        """YAML reads `yes` and `no` as true and false, which must not pass for the numbers 1 and 0."""
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and field.annotation is not bool:
+            raise ValueError("true or false has no meaning here")
+        if isinstance(value, str) and "Literal" in str(field.annotation):
+            return value.lower()
+        return value
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Refuse unknown keys and bad values, all in one message."""
+        problems = [
+            f"{key} is not a setting of the recipe {values.get('recipe')}.{suggestion(key, cls.model_fields)}"
+            for key in values if key not in cls.model_fields
+        ]
+        try:
+            config = cls.model_validate({key: value for key, value in values.items() if key in cls.model_fields})
+        except ValidationError as error:
+            reasons: dict[str, list[str]] = {}
+            for found in error.errors():
+                message = found["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                reasons.setdefault(str(found["loc"][0]) if found["loc"] else "", []).append(message)
+            problems += [
+                (f"{key} cannot be {values[key]!r}: " if key else "") + ", or ".join(dict.fromkeys(why)) + "."
+                for key, why in reasons.items()
+            ]
+        if problems:
+            raise InputError(" ".join(problems))
+        return config
+
+
+class LoopConfig(Settings):
+    epochs: Count | Literal["auto"] = "auto"
+
+    opt: str = "adamw"
+    lr: Positive | Literal["auto"] = "auto"
+    opt_eps: Positive | None = None
+    opt_betas: tuple[BelowOne, BelowOne] | None = None
+    momentum: BelowOne = 0.9
+    weight_decay: NotNegative = 0.0
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
+    clip_grad: Positive | None = None
+    fused: bool = False
+
+    sched: Literal["cosine", "step", "tanh", "poly", "none"] = "cosine"
+    sched_on_updates: bool = False
+    warmup_epochs: NotNegative | Literal["auto"] = 0
+    warmup_lr: NotNegative = 0.0
+    min_lr: NotNegative = 0.0
+    decay_epochs: Positive = 100
+    decay_rate: Positive = 0.1
+
+    model_ema: bool = False
+    model_ema_decay: BelowOne = 0.9998
+    keep_ema: bool = False
+    eval_metric: Literal["last", "loss", "auroc", "f1", "accuracy"] = "loss"
+    early_stopping_patience: Count | None = None
+    early_stopping_after: CountOrZero | None = None
+
+    amp: bool = True
+    amp_dtype: Literal["auto", "float16", "bfloat16"] = "auto"

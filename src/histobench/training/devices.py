@@ -1,0 +1,138 @@
+"""Where training runs: one device, or one per process under `torchrun`."""
+
+import atexit
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from histobench.errors import HistobenchError, InputError, RunFailed
+from histobench.training.config import LoopConfig
+
+T = TypeVar("T")
+_WAIT_FOR_MAIN = timedelta(hours=6)  # it may be decoding or downloading a large dataset
+
+
+@dataclass(frozen=True)
+class World:
+    """This process among those that train one model. Only the main one writes files."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, in the order of their ranks."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Run on the main process; all get its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: Any = None
+        if self.is_main:
+            try:
+                outcome = work()
+            except (HistobenchError, OSError) as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """Give every process the main one's batch-norm statistics."""
+        if self.size > 1:
+            for buffer in model.buffers():
+                dist.broadcast(buffer, src=0)
+
+    def hardware(self) -> dict[str, Any]:
+        on_gpu = self.device.type == "cuda"
+        return {
+            "device": torch.cuda.get_device_name(self.device) if on_gpu else self.device.type,
+            "processes": self.size,
+            "threads": torch.get_num_threads(),
+            "system": f"{platform.system()} {platform.machine()}",
+        }
+
+
+def join_world(device: str) -> World:
+    chosen = choose_device(device)
+    size = int(os.environ.get("WORLD_SIZE", "1"))
+    if chosen.type == "cuda":
+        if size > 1:
+            chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        chosen = torch.device("cuda", chosen.index or 0)
+        torch.cuda.set_device(chosen)
+    if size == 1:
+        return World(chosen)
+    if not dist.is_initialized():
+        dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo", timeout=_WAIT_FOR_MAIN)
+        atexit.register(dist.destroy_process_group)
+    return World(chosen, dist.get_rank(), size)
+
+
+def choose_device(name: str) -> torch.device:
+    present = ["cpu"]
+    if torch.backends.mps.is_available():
+        present.insert(0, "mps")
+    if torch.cuda.is_available():
+        present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count())), *present]
+    if name.lower() not in ("auto", *present):
+        raise InputError(f"There is no device {name} here. Choose from: auto, {', '.join(present)}.")
+    return torch.device(present[0] if name.lower() == "auto" else name.lower())
+
+
+def training_dtype(config: LoopConfig, device: torch.device) -> torch.dtype | None:
+    """The type for mixed precision, or None for float32. Most CPUs are slower with it, so there it is opt-in."""
+    if not config.amp:
+        return None
+    if device.type != "cuda":
+        return torch.bfloat16 if config.amp_dtype == "bfloat16" else None
+    if config.amp_dtype == "auto":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return getattr(torch, config.amp_dtype)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """For evaluation: no gradients, and none of the reduced TF32 precision that cuDNN uses by default."""
+    before = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)
+
+
+@contextmanager
+def explaining_memory(batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RunFailed(
+            f"Out of memory at a batch size of {batch_size}. Use --set batch_size={max(2, batch_size // 2)}, "
+            "a smaller img_size or a smaller model, with a new --out."
+        ) from error

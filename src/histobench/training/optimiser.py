@@ -1,0 +1,64 @@
+"""timm's optimisers and schedules, from our settings."""
+
+from typing import Any
+
+from timm.optim import create_optimizer_v2, list_optimizers
+from timm.scheduler import create_scheduler_v2
+from torch import nn
+from torch.optim import Optimizer
+
+from histobench.errors import InputError, suggestion
+from histobench.training.config import LoopConfig
+
+_CAN_FUSE = ("adam", "adamw", "sgd", "momentum")
+_SECOND_ORDER = ("adahessian",)
+
+
+def check_optimiser(name: str) -> None:
+    known = [known for known in list_optimizers() if known not in _SECOND_ORDER]
+    if name.lower() not in known:
+        raise InputError(f"opt {name} is not a first-order optimiser of timm.{suggestion(name, map(str, known))}")
+
+
+def build_optimiser(model: nn.Module, config: LoopConfig) -> Optimizer:
+    extra: dict[str, Any] = {
+        "eps": config.opt_eps,
+        "betas": config.opt_betas,
+        "fused": (config.fused and config.opt.lower() in _CAN_FUSE) or None,
+    }
+    return create_optimizer_v2(
+        model,
+        config.opt,
+        lr=float(config.lr),
+        weight_decay=config.weight_decay,
+        momentum=config.momentum,
+        layer_decay=config.layer_decay,
+        **{name: value for name, value in extra.items() if value is not None},
+    )
+
+
+class Schedule:
+    """Sets the learning rate from the position in the run alone. Build it before loading a checkpoint."""
+
+    def __init__(self, optimiser: Optimizer, config: LoopConfig, steps_per_epoch: int) -> None:
+        constant = config.sched == "none"  # as a step schedule that never falls, it still applies layer decay
+        warmup_epochs: Any = 0 if constant else config.warmup_epochs
+        self._optimiser, self._steps_per_epoch = optimiser, steps_per_epoch
+        self._scheduler = create_scheduler_v2(
+            optimiser,
+            sched="step" if constant else config.sched,
+            num_epochs=int(config.epochs),
+            decay_epochs=config.decay_epochs,
+            decay_rate=1 if constant else config.decay_rate,
+            min_lr=config.min_lr,
+            warmup_lr=config.warmup_lr,
+            warmup_epochs=warmup_epochs,
+            step_on_epochs=not config.sched_on_updates,
+            updates_per_epoch=steps_per_epoch,
+        )[0]
+
+    def move_to(self, epoch: int, step: int) -> float:
+        """Return the highest rate of any layer."""
+        self._scheduler.step(epoch)  # timm's scheduler heeds one of these two calls
+        self._scheduler.step_update(epoch * self._steps_per_epoch + step)
+        return max(group["lr"] for group in self._optimiser.param_groups)

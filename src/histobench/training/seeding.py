@@ -1,0 +1,27 @@
+"""Randomness that depends on the position in a run and on nothing before it, so resuming is exact."""
+
+import random
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+
+class Use(IntEnum):
+    INITIAL_WEIGHTS = 0
+    ORDER = 1
+    AUGMENTATION = 2
+    STEP = 3
+    TRANSFORM = 4
+
+
+def generator(seed: int, use: Use, *position: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(use, *position)))
+
+
+def seed_globals(seed: int, use: Use, *position: int) -> None:
+    """timm's transforms draw from all three global generators."""
+    value = int(generator(seed, use, *position).integers(2**32))
+    random.seed(value)
+    np.random.seed(value)  # noqa: NPY002
+    torch.manual_seed(value)

@@ -1,0 +1,124 @@
+"""What the `model` and `weights` settings name, and whether it exists, without building anything."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from histobench.errors import InputError, listing, suggestion
+from histobench.files.cache import cache_folder
+from histobench.files.documents import read_json
+from histobench.files.download import download
+from histobench.training.presets import Preset, find_preset, presets
+
+CIGA_URL = (
+    "https://github.com/ozanciga/self-supervised-histopathology/releases/download/nativetenpercent/"
+    "pytorchnative_tenpercent_resnet18.ckpt"
+)
+OWN_WEIGHTS = ("imagenet", "pretrained")
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".ckpt", ".bin")
+
+
+@dataclass(frozen=True)
+class Source:
+    """`timm` is a name in timm's registry, `stored` a timm model on the hub or in a folder, and `custom`
+    a user's own function."""
+
+    kind: Literal["timm", "stored", "transformers", "custom"]
+    name: str
+    preset: Preset | None = None
+    local: Path | None = None
+
+
+def model_source(model: str) -> Source:
+    preset = find_preset(model)
+    name = preset.source if preset and ":" not in model else model
+    prefix, _, rest = name.partition(":")
+    if prefix in ("hf-hub", "hf_hub"):
+        return Source("stored", f"hf-hub:{rest}", preset)
+    folder = Path(rest if prefix in ("local-dir", "transformers") else name).expanduser()
+    if (folder / "config.json").is_file():
+        config = read_json(folder / "config.json")
+        if isinstance(config, dict) and "architecture" in config:
+            return Source("stored", f"local-dir:{folder.resolve()}", local=folder)
+        return Source("transformers", str(folder.resolve()), local=folder)
+    if prefix == "transformers":
+        return Source("transformers", rest, preset)
+    if prefix == "local-dir":
+        raise InputError(f"{rest} is not a model folder: it has no config.json.")
+    where, colon, _ = name.rpartition(":")
+    if colon:
+        return Source("custom", name, local=Path(where).expanduser() if where.endswith(".py") else None)
+    return Source("timm", name)
+
+
+def is_weights_file(weights: str) -> bool:
+    """A file, a URL or `ssl-ciga`, as against `none`, the model's own weights or a timm tag."""
+    return weights == "ssl-ciga" or bool(re.search(r"[/\\]", weights)) or weights.lower().endswith(_WEIGHT_SUFFIXES)
+
+
+def _url(weights: str) -> str | None:
+    if weights == "ssl-ciga":
+        return CIGA_URL
+    return weights if weights.startswith(("http://", "https://")) else None
+
+
+def weights_file(weights: str) -> Path:
+    """The local file, downloaded first if need be."""
+    if (url := _url(weights)) is None:
+        return Path(weights).expanduser()
+    suffix = Path(url.partition("?")[0]).suffix
+    return download(url, cache_folder("weights") / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}{suffix}")
+
+
+def local_inputs(model: str, weights: str) -> dict[str, list[Path]]:
+    """The user's own files that a model is made from."""
+    inputs = {}
+    if local := model_source(model).local:
+        inputs["model"] = sorted(p for p in local.iterdir() if p.is_file()) if local.is_dir() else [local]
+    if is_weights_file(weights) and not _url(weights):
+        inputs["weights"] = [Path(weights).expanduser()]
+    return inputs
+
+
+def check_sources(model: str, weights: str) -> None:
+    source = model_source(model)
+    for kind, paths in local_inputs(model, weights).items():
+        if not paths[0].is_file():
+            raise InputError(f"There is no {kind} file {paths[0]}.")
+    if source.kind == "transformers" and not find_spec("transformers"):
+        raise InputError(f"{model} needs the transformers extra: pip install '.[transformers]' in the clone.")
+    if weights == "ssl-ciga" and source.name.partition(".")[0] != "resnet18":
+        raise InputError(f"The ssl-ciga weights are for resnet18, not {model}.")
+    if source.kind == "timm":
+        timm_tag(model, weights)
+    elif weights not in ("none", *OWN_WEIGHTS) and not is_weights_file(weights):
+        raise InputError(f"The weights of {model} are pretrained, none, a file or a URL, not {weights}.")
+
+
+def timm_tag(model: str, weights: str) -> str:
+    """The tag whose preprocessing applies, and whose weights unless others were asked for. It may be empty."""
+    import timm
+
+    architecture, _, tag = model.partition(".")
+    if not timm.is_model(architecture):
+        hint = suggestion(architecture.lower(), [*timm.list_models(), *presets()])
+        raise InputError(
+            f"There is no model {architecture}.{hint} Give a timm name, a preset, hf-hub:ID, transformers:ID, "
+            "a model folder, or FILE.py:FUNCTION."
+        )
+    needs_tag = weights != "none" and not is_weights_file(weights)
+    if needs_tag and weights not in OWN_WEIGHTS:
+        asked = weights.removeprefix(f"{architecture}.")
+        if tag not in ("", asked):
+            raise InputError(f"The model {model} and the weights {weights} name different tags.")
+        tag = asked
+    tags = [name.partition(".")[2] for name in timm.list_pretrained(f"{architecture}.*")]
+    default = timm.get_pretrained_cfg(architecture)
+    tag = tag or (default.tag if default and default.tag in tags else "")
+    if (tag or needs_tag) and tag not in tags:
+        others = listing(["none", "a file or URL", *tags], 30)
+        raise InputError(f"{architecture} has no weights {tag or weights}. Choose from: {others}.")
+    return tag

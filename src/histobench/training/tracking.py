@@ -1,0 +1,62 @@
+"""Optional logging to Weights & Biases. Without `wandb: true` the client is never imported."""
+
+import os
+import uuid
+from importlib.util import find_spec
+from typing import Any, Self
+
+from histobench.errors import InputError
+from histobench.runs.folder import RunFolder
+from histobench.runs.result import RunResult
+from histobench.stats.bootstrap import Estimate
+
+
+def check_tracking() -> None:
+    if not find_spec("wandb"):
+        raise InputError("--wandb needs the wandb extra: pip install '.[wandb]' in the clone.")
+
+
+class Tracker:
+    """A resumed run goes on under the same W&B id."""
+
+    def __init__(self, run: RunFolder, config: Any, *, enabled: bool) -> None:
+        self._session: Any = None
+        if not enabled:
+            return
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        run_id = run.record().get("wandb_id") or uuid.uuid4().hex[:12]
+        run.update(wandb_id=run_id)
+        try:
+            self._session = wandb.init(
+                project=config.wandb_project,
+                id=run_id,
+                name=run.path.resolve().name,
+                dir=run.path,
+                config=config.model_dump(mode="json"),
+                resume="allow",
+                settings=wandb.Settings(console="off", quiet=True, x_disable_stats=True, x_disable_meta=True),
+            )
+        except wandb.errors.Error as error:
+            raise InputError(f"W&B did not start: {error} Run `wandb login`, or set WANDB_MODE=offline.") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._session:
+            self._session.finish(exit_code=int(failure is not None))
+
+    def epoch(self, row: dict[str, float]) -> None:
+        if self._session:
+            self._session.log(row, step=int(row["epoch"]))
+
+    def summarise(self, result: RunResult) -> None:
+        if self._session:
+            for split, scores in result.scores.items():
+                figures = {key: value for key, value in scores.to_dict().items() if isinstance(value, Estimate)}
+                for key, estimate in figures.items():
+                    name = f"{split}/{key}"
+                    bounds = {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+                    self._session.summary.update({name: estimate.value} | bounds)
