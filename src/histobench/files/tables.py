@@ -22,7 +22,8 @@ HEADER_WITHIN_ROWS = 50
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
-_NOT_PLAIN = re.compile("[,%\N{MINUS SIGN}]")
+_NOT_PLAIN = re.compile(r"[,%\s\N{MINUS SIGN}]")
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|ergebnis):?")
 
 
 def column_key(name: str) -> str:
@@ -60,8 +61,11 @@ class Table:
         return column
 
     def numbers(self, name: str, *, allow_empty: bool = False) -> NDArray[np.float64]:
-        """A column of finite numbers, with a decimal point or comma. Empty cells, if allowed, are NaN."""
+        """A column of finite numbers, with a decimal point or comma. If allowed, empty cells and R's `NA`
+        are NaN."""
         written = self.text(name, allow_empty=allow_empty)
+        if allow_empty:
+            written = written.where(written != "NA", "")
         cells = written.tolist()
         if self.separator == ";" or _NOT_PLAIN.search("".join(cells)):
             cells = self._plain(name, written).tolist()
@@ -74,8 +78,10 @@ class Table:
         return values
 
     def _plain(self, name: str, written: pd.Series) -> pd.Series:
-        """Undo a spreadsheet's formatting: its minus sign, decimal comma and percent sign."""
-        text = self._with_decimal_point(name, written.str.replace("\N{MINUS SIGN}", "-"))
+        """Undo a spreadsheet's formatting: its minus sign, thousands, decimal comma and percent sign."""
+        text = written.str.replace("\N{MINUS SIGN}", "-")
+        spaced = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}([^\S\t\r\n]\d{3})+([.,]\d+)?")
+        text = self._with_decimal_point(name, text.where(~spaced, text.str.replace(r"\s", "", regex=True)))
         return text.str.replace(r"\s*%$", "e-2", regex=True)
 
     def _with_decimal_point(self, name: str, text: pd.Series) -> pd.Series:
@@ -84,6 +90,10 @@ class Table:
         if not has_comma.any() and self.separator != ";":
             return text
         has_point = text.str.contains(".", regex=False)
+        if (has_comma & has_point).any():
+            for thousands, decimal in (",.", ".,"):
+                if text.str.fullmatch(rf"[+-]?([1-9]\d{{0,2}}([{thousands}]\d{{3}})+|\d*)([{decimal}]\d+)?").all():
+                    return text.str.replace(thousands, "").str.replace(decimal, ".")
         marked = text[has_comma if has_comma.any() else has_point]
         could_be_thousands = marked.str.fullmatch(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
         if len(marked) and (could_be_thousands.all() or (has_comma.any() and has_point.any())):
@@ -137,7 +147,17 @@ def _table(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]], 
     named = [name != "" for name in names]
     values = np.array(cells, dtype=object).reshape(-1, width)[:, named]
     frame = pd.DataFrame(values, np.array(lines, dtype=int), [name for name in names if name], dtype=object)
-    return Table(path, frame, separator)
+    table = Table(path, frame, separator)
+    _refuse_totals(table)
+    return table
+
+
+def _refuse_totals(table: Table) -> None:
+    """A spreadsheet's sums in the last row would pass for one more cell or patch."""
+    if len(table) > 1 and len(table.cells.columns) > 1:
+        first = table.cells.iloc[:, 0]
+        if _TOTAL.fullmatch(first.iloc[-1]) and (first == first.iloc[-1]).sum() == 1:
+            raise table.error(first.index[-1], f"the row {first.iloc[-1]} holds totals, not data. Delete it.")
 
 
 def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
@@ -155,9 +175,7 @@ def first_rows(path: Path) -> list[list[str]]:
     return [cells for _, _, cells in _opening(path, read_text(path))]
 
 
-def read_table(
-    path: Path, required: Sequence[str], *, is_header: Callable[[list[str]], bool] | None = None
-) -> Table:
+def read_table(path: Path, required: Sequence[str], *, is_header: Callable[[list[str]], bool] | None = None) -> Table:
     """Read a table, skipping empty rows and any title above the header.
 
     The header is the first row that, under one of `SEPARATORS`, names every `required` column. A table
@@ -181,7 +199,8 @@ def read_headerless(path: Path, names: Sequence[str]) -> Table:
     """Read a table of numbers that has no header. Columns that a row lacks are empty."""
     text = read_text(path)
     separator = next((mark for mark in "\t;|" if mark in text), ",")
-    return _table(path, list(names), _rows(path, text, separator, strict=True), separator)
+    rows = (row for row in _rows(path, text, separator, strict=True) if row[1][0] != "sep=")  # Excel's hint
+    return _table(path, list(names), rows, separator)
 
 
 def as_text_cell(value: object) -> object:
