@@ -14,7 +14,7 @@ from histobench.labels.names import resolve
 from histobench.stats.bootstrap import Floats
 
 MAX_DISTANCE = 100_000
-_BETWEEN_IMAGES = 1e9
+BETWEEN_IMAGES = 1e9
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,7 @@ class Distance:
         if len(given) != 1:
             raise InputError(f"Give one of --{option}-px and --{option}-um.")
         if not 0 <= given[0].value <= MAX_DISTANCE:
-            raise InputError(
-                f"--{option}-{given[0].unit} must be from 0 to {MAX_DISTANCE:,}, not {given[0]}."
-            )
+            raise InputError(f"--{option}-{given[0].unit} must be from 0 to {MAX_DISTANCE:,}, not {given[0]}.")
         return given[0]
 
     def __str__(self) -> str:
@@ -48,7 +46,7 @@ def positions(labels: LabelSet, unit: str) -> Floats:
                 f"A distance in um needs each image's mpp, and none is known for {names}. "
                 "Pass --mpp, or --images with an mpp column."
             )
-    return np.column_stack([xy, image * _BETWEEN_IMAGES])
+    return np.column_stack([xy, image * BETWEEN_IMAGES])
 
 
 @dataclass(frozen=True)
@@ -81,8 +79,7 @@ def _with_shared_names(labels: LabelSet, earlier: list[LabelSet]) -> LabelSet:
     if len(mine) and named and not mine.isin(named).any():
         single = " If both are of one image, pass --image-name." if len(mine) == len(named) == 1 else ""
         raise InputError(
-            f"{others} and {labels.name} have no image in common: one has {named[0]}, the other "
-            f"{mine[0]}.{single}"
+            f"{others} and {labels.name} have no image in common: one has {named[0]}, the other {mine[0]}.{single}"
         )
     return renamed
 
@@ -105,6 +102,15 @@ def _merged_images(sets: Sequence[LabelSet]) -> tuple[pd.DataFrame, list[str]]:
     return merged.assign(in_source=True), notes
 
 
+def _left_out_images(sets: Sequence[LabelSet], names: pd.Index) -> list[str]:
+    lost = {labels.name: int(labels.points["image"].isin(names).sum()) for labels in sets}
+    points = "".join(f", with {counted(n, 'point')} of {name}" for name, n in lost.items() if n)
+    notes = left_out(len(names), "image", f"that not every set names ({listing(names, 3)}){points}")
+    if points and any(labels.format in ("csv", "votes") and not names.isin(_named(labels)).all() for labels in sets):
+        notes.append("A table names only the images where it has points, so this can hide misses and flatter F1.")
+    return notes
+
+
 def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
     """An image that a set does not name has no points in it, unless only `common_images` are kept."""
     sets: list[LabelSet] = []
@@ -114,14 +120,12 @@ def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
             sets.append(_with_shared_names(labels, sets) if sets else labels)
         except InputError as error:
             tiled = any(other.format == "tupac" for other in given)
-            raise InputError(
-                f"{error}{' To put tiles on stitched images, pass --offsets.' * tiled}"
-            ) from error
+            raise InputError(f"{error}{' To put tiles on stitched images, pass --offsets.' * tiled}") from error
     images, notes = _merged_images(sets)
     notes += [f"{labels.name}: {note}" for labels in sets for note in labels.notes]
     named = np.array([images.index.isin(_named(labels)) for labels in sets])
     if common_images:
-        notes += left_out((~named.all(axis=0)).sum(), "image", "that not every set names")
+        notes += _left_out_images(sets, images.index[~named.all(axis=0)])
         images = images[named.all(axis=0)]
     for labels in sets:
         if len(absent := images.index[~images.index.isin(_named(labels))]):
@@ -154,9 +158,7 @@ def scores_of(detections: LabelSet, need: str | None) -> Floats | None:
     if not scores.isna().any():
         return scores.to_numpy()
     if scores.notna().any():
-        raise InputError(
-            f"{detections.name}: point {scores.isna().argmax() + 1} has no score, and others do."
-        )
+        raise InputError(f"{detections.name}: point {scores.isna().argmax() + 1} has no score, and others do.")
     if need:
         raise InputError(f"{need} needs scores, and {detections.name} has none.")
     return None

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histobench.labels.alignment import Distance, align, follow, positions, scores_of
+from histobench.errors import InputError, counted, listing
+from histobench.labels.alignment import BETWEEN_IMAGES, Distance, align, follow, positions, scores_of
 from histobench.labels.cases import Cases
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.model import LabelSet
@@ -16,7 +17,14 @@ from histobench.labels.reading import Source, as_labels
 from histobench.stats.agreement import count_statistics
 from histobench.stats.assignment import Indices
 from histobench.stats.bootstrap import RESAMPLES, Estimate, Floats, bootstrap, ratio
-from histobench.stats.matching import SLACK, highest_nearby, match_points, matches_by_radius, nearest_distance
+from histobench.stats.matching import (
+    SLACK,
+    by_position,
+    highest_nearby,
+    match_points,
+    matches_by_radius,
+    nearest_distance,
+)
 
 UNLABELLED = "unlabelled"
 RADIUS_FACTORS = (0.25, 0.5, 0.75, 1, 1.5, 2)
@@ -90,8 +98,9 @@ class _Side:
 
     def __init__(self, labels: LabelSet, label: str, unit: str) -> None:
         self.labels, self.at = labels, positions(labels, unit)
-        chosen = of_class(labels, label)
-        self.own, self.others = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        order = by_position(self.at)
+        chosen = of_class(labels, label)[order]
+        self.own, self.others = order[chosen], order[~chosen]
         self.image = labels.image_index
 
 
@@ -104,23 +113,18 @@ def _unmatched(name: str, side: _Side, paired: Indices, other: _Side, radius: Di
     second = match_points(side.at[rows], other.at[other.others[order]], radius.value)
     calls = np.full(len(rows), UNLABELLED, dtype=object)
     calls[second.a] = names[order][second.b]
-    nearest = nearest_distance(side.at[rows], other.at[other.own])
-    has_any = np.isin(side.image[rows], other.image[other.own])
+    nearest = nearest_distance(side.at[rows], other.at[other.own], BETWEEN_IMAGES / 2)
     listed = side.labels.points.iloc[rows][["image", "x", "y"]].assign(only_in=name, other_set_calls_it=calls)
-    return listed.assign(**{f"nearest_{radius.unit}": np.where(has_any, nearest, np.nan)})
+    return listed.assign(**{f"nearest_{radius.unit}": np.where(np.isfinite(nearest), nearest, np.nan)})
 
 
 def _calls(unmatched: pd.DataFrame) -> dict[str, int]:
     counts = unmatched["other_set_calls_it"].value_counts()
-    return {
-        name: int(counts[name]) for name in sorted(counts.index, key=lambda name: (name == UNLABELLED, name))
-    }
+    return {name: int(counts[name]) for name in sorted(counts.index, key=lambda name: (name == UNLABELLED, name))}
 
 
 def _per_case(a: _Side, b: _Side, paired_a: Indices, cases: Cases) -> pd.DataFrame:
-    in_a, in_b, agreed = (
-        cases.count(image) for image in (a.image[a.own], b.image[b.own], a.image[a.own[paired_a]])
-    )
+    in_a, in_b, agreed = (cases.count(image) for image in (a.image[a.own], b.image[b.own], a.image[a.own[paired_a]]))
     counts = {"a": in_a, "b": in_b, "agreed": agreed, "only_a": in_a - agreed, "only_b": in_b - agreed}
     return pd.DataFrame({"case": cases.names, **counts, "f1": ratio(2 * agreed, in_a + in_b)})
 
@@ -139,9 +143,7 @@ def _estimates(per_case: pd.DataFrame, resamples: int, seed: int) -> dict[str, E
 
     drawn = bootstrap(statistics, len(a), resamples=resamples, seed=seed)
     return {
-        name: value.estimate(
-            "there are no points" if name in ("f1", "agreed_share") else "the counts do not vary"
-        )
+        name: value.estimate("there are no points" if name in ("f1", "agreed_share") else "the counts do not vary")
         for name, value in drawn.items()
     }
 
@@ -150,9 +152,7 @@ def _by_radius(a: Floats, b: Floats, radius: Distance) -> pd.DataFrame:
     found = matches_by_radius(a, b, [radius.value * factor for factor in RADIUS_FACTORS])
     agreed = np.array(list(found.values()), dtype=int)
     counts = {"agreed": agreed, "only_a": len(a) - agreed, "only_b": len(b) - agreed}
-    return pd.DataFrame(
-        {f"radius_{radius.unit}": list(found), **counts, "f1": ratio(2 * agreed, len(a) + len(b))}
-    )
+    return pd.DataFrame({f"radius_{radius.unit}": list(found), **counts, "f1": ratio(2 * agreed, len(a) + len(b))})
 
 
 def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) -> dict[str, list[Floats]]:
@@ -170,9 +170,14 @@ def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) 
     return groups
 
 
-def _model_scores(model: LabelSet, groups: dict[str, list[Floats]], radius: Distance) -> list[GroupScores]:
+def _model_scores(model: LabelSet, label: str, groups: dict[str, list[Floats]], radius: Distance) -> list[GroupScores]:
+    if len(model.points) and not of_class(model, label).any():
+        raise InputError(f"{model.name} has no {label}, only {listing(model.counts)}. Pass --map NAME={label}.")
+    model = model.select(of_class(model, label))
     at, scores = positions(model, radius.unit), scores_of(model, "--detections")
     assert scores is not None
+    if (scores < 0).any():
+        raise InputError(f"{model.name} has scores below 0, the score of an undetected cell. Give probabilities.")
     results = []
     for group, places in groups.items():
         best = np.max([highest_nearby(cells, at, scores, radius.value) for cells in places], axis=0)
@@ -212,15 +217,14 @@ def compare_labels(
     estimates = _estimates(per_case, resamples, seed)
     disagreements = pd.concat([only_a, only_b]).sort_values(["image", "only_in", "y", "x"], ignore_index=True)
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
-        notes.append(
-            f"Unmatched, though within the radius of a point that is paired with another: {crowded:,}."
-        )
+        near = "within the radius of a point that is paired with another"
+        notes.append(f"Among the unmatched: {counted(crowded, 'point')} {near}.")
     models = [as_labels(source) for source in detections]
     model_scores = []
     if models:
         groups = _groups(one, other, (pairs.a, pairs.b), radius.value)
         for model in follow(models, one.labels):
-            model_scores += _model_scores(model.select(of_class(model, label)), groups, radius)
+            model_scores += _model_scores(model, label, groups, radius)
             notes += [f"{model.name}: {note}" for note in model.notes]
     return LabelComparison(
         a=one.labels,

@@ -114,12 +114,8 @@ def score_pair(
         figures = rates(*(weights @ counts).T) | (sweep.areas(weights) if ranked else {})
         return figures | ({"midog_ap": boxes.interpolated_ap(weights)} if boxes else {})
 
-    drawn = bootstrap(
-        statistics, len(counts), resamples=protocol.resamples, seed=protocol.seed, width=len(sweep.levels)
-    )
-    estimates = {
-        name: value.estimate(_UNDEFINED.get(name, "there are no labels")) for name, value in drawn.items()
-    }
+    drawn = bootstrap(statistics, len(counts), resamples=protocol.resamples, seed=protocol.seed, width=sweep.n_turns)
+    estimates = {name: value.estimate(_UNDEFINED.get(name, "there are no labels")) for name, value in drawn.items()}
     unranked = Estimate(None, reason="the detections have no scores")
     per_case = pd.DataFrame(counts, columns=["tp", "fp", "fn"]).assign(**rates(*counts.T))
     per_case.insert(0, "case", cases.names)

@@ -17,10 +17,11 @@ from histobench.stats.bootstrap import Floats
 Indices = NDArray[np.intp]
 
 _BATCH_EDGES = 10_000
+_RUN_EDGES = 50_000
 
 
-def _graph(start: Indices, end: Indices, n_nodes: int) -> sparse.csr_array:
-    edges = (start.astype(np.int32), end.astype(np.int32))
+def _graph(start: NDArray[np.integer], end: NDArray[np.integer], n_nodes: int) -> sparse.csr_array:
+    edges = (start.astype(np.int32, copy=False), end.astype(np.int32, copy=False))
     return sparse.csr_array((np.ones(len(start), dtype=np.int32), edges), shape=(n_nodes, n_nodes))
 
 
@@ -61,25 +62,48 @@ def _some_largest(left: Indices, right: Indices) -> Indices:
     return partner
 
 
-def largest_size(left: Indices, right: Indices) -> int:
-    """How many pairs the largest matching has."""
-    alone = _alone(left, right)
-    batches = _batches(left, right, np.flatnonzero(~alone))
-    partners = (_some_largest(_renumbered(left[edges]), _renumbered(right[edges])) for edges in batches)
-    return int(alone.sum() + sum((partner >= 0).sum() for partner in partners))
-
-
-def _dispensable(left: Indices, right: Indices) -> NDArray[np.bool_]:
-    """The left nodes that some largest matching leaves out (Dulmage and Mendelsohn 1958)."""
-    partner = _some_largest(left, right)
-    root = left.max() + 1
+def _spare(left: Indices, right: Indices, partner: Indices) -> NDArray[np.bool_]:
+    """The left nodes that are free, or that a free one can displace. `partner` is each right node's."""
+    root = max(left.max(), partner.max()) + 1
     free = np.flatnonzero(np.bincount(partner[partner >= 0], minlength=root) == 0)
-    taken = partner[right] >= 0
-    start = np.concatenate([left[taken], np.full(len(free), root)])
-    end = np.concatenate([partner[right[taken]], free])
+    taken = (partner >= 0)[right]
+    start = np.concatenate([left[taken], np.full(len(free), root)], dtype=np.int32)
+    end = np.concatenate([partner[right[taken]], free], dtype=np.int32)
     reached = np.zeros(root + 1, dtype=bool)
     reached[csgraph.breadth_first_order(_graph(start, end, root + 1), root, return_predecessors=False)] = True
     return reached[:root]
+
+
+def _match_into(partner: Indices, left: Indices, right: Indices) -> None:
+    """Record one of the largest matchings of these edges."""
+    if len(left):
+        lefts, rights = (np.unique(nodes, return_inverse=True) for nodes in (left, right))
+        found = _some_largest(lefts[1], rights[1])
+        partner[rights[0]] = np.where(found >= 0, lefts[0][found], -1)
+
+
+def largest_size(left: Indices, right: Indices) -> int:
+    """How many pairs the largest matching has. The edges come sorted by left node.
+
+    Packed cells form one component, on which a flow takes more than linear time. So runs of left nodes are
+    matched apart, which is nearly right if near nodes have near numbers, and then only the nodes that lie
+    between a free left and a free right one are matched again.
+    """
+    if not len(left):
+        return 0
+    of_right, of_left = np.full(right.max() + 1, -1), np.full(left.max() + 1, -1)
+    alone = _alone(left, right)
+    of_right[right[alone]] = left[alone]
+    contested = np.flatnonzero(~alone)
+    ends = np.searchsorted(contested, np.searchsorted(left, left[contested[::_RUN_EDGES]]))
+    for edges in np.split(contested, ends[1:]):
+        edges = edges[of_right[right[edges]] < 0]
+        _match_into(of_right, left[edges], right[edges])
+    of_left[of_right[of_right >= 0]] = np.flatnonzero(of_right >= 0)
+    between = _spare(left, right, of_right)[left] & _spare(right, left, of_left)[right]
+    for edges in _batches(left, right, np.flatnonzero(between)):
+        _match_into(of_right, left[edges], right[edges])
+    return int((of_right >= 0).sum())
 
 
 class _Assignment:
@@ -94,7 +118,8 @@ class _Assignment:
         self.held[claimant], owner[claimed] = first[claimant], claimant
         # Memory views give Python's own numbers, which the search reads far faster than NumPy's.
         self.first, self.row, self.column, self.edge_of = first.data, row.data, column.data, self.held.data
-        self.owner, self.cost, self.price = owner.data, cost.data, np.zeros(len(owner)).data
+        self.owner, self.cost = owner.data, cost.data
+        self.price = memoryview(bytearray(8 * len(owner))).cast("d")
 
     def solve(self) -> Indices:
         """The edge that each row takes."""
@@ -135,9 +160,10 @@ def _cover_rows(row: Indices, column: Indices, cost: Floats, edges: Indices) -> 
 
 
 def _solve(left: Indices, right: Indices, cost: Floats) -> Indices:
-    """Every largest matching covers the neighbours of the dispensable left nodes with those nodes, and the
-    other left nodes with the other right ones. That makes two problems in which one side is covered whole."""
-    spare = _dispensable(left, right)[left]
+    """Every largest matching covers the neighbours of the spare left nodes with those nodes, and the
+    other left nodes with the other right ones (Dulmage and Mendelsohn 1958). That makes two problems in which
+    one side is covered whole."""
+    spare = _spare(left, right, _some_largest(left, right))[left]
     scarce = np.bincount(right, weights=spare)[right] > 0
     by_right = _cover_rows(right, left, cost, np.flatnonzero(spare))
     return np.concatenate([by_right, _cover_rows(left, right, cost, np.flatnonzero(~scarce))])

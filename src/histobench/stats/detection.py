@@ -42,6 +42,11 @@ class Sweep:
         where, shape = (level, case_of_point[steps.point]), (len(negated), len(labels))
         self._tp = sparse.csr_array((steps.tp, where), shape=shape)
         self._fp = sparse.csr_array((steps.fp, where), shape=shape)
+        # The areas depend only on the levels where a count improves, and most detections improve none.
+        turns = np.unique(level[(steps.tp > 0) | (steps.fp < 0)])
+        self.n_turns = len(turns) + 1
+        where, shape = (np.searchsorted(turns, level), where[1]), (self.n_turns, len(labels))
+        self._by_turn = [sparse.csr_array((change, where), shape=shape) for change in (steps.tp, steps.fp)]
 
     def counts(self, threshold: float | None) -> Indices:
         """A row of TP, FP and FN per case, for the scores above the threshold."""
@@ -50,12 +55,13 @@ class Sweep:
         return np.column_stack([tp, self._fp[:above].sum(axis=0), self.labels - tp])
 
     def _running(self, weights: Floats) -> tuple[Floats, Floats]:
-        """TP and FP, each of shape (levels, resamples)."""
-        return np.cumsum(self._tp @ weights.T, axis=0), np.cumsum(self._fp @ weights.T, axis=0)
+        """TP and FP, each of shape (turns, resamples)."""
+        tp, fp = (np.cumsum(change @ weights.T, axis=0) for change in self._by_turn)
+        return tp, fp
 
     def curve(self) -> dict[str, Floats]:
         """The pooled figures for the detections that score at least each level."""
-        tp, fp = (count[:, 0].astype(np.intp) for count in self._running(np.ones((1, len(self.labels)))))
+        tp, fp = (np.cumsum(change.sum(axis=1)) for change in (self._tp, self._fp))
         fn = self.labels.sum() - tp
         counts = {"min_score": self.levels, "tp": tp, "fp": fp, "fn": fn}
         return {**counts, **rates(tp, fp, fn), "fp_per_image": fp / self.images.sum()}

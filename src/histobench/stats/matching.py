@@ -1,4 +1,4 @@
-"""Pairing points by distance. Points are arrays of shape (n, dimensions), and every radius is inclusive."""
+"""Pairing points by distance. Points are rows of x, y and any more coordinates; every radius is inclusive."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +59,10 @@ def near_pairs(a: Floats, b: Floats, radius: float) -> Pairs:
 
 def by_position(points: Floats) -> Indices:
     """An order that does not depend on the order in the file, for breaking ties."""
-    return np.lexsort(points.T)
+    order = np.argsort(points[:, 1] + 1j * points[:, 0], kind="stable")  # by y, then x, and quick if sorted
+    for column in points.T[2:]:
+        order = order[np.argsort(column[order], kind="stable")]
+    return order
 
 
 def match_points(a: Floats, b: Floats, radius: float) -> Pairs:
@@ -75,18 +78,19 @@ def match_points(a: Floats, b: Floats, radius: float) -> Pairs:
 
 def matches_by_radius(a: Floats, b: Floats, radii: Sequence[float]) -> dict[float, int]:
     """The size of the largest matching at each radius, leaving out those past the limit on pairs."""
-    a, b, radii = a[by_position(a)], b[by_position(b)], sorted(radii)
+    a, b, radii = a[_tree(a).indices], b[_tree(b).indices], sorted(radii)  # near points get near numbers
     try:
         near = near_pairs(a, b, radii[-1])
     except TooManyPairs:
         return matches_by_radius(a, b, radii[:-1]) if len(radii) > 1 else {}
+    near = near[np.argsort(near.a, kind="stable")]
     within = ((radius, near.distance <= radius + SLACK) for radius in radii)
     return {radius: largest_size(near.a[kept], near.b[kept]) for radius, kept in within}
 
 
-def nearest_distance(points: Floats, others: Floats) -> Floats:
-    """How far each point is from the nearest of the others: infinite if there are none."""
-    return _tree(others).query(points)[0] if len(others) else np.full(len(points), np.inf)
+def nearest_distance(points: Floats, others: Floats, limit: float) -> Floats:
+    """How far each point is from the nearest of the others: infinite if none is within the limit."""
+    return _tree(others).query(points, distance_upper_bound=limit)[0]
 
 
 def highest_nearby(points: Floats, others: Floats, values: Floats, radius: float) -> Floats:
