@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_NAMES = "csv, tupac, sliderunner, midog, coco, geojson, mitos, voc or votes"
 
-RadiusPx = Annotated[
-    float | None, Option(help="The furthest that two points of one cell lie apart, in pixels.")
-]
+RadiusPx = Annotated[float | None, Option(help="The furthest that two points of one cell lie apart, in pixels.")]
 RadiusUm = Annotated[float | None, Option(help="The same in micrometres. It needs each image's mpp.")]
 Label = Annotated[str | None, Option(help="The class to match. By default mitosis, or the only class.")]
 CommonImages = Annotated[bool, Option("--common-images", help="Use only the images that every set names.")]
@@ -49,20 +47,14 @@ class Reading:
 
     format: Annotated[str | None, _reading(help=f"The labels' format: {FORMAT_NAMES}.")] = None
     map: Annotated[list[str] | None, _reading(help="Rename a class. Repeatable.", metavar="OLD=NEW")] = None
-    images: Annotated[
-        Path | None, _reading(help="An image table (image, case, mpp, split) or a folder of images.")
-    ] = None
-    split: Annotated[str | None, _reading(help="Keep only this split of the image table.")] = None
-    mpp: Annotated[float | None, _reading(help="Micrometres per pixel, for every image.")] = None
-    case_pattern: Annotated[
-        str | None, _reading(help="Finds the case in an image's name.", metavar="REGEX")
-    ] = None
-    offsets: Annotated[
-        Path | None, _reading(help="Tile positions (case, tile, x, y) in stitched images.")
-    ] = None
-    image_name: Annotated[str | None, _reading(help="The name for the image of a source that has one.")] = (
+    images: Annotated[Path | None, _reading(help="An image table (image, case, mpp, split) or a folder of images.")] = (
         None
     )
+    split: Annotated[str | None, _reading(help="Keep only this split of the image table.")] = None
+    mpp: Annotated[float | None, _reading(help="Micrometres per pixel, for every image.")] = None
+    case_pattern: Annotated[str | None, _reading(help="Finds the case in an image's name.", metavar="REGEX")] = None
+    offsets: Annotated[Path | None, _reading(help="Tile positions (case, tile, x, y) in stitched images.")] = None
+    image_name: Annotated[str | None, _reading(help="The name for the image of a source that has one.")] = None
     column: Annotated[
         list[str] | None,
         _reading(help="A table's column for a role, as in x=xCell. Repeatable.", metavar="ROLE=NAME"),
@@ -86,12 +78,10 @@ class Reading:
         for column, value in _pairs("--where", self.where):
             where.setdefault(column, []).append(value)
         same = ("format", "images", "split", "mpp", "case_pattern", "offsets", "image_name")
-        options = {name: getattr(self, name) for name in same}
-        options |= {
-            "classes": dict(_pairs("--map", self.map)),
-            "columns": dict(_pairs("--column", self.column)),
-        }
-        return read_labels(source, **options | {"where": where, "readers": self.reader_names} | changes)
+        options: dict[str, Any] = {name: getattr(self, name) for name in same}
+        options.update(classes=dict(_pairs("--map", self.map)), columns=dict(_pairs("--column", self.column)))
+        options.update(where=where, readers=self.reader_names)
+        return read_labels(source, **options | changes)
 
     def read_detections(self, source: Path, format: str | None) -> "LabelSet":
         """The choice of rows and readers is the labels' alone."""
@@ -113,7 +103,7 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def check_out(out: Path | None, sources: Iterable[Path], overwrite: bool) -> None:
+def check_out(out: Path | None, sources: list[Path], overwrite: bool) -> None:
     if out is not None:
         from histobench.report.labels import check_report_folder
 

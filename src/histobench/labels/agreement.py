@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import fisher_exact
 
 from histobench.errors import InputError, counted, listing
 from histobench.labels.cases import cases_of
-from histobench.labels.model import NO_IMAGE, LabelSet
+from histobench.labels.model import NO_IMAGE, LabelSet, left_out
 from histobench.labels.reading import Source, holds_table, read_labels
 from histobench.stats.agreement import confusion, pair_statistics, panel_statistics
 from histobench.stats.assignment import Indices
@@ -62,16 +63,12 @@ def _choose_readers(labels: LabelSet, asked: Sequence[str]) -> tuple[list[str], 
     chosen, notes = [], []
     for name in asked:
         if name.casefold() not in by_key:
-            raise InputError(
-                f"{labels.name} has no reader {name}. It has: {listing(labels.readers, 20) or 'none'}."
-            )
+            raise InputError(f"{labels.name} has no reader {name}. It has: {listing(labels.readers, 20) or 'none'}.")
         chosen.append(name if name in labels.readers else by_key[name.casefold()])
     if not asked:
         chosen = [name for name in labels.readers if name.casefold() != "consensus"]
         if "consensus" in by_key:
-            notes.append(
-                f"{by_key['consensus']} is no independent reader, and is left out unless --readers names it."
-            )
+            notes.append(f"{by_key['consensus']} is no independent reader, and is left out unless --readers names it.")
     voters = set(labels.votes["reader"])
     notes += [f"{name} gave no vote and is left out." for name in chosen if name not in voters]
     chosen = [name for name in dict.fromkeys(chosen) if name in voters]
@@ -95,13 +92,23 @@ def _first_votes(labels: LabelSet, readers: list[str]) -> tuple[Indices, list[st
         )
     votes = np.full((len(labels.points), len(readers)), -1)
     votes[first["point"], first["reader"].map({name: n for n, name in enumerate(readers)})] = index
-    later = len(cast) - len(first)
-    notes = (
-        [f"A reader's first vote on a cell counts. Left out: {counted(later, 'later vote')}."]
-        if later
-        else []
-    )
+    notes = left_out(len(cast) - len(first), "vote", "after a reader's first on the same cell")
+    for name, voters in first.groupby("label")["reader"]:
+        if voters.nunique() == 1:
+            notes.append(
+                f"Only {voters.iloc[0]} uses the class {name} ({counted(len(voters), 'vote')}). "
+                "If it is another spelling of a class, rename it with --map."
+            )
     return votes, classes.tolist(), notes
+
+
+def _called_in_for_disputes(votes: Indices) -> bool:
+    """Whether the cells with every vote are far more often disputed than the others, by their first two."""
+    two = np.take_along_axis(votes, np.argsort(votes < 0, axis=1, kind="stable")[:, :2], axis=1)
+    disputed, complete = two[:, 0] != two[:, 1], (votes >= 0).all(axis=1)
+    if not complete.any() or disputed[complete].mean() <= 5 * disputed[~complete].mean():
+        return False
+    return fisher_exact(confusion(np.column_stack([disputed, complete]).astype(np.intp), 2)).pvalue < 0.001
 
 
 def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
@@ -136,9 +143,7 @@ def _no_cells() -> Estimate:
     return Estimate(None, reason="no cell has the votes of all these readers")
 
 
-def _pair(
-    readers: tuple[str, str], votes: Indices, classes: list[str], resampler: _Resampler
-) -> PairAgreement:
+def _pair(readers: tuple[str, str], votes: Indices, classes: list[str], resampler: _Resampler) -> PairAgreement:
     shared, found = resampler.estimates(pair_statistics, votes, 2)
     return PairAgreement(
         readers=readers,
@@ -175,12 +180,17 @@ def reader_agreement(
     complete, of_complete = pairable, overall
     if (pairable < 0).any():
         complete, of_complete = resampler.estimates(panel_statistics, votes, len(chosen))
-        notes.append(
-            f"Fleiss' kappa is of the {len(complete):,} of {len(pairable):,} cells that every reader voted on. "
-            "A reader who saw only disputed cells biases every figure that includes them: see --readers."
-        )
-    if lone := len(votes) - len(pairable):
-        notes.append(f"Left out: {counted(lone, 'cell')} with fewer than two votes.")
+        share = f"{len(complete):,} of {len(pairable):,} cells that every reader voted on"
+        if _called_in_for_disputes(pairable):
+            of_complete = {"fleiss_kappa": Estimate(None, reason="a reader was called in for disputes")}
+            notes.append(
+                f"The {share} are far more often disputed than the rest, as when a third reader breaks ties. "
+                "Fleiss' kappa of them would mislead, and alpha and that reader's pairs are biased. "
+                "Name the readers who saw every cell with --readers."
+            )
+        else:
+            notes.append(f"Fleiss' kappa is of the {share}. Alpha uses all of them.")
+    notes += left_out(len(votes) - len(pairable), "cell", "with fewer than two votes")
     return ReaderAgreement(
         name=source.name,
         readers=chosen,

@@ -35,6 +35,4 @@ def cases_of(images: pd.DataFrame) -> Cases:
             f"No case is known for {counted(unknown, 'image')}, so each stands as its own. If some are of "
             "one patient, intervals are too narrow: give the cases with --images or --case-pattern."
         )
-    return Cases(
-        [name for _, name in index], np.array([index[key] for key in keys], dtype=np.intp), unit, notes
-    )
+    return Cases([name for _, name in index], np.array([index[key] for key in keys], dtype=np.intp), unit, notes)

@@ -1,6 +1,7 @@
 """Class names: their spellings, and which class a comparison is about."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,11 +19,14 @@ _CANONICAL = {
     **dict.fromkeys(["hardnegative", "hardnegatives", "mitoticfigurelookalike"], HARD_NEGATIVE),
     UNCLASSIFIED: UNCLASSIFIED,
 }
+# The other classes that need no remark. Any further one could be a misspelling.
+_EXPECTED = {HARD_NEGATIVE, UNCLASSIFIED}
 
 
 def canonical(name: str) -> str:
     """`mitosis` or `hard-negative` for their public spellings. Any other name is kept."""
-    return _CANONICAL.get(re.sub(r"[\s_-]+", "", name).casefold(), name.strip()) or UNCLASSIFIED
+    spelling = re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    return _CANONICAL.get(spelling, unicodedata.normalize("NFC", name.strip())) or UNCLASSIFIED
 
 
 def _key(name: str) -> str:
@@ -56,9 +60,7 @@ def of_class(labels: LabelSet, label: str) -> NDArray[np.bool_]:
     """Which points are of the class: all of them in a set that names no classes."""
     if has_no_classes(labels):
         return np.ones(len(labels.points), dtype=bool)
-    return (
-        labels.points["label"].isin([name for name in labels.counts if _key(name) == _key(label)]).to_numpy()
-    )
+    return labels.points["label"].isin([name for name in labels.counts if _key(name) == _key(label)]).to_numpy()
 
 
 def _default_class(known: dict[str, str]) -> str:
@@ -85,12 +87,15 @@ def choose_class(sets: Sequence[LabelSet], asked: str | None) -> tuple[str, list
             continue
         if not of_class(labels, label).any():
             problem = f"{labels.name} has no {label}, only {listing(counts)}."
-            if asked is None and not set(counts) <= {HARD_NEGATIVE, UNCLASSIFIED}:
+            if asked is None and not set(counts) <= _EXPECTED:
                 raise InputError(
                     f"{problem} If that is another name for it, pass --map NAME={label}. "
                     f"If it has none, pass --label {label}."
                 )
             notes.append(problem)
+        elif others := {name: n for name, n in counts.items() if _key(name) not in (_key(label), *_EXPECTED)}:
+            classes = listing(f"{n:,} {name}" for name, n in others.items())
+            notes.append(f"Of other classes in {labels.name}, and not counted as {label}: {classes}.")
         notes += left_out(counts.get(UNCLASSIFIED, 0), "point", f"of {labels.name} with no class")
     return label, notes
 

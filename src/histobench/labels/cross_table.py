@@ -81,9 +81,7 @@ class DetectionScores:
             "images": self.images,
             "resampled": self.unit,
         }
-        crossed = {
-            name: getattr(self, name) for name in ("table", "differences", "winners", "winner_changes")
-        }
+        crossed = {name: getattr(self, name) for name in ("table", "differences", "winners", "winner_changes")}
         return {
             **self.table[0].to_dict(),
             **setting,
@@ -127,9 +125,7 @@ def _winner(column: Sequence[PairScore]) -> Winner:
     highest = max(score.f1.value or 0 for score in column)
     best = [score for score in column if (score.f1.value or 0) == highest]
     leads = [_contrast([best[0], score], "f1").estimate() for score in column if score is not best[0]]
-    return Winner(
-        column[0].labels, [score.detections for score in best], all((e.low or 0) > 0 for e in leads)
-    )
+    return Winner(column[0].labels, [score.detections for score in best], all((e.low or 0) > 0 for e in leads))
 
 
 def _several(sources: Source | Sequence[Source], *, allow_empty: bool) -> list[LabelSet]:
@@ -144,9 +140,7 @@ def _thresholds(threshold: float | Sequence[float] | None, n_models: int) -> lis
         return [None] * n_models
     given = list(threshold) if isinstance(threshold, Sequence) else [threshold]
     if len(given) not in (1, n_models) or not all(map(math.isfinite, given)):
-        raise InputError(
-            f"Give --threshold a number, once or for each of the {counted(n_models, 'detection file')}."
-        )
+        raise InputError(f"Give --threshold a number, once or for each of the {counted(n_models, 'detection file')}.")
     return [float(value) for value in given * (n_models // len(given))]
 
 
@@ -173,9 +167,7 @@ def score_detections(
     best threshold to its multiples. `label` is the class: by default mitosis, or the only one.
     """
     nms = None if nms_px is None and nms_um is None else Distance.of("nms", nms_px, nms_um)
-    protocol = Protocol(
-        Distance.of("radius", radius_px, radius_um), rule, nms, threshold_step, resamples, seed
-    )
+    protocol = Protocol(Distance.of("radius", radius_px, radius_um), rule, nms, threshold_step, resamples, seed)
     truths, models = _several(labels, allow_empty=False), _several(detections, allow_empty=True)
     thresholds = _thresholds(threshold, len(models))
     aligned = align(truths + models, common_images=common_images)

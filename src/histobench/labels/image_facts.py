@@ -26,10 +26,7 @@ def _fill(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     """The rows of `first`, with what it does not know taken from `second`."""
     second = second.reindex(first.index)
     return first.assign(
-        **{
-            name: first[name].where(known(first[name]) | ~known(second[name]), second[name])
-            for name in second
-        }
+        **{name: first[name].where(known(first[name]) | ~known(second[name]), second[name]) for name in second}
     )
 
 
@@ -49,8 +46,8 @@ def _split_key(name: str) -> str:
     return split_name(name) or name.casefold()
 
 
-def _read_image_table(path: Path, split: str | None) -> tuple[pd.DataFrame, list[str]]:
-    """Every image, and the names of those in the split."""
+def _read_image_table(path: Path, split: str | None) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """Every image, the names of those in the split, and notes."""
     table = read_table(path, ["image"])
     names = table.text("image")
     if names.empty:
@@ -62,16 +59,19 @@ def _read_image_table(path: Path, split: str | None) -> tuple[pd.DataFrame, list
     facts = facts_in(table) | {name: table.numbers(name, allow_empty=True) for name in sizes if name in table}
     files = (path.parent / name.replace("\\", "/") for name in names)
     facts["file"] = [str(file) if file.is_file() else "" for file in files]
+    notes = []
     if split is not None:
         splits = table.text("split", allow_empty=True)
-        names = names[splits.map(_split_key) == _split_key(split)]
+        chosen = splits.map(_split_key) == _split_key(split)
+        others = listing(name or "none" for name in splits[~chosen].unique())
+        names, notes = names[chosen], left_out((~chosen).sum(), "image", f"of another split ({others})")
         if names.empty:
             raise InputError(f"{path} has no split {split}. It has: {listing(splits.unique())}.")
-    return LabelSet.build([], pd.DataFrame(facts)).images, names.tolist()
+    return LabelSet.build([], pd.DataFrame(facts)).images, names.tolist(), notes
 
 
 def _with_table(labels: LabelSet, path: Path, split: str | None) -> LabelSet:
-    listed, chosen = _read_image_table(path, split)
+    listed, chosen, notes = _read_image_table(path, split)
     found = resolve(labels.images.index, listed.index, source=labels.name, target=path)
     if unlisted := [name for name in labels.points["image"].unique() if name not in found]:
         raise InputError(
@@ -79,9 +79,7 @@ def _with_table(labels: LabelSet, path: Path, split: str | None) -> LabelSet:
             f"{listing(unlisted, 3)}. The table has names such as {listed.index[0]}. To work on some of "
             "the images, list them all, and choose with a split column and --split."
         )
-    notes = left_out(
-        len(labels.images) - len(found), "image", f"without points that {path.name} does not list"
-    )
+    notes += left_out(len(labels.images) - len(found), "image", f"without points that {path.name} does not list")
     labels = labels.on_images(found).renaming_images(found)
     images = _fill(listed, labels.images).assign(in_source=listed.index.isin(labels.images.index))
     return replace(labels, images=images).on_images(chosen).noting(*notes)

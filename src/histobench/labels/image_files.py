@@ -23,11 +23,7 @@ def slide_facts(path: Path) -> dict[str, float]:
         return {"bounds_x": 0, "bounds_y": 0}
     try:
         with openslide.OpenSlide(path) as slide:
-            tags = {
-                name: float(slide.properties[key])
-                for name, key in _PROPERTIES.items()
-                if key in slide.properties
-            }
+            tags = {name: float(slide.properties[key]) for name, key in _PROPERTIES.items() if key in slide.properties}
             width, height = slide.dimensions
     except _DAMAGED as error:
         raise InputError(f"{path} is a damaged slide: {error}.") from error

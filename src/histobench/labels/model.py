@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ POINT_COLUMNS: dict[str, Any] = {
 }
 VOTE_COLUMNS: dict[str, Any] = {"point": 0, "reader": "", "label": ""}
 
-Rows = pd.DataFrame | Mapping[str, Any] | list[dict[str, Any]]
+Rows: TypeAlias = pd.DataFrame | Mapping[str, Any] | list[dict[str, Any]]
 
 
 def _frame(rows: Rows | None, columns: dict[str, Any], index: ArrayLike | None = None) -> pd.DataFrame:

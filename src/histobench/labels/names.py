@@ -1,6 +1,7 @@
 """Image names: which ones mean the same image, and the files that they may be written to."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -8,9 +9,7 @@ from pathlib import PurePosixPath
 from histobench.errors import InputError, listing
 from histobench.images.rgb import IMAGE_SUFFIXES
 
-SLIDE_SUFFIXES = frozenset(
-    {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi"}
-)
+SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi"})
 SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES
 
 
@@ -37,7 +36,7 @@ class _Index:
 
     @staticmethod
     def _parts(name: str) -> tuple[str, ...]:
-        return parts_of(split_suffix(name)[0].casefold())
+        return parts_of(unicodedata.normalize("NFKC", split_suffix(name)[0]).casefold())
 
     def find(self, name: str) -> list[str]:
         parts, suffix = self._parts(name), split_suffix(name)[1].lower()
@@ -51,8 +50,8 @@ class _Index:
 def resolve(names: Iterable[str], known: Iterable[str], *, source: object, target: object) -> dict[str, str]:
     """Each name's counterpart among the known ones, where it has one.
 
-    It is the same name; or else the only one of which either is the end of the other's path. Letter case
-    and the kind of slash do not count, and one of the two may lack its extension.
+    It is the same name; or else the only one of which either is the end of the other's path. Letter case,
+    the kind of slash and how an accent is encoded do not count, and one may lack its extension.
     """
     names, known = list(names), dict.fromkeys(known)
     found = {name: name for name in names if name in known}
@@ -61,8 +60,7 @@ def resolve(names: Iterable[str], known: Iterable[str], *, source: object, targe
         candidates = index.find(name)
         if len(candidates) > 1:
             raise InputError(
-                f"The image {name} of {source} could be {listing(candidates)} of {target}. "
-                "Give more of its path."
+                f"The image {name} of {source} could be {listing(candidates)} of {target}. Give more of its path."
             )
         for counterpart in candidates:
             if claimed.setdefault(counterpart, name) != name:

@@ -21,6 +21,14 @@ def check_free(path: Path, sources: Iterable[Path], *, overwrite: bool) -> None:
         raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
 
+def check_outside(folder: Path, sources: Iterable[Path]) -> None:
+    for source in sources:
+        if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
+            raise InputError(
+                f"{folder} is inside the input {source}, where its files would be read as labels. Choose another --out."
+            )
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder, whose content appears in `path` once the block ends without an error.

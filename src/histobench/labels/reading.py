@@ -42,8 +42,8 @@ def _doubts(labels: LabelSet) -> list[str]:
     outside = int(((xy < 0) | (xy > size)).any(axis=1).sum())
     placed = labels.points[~np.isnan(xy[:, 0])]
     repeated = int(placed.duplicated(["image", "x", "y", "label"]).sum())
-    found = {"Outside their image": outside, "At the very position of another of their class": repeated}
-    return [f"{doubt}, and counted: {counted(n, 'point')}." for doubt, n in found.items() if n]
+    found = {"outside the image": outside, "at the same position as another of the same class": repeated}
+    return [f"Kept: {counted(n, 'point')} {doubt}." for doubt, n in found.items() if n]
 
 
 def read_labels(
@@ -93,8 +93,8 @@ def read_labels(
     if labels.format == "geojson":
         labels, notes = geojson.move_by_bounds(labels, +1)
         labels = labels.noting(*notes)
-    sources = tuple(Path(given) for given in (source, offsets, images) if given is not None)
-    return replace(labels, sources=sources).noting(*_doubts(labels))
+    tables = (Path(given) for given in (offsets, images) if given is not None and Path(given).is_file())
+    return replace(labels, sources=(path, *tables)).noting(*_doubts(labels))
 
 
 def as_labels(source: Source, *, allow_empty: bool = False) -> LabelSet:

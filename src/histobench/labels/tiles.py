@@ -16,9 +16,10 @@ TUPAC_TILE_PX = 2000
 
 
 def _padded(name: str) -> str:
-    """A spreadsheet saves the case `01` as `1`."""
+    """A spreadsheet saves the case `01` as `1`, and a data frame as `1.0`."""
     name = split_suffix(name)[0]
-    return f"{int(name):02d}" if re.fullmatch(r"[0-9]{1,9}", name) else name
+    number = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", name)
+    return f"{int(number[1]):02d}" if number else name
 
 
 def read_offsets(path: Path) -> pd.DataFrame:
@@ -47,13 +48,13 @@ def stitch(labels: LabelSet, path: Path) -> LabelSet:
     rows = []
     for name, case in labels.images["case"].items():
         tile = [_padded(part) for part in parts_of(name)[-2:]]
+        is_tile = labels.format == "tupac" and case != ""
         if (key := "/".join(tile)) in offsets.index:
             rows.append(offsets.loc[key, ["image", "case", "x", "y"]].tolist())
-        elif len(tile) == 2 and tile[0] in cases:
+        elif (len(tile) == 2 and tile[0] in cases) or (is_tile and tiles_in_case[case] > 1):
             raise InputError(f"{path} has no offset for the tile {name} of {labels.name}.")
         else:
-            whole = labels.format == "tupac" and case and tiles_in_case[case] == 1
-            rows.append([f"{case}.tif" if whole else name, case, 0, 0])
+            rows.append([f"{case}.tif" if is_tile else name, case, 0, 0])
     moves = pd.DataFrame(rows, columns=["image", "case", "x", "y"])
     moved = labels.shifted(moves[["x", "y"]].to_numpy(dtype=float))
     images = labels.images.assign(case=moves["case"].array).set_axis(pd.Index(moves["image"], dtype=str))

@@ -8,7 +8,7 @@ from histobench.labels.formats.options import BOX_PX, WriteOptions
 from histobench.labels.formats.registry import FORMATS, format_named
 from histobench.labels.image_facts import known, write_image_table
 from histobench.labels.model import LabelSet
-from histobench.labels.output import check_free, new_folder
+from histobench.labels.output import check_free, check_outside, new_folder
 from histobench.labels.reading import Source, as_labels
 
 
@@ -30,9 +30,7 @@ def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) ->
     }
     notes = []
     for kinds, remedy in [(of_points, ""), ({} if has_image_table else of_images, " See --images-out.")]:
-        lost = [
-            f"{what} {counted(int(n), noun)}" for k, (n, what, noun) in kinds.items() if n and k not in holds
-        ]
+        lost = [f"{what} {counted(int(n), noun)}" for k, (n, what, noun) in kinds.items() if n and k not in holds]
         notes += [f"Dropped: {'; '.join(lost)}.{remedy}"] if lost else []
     return notes
 
@@ -71,6 +69,7 @@ def write_labels(
             raise InputError("--images-out and --out must differ.")
         check_free(Path(images_out), labels.sources, overwrite=overwrite)
     if options.as_folder:
+        check_outside(out, labels.sources)
         with new_folder(out) as scratch:
             notes = target.write(labels, scratch, options)
     elif out.is_dir():

@@ -52,11 +52,7 @@ def galleries(result: LabelComparison, per_kind: int) -> tuple[list[Gallery], li
             notes.append(f"No crops from {error}.")
     totals, found = disputed.groupby(kind).size(), []
     for (side, call), rows in sample.loc[list(pictures)].groupby(kind):
-        shown = [
-            (pictures[row.Index], f"{row.image} at {row.x:.0f}, {row.y:.0f}") for row in rows.itertuples()
-        ]
+        shown = [(pictures[row.Index], f"{row.image} at {row.x:.0f}, {row.y:.0f}") for row in rows.itertuples()]
         other = "B" if side == "A" else "A"
-        found.append(
-            Gallery(f"Only {side}, {call} in {other}: {len(shown):,} of {totals[side, call]:,}", shown)
-        )
+        found.append(Gallery(f"Only {side}, {call} in {other}: {len(shown):,} of {totals[side, call]:,}", shown))
     return found, notes

@@ -29,9 +29,7 @@ def _text(value: object) -> str:
         return f"undefined: {value.reason}" if value.value is None else str(value)
     if value is None or value != value:
         return "undefined"
-    return (
-        f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
-    )
+    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,7 @@ def comparison_sections(result: LabelComparison) -> list[Section]:
     sections = [
         _section("Cells", ["Group", "Cells"], counts),
         _section(f"Agreement, with counts per {result.unit}", ["Figure", "Value"], figures),
-        of_frame(
-            "Other radii", result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})
-        ),
+        of_frame("Other radii", result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})),
     ]
     if result.model_scores:
         scores = pd.DataFrame([group.to_dict() for group in result.model_scores])
@@ -126,9 +122,7 @@ def agreement_sections(result: ReaderAgreement) -> list[Section]:
 
 
 def confusion_section(pair: PairAgreement, classes: list[str]) -> Section:
-    rows = [
-        (name, *row, pair.positive_agreement[name]) for name, row in zip(classes, pair.confusion, strict=True)
-    ]
+    rows = [(name, *row, pair.positive_agreement[name]) for name, row in zip(classes, pair.confusion, strict=True)]
     title = f"{pair.readers[0]} (rows) and {pair.readers[1]} (columns)"
     return _section(title, ["Class", *classes, "Positive agreement"], rows)
 
@@ -137,11 +131,7 @@ def _short_names(result: DetectionScores) -> dict[str, str]:
     """D1, D2... for the detections and L1, L2... for the labels, since file names make tables too wide."""
     models = dict.fromkeys(score.detections for score in result.table)
     truths = dict.fromkeys(score.labels for score in result.table)
-    return {
-        name: f"{mark}{n}"
-        for mark, names in [("D", models), ("L", truths)]
-        for n, name in enumerate(names, 1)
-    }
+    return {name: f"{mark}{n}" for mark, names in [("D", models), ("L", truths)] for n, name in enumerate(names, 1)}
 
 
 def pair_names(result: DetectionScores) -> list[str]:
@@ -166,13 +156,9 @@ def verdict(result: DetectionScores) -> list[str]:
     short = _short_names(result)
     lines = []
     for winner in result.winners:
-        lead = (
-            "clearly: each paired interval is above 0"
-            if winner.clear
-            else "but no interval shows a clear lead"
-        )
+        lead = "is above 0 in each paired interval" if winner.clear else "is not shown by an interval"
         names = " and ".join(short[name] for name in winner.detections)
-        lines.append(f"Under {short[winner.labels]} the highest F1 is that of {names}, {lead}.")
+        lines.append(f"Highest F1 under {short[winner.labels]}: {names}. The lead {lead}.")
     if len(result.winners) > 1:
         changes = "changes" if result.winner_changes else "does not change"
         lines.append(f"The choice of label set {changes} which model wins.")
@@ -209,9 +195,7 @@ def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[Section]:
 
 def _cross_section(result: DetectionScores, short: dict[str, str]) -> Section:
     truths = list(dict.fromkeys(score.labels for score in result.table))
-    by_model = [
-        result.table[start : start + len(truths)] for start in range(0, len(result.table), len(truths))
-    ]
+    by_model = [result.table[start : start + len(truths)] for start in range(0, len(result.table), len(truths))]
     rows = [
         [f"{figure.capitalize()} of {short[row[0].detections]}", *(getattr(score, figure) for score in row)]
         for figure in ("f1", "precision", "recall")
@@ -227,9 +211,7 @@ def score_sections(result: DetectionScores) -> list[Section]:
     sections = [
         *([_cross_section(result, short)] if differences else []),
         _section("Pooled over the images", ["", "TP", "FP", "FN", "Precision", "Recall", "F1"], pooled),
-        _section(
-            "Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences
-        ),
+        _section("Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences),
         *_all_thresholds(named),
     ]
     return [section for section in sections if section.rows]

@@ -1,6 +1,6 @@
 """The report folders of `labels compare`, `labels agreement` and `detect score`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,7 @@ from histobench.labels.agreement import ReaderAgreement
 from histobench.labels.comparison import LabelComparison
 from histobench.labels.cross_table import DetectionScores
 from histobench.labels.disagreements import write_geojson
-from histobench.labels.output import check_free
+from histobench.labels.output import check_free, check_outside
 from histobench.report import label_charts as charts
 from histobench.report import label_tables as tables
 from histobench.report.label_crops import CROP_PX, galleries
@@ -23,13 +23,12 @@ _GEOJSON = "disagreements"
 _OUTPUTS = ("report.html", "result.json", "cases.csv", "curves.csv", "disagreements.csv", _GEOJSON)
 
 
-def check_report_folder(out: Path, sources: Iterable[Path], *, overwrite: bool) -> None:
-    """A folder of images may hold the report, since none of its files is replaced."""
+def check_report_folder(out: Path, sources: Sequence[Path], *, overwrite: bool) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"--out takes a folder, and {out} is a file.")
-    kept = [source for source in sources if source.resolve() not in (out.resolve(), *out.resolve().parents)]
+    check_outside(out, sources)
     for name in _OUTPUTS:
-        check_free(out / name, kept, overwrite=overwrite)
+        check_free(out / name, sources, overwrite=overwrite)
 
 
 def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
@@ -40,9 +39,7 @@ def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
     if len(result.per_case) > 1:
         caption = "Bland-Altman plot: the mean difference, and 1.96 standard deviations either side."
         figures.append((charts.bland_altman(result), caption))
-    figures.append(
-        (charts.by_radius(result), "Where the lines are flat, the choice of radius matters little.")
-    )
+    figures.append((charts.by_radius(result), "Where the lines are flat, the choice of radius matters little."))
     if result.model_scores:
         caption = (
             "Each cell's highest score within the radius, or 0, with the median and quartiles. "
@@ -67,13 +64,15 @@ def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
 
 
 def _agreement(result: ReaderAgreement, out: Path) -> None:
+    two = len(result.pairs) == 1
+    kappa = {"Cohen's kappa": result.pairs[0].cohen_kappa} if two else {"Fleiss' kappa": result.fleiss_kappa}
     write_page(
         out / "report.html",
         "labels.html",
         title="Agreement between readers",
         lines=tables.agreement_lines(result),
         verdict=[],
-        cards={"Fleiss' kappa": result.fleiss_kappa, "Krippendorff's alpha": result.krippendorff_alpha},
+        cards={**kappa, "Krippendorff's alpha": result.krippendorff_alpha},
         figures=[(charts.kappas(result), "Cohen's kappa of each pair, and the figures for all readers.")],
         sections=tables.agreement_sections(result)
         + [tables.confusion_section(p, result.classes) for p in result.pairs],
@@ -85,13 +84,9 @@ def _agreement(result: ReaderAgreement, out: Path) -> None:
 
 def _scores(result: DetectionScores, out: Path) -> None:
     for file, part in [("cases.csv", "per_case"), ("curves.csv", "curve")]:
-        parts = {
-            (s.detections, s.labels): getattr(s, part) for s in result.table if getattr(s, part) is not None
-        }
+        parts = {(s.detections, s.labels): getattr(s, part) for s in result.table if getattr(s, part) is not None}
         if parts:
-            write_table(
-                out / file, pd.concat(parts, names=["detections", "labels"]).reset_index(level=[0, 1])
-            )
+            write_table(out / file, pd.concat(parts, names=["detections", "labels"]).reset_index(level=[0, 1]))
     named = list(zip(tables.pair_names(result), result.table, strict=True))
     views = {
         "Precision and recall.": ("recall", "precision", "Recall", "Precision"),

@@ -104,18 +104,14 @@ def read_boxes(path: Path, *, corners: bool) -> LabelSet:
     start, end = np.hsplit(document.boxes, 2)
     if (inverted := (end < (start if corners else 0)).any(axis=1)).any():
         meaning = "x1,y1,x2,y2 as in MIDOG" if corners else "x,y,width,height as in COCO"
-        raise InputError(
-            f"{path}, annotations[{inverted.argmax()}]: its bbox cannot be {meaning}. See --format."
-        )
+        raise InputError(f"{path}, annotations[{inverted.argmax()}]: its bbox cannot be {meaning}. See --format.")
     images = _by_id(path, "image", [(image.id, image.file_name) for image in document.images])
     classes = _by_id(path, "category", [(category.id, category.name) for category in document.categories])
     points, votes = [], []
     for index, entry in enumerate(document.annotations):
         try:
             points.append((images[entry.image_id], classes[entry.category_id], entry.score))
-            votes += [
-                (index, f"reader {turn}", classes[key]) for turn, key in enumerate(entry.labels or [], 1)
-            ]
+            votes += [(index, f"reader {turn}", classes[key]) for turn, key in enumerate(entry.labels or [], 1)]
         except KeyError as error:
             problem = f"no image or category has the id {error.args[0]}"
             raise InputError(f"{path}, annotations[{index}]: {problem}.") from error
@@ -133,9 +129,7 @@ def to_document(labels: LabelSet, box_px: float, *, corners: bool) -> dict[str, 
     used = set(labels.counts) | (set(labels.votes["label"]) if corners else set())
     first = list(_CATEGORY_NAMES) if corners else [name for name in _CATEGORY_NAMES if name in used]
     ids = {name: number for number, name in enumerate([*first, *sorted(used - set(first))], 1)}
-    votes = (
-        labels.votes["label"].map(ids).groupby(labels.votes["point"]).agg(list).to_dict() if corners else {}
-    )
+    votes = labels.votes["label"].map(ids).groupby(labels.votes["point"]).agg(list).to_dict() if corners else {}
     annotations = []
     for point, image in zip(labels.points.itertuples(), labels.image_index.tolist(), strict=True):
         start = [point.x - box_px / 2, point.y - box_px / 2]
@@ -146,9 +140,7 @@ def to_document(labels: LabelSet, box_px: float, *, corners: bool) -> dict[str, 
         annotations.append(entry | ({"labels": votes[point.Index]} if point.Index in votes else {}))
     names = _CATEGORY_NAMES if corners else {}
     return {
-        "info": {
-            "description": "MIDOG boxes: x1, y1, x2, y2" if corners else "COCO boxes: x, y, width, height"
-        },
+        "info": {"description": "MIDOG boxes: x1, y1, x2, y2" if corners else "COCO boxes: x, y, width, height"},
         "licenses": [],
         "images": [{"id": n, **image_record(*row)} for n, row in enumerate(labels.images.iterrows(), 1)],
         "categories": [{"id": number, "name": names.get(name, name)} for name, number in ids.items()],

@@ -17,7 +17,5 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
     write_json(path, to_document(labels, options.box_px, corners=False))
     notes = [f"Each point is a square of {options.box_px:g} px (--box-px)."]
     if unsized := int(labels.images["width"].isna().sum()):
-        notes.append(
-            f"No size is known for {counted(unsized, 'image')}, and some tools need one: see --images."
-        )
+        notes.append(f"No size is known for {counted(unsized, 'image')}, and some tools need one: see --images.")
     return notes

@@ -60,6 +60,12 @@ class _Feature(Record):
     nucleusGeometry: _Geometry | None = None
     properties: _Properties | None = None
 
+    @property
+    def image(self) -> str | None:
+        metadata = self.properties.metadata if self.properties else None
+        name = (metadata or {}).get("image")
+        return str(name) if name else None
+
 
 class _Collection(Record):
     features: list[_Feature]
@@ -67,9 +73,7 @@ class _Collection(Record):
 
 
 _Position = Annotated[list[Number], pydantic.Field(min_length=2), pydantic.AfterValidator(lambda p: p[:2])]
-_Rings = Annotated[
-    list[Annotated[list[_Position], pydantic.Field(min_length=1)]], pydantic.Field(min_length=1)
-]
+_Rings = Annotated[list[Annotated[list[_Position], pydantic.Field(min_length=1)]], pydantic.Field(min_length=1)]
 _COLLECTION = pydantic.TypeAdapter(_Collection)
 _SCORE: pydantic.TypeAdapter[float | None] = pydantic.TypeAdapter(Number | None)
 _COORDINATES: dict[str, pydantic.TypeAdapter[Any]] = {
@@ -106,14 +110,17 @@ def _read_file(file: Path, name: str, kinds: Counter[str]) -> tuple[list[tuple],
         content = {"features": content if isinstance(content, list) else [content]}
     collection = validated(_COLLECTION, content, str(file))
     images = [image.facts() for image in collection.images]
-    default = images[0]["image"] if len(images) == 1 else name
+    features = list(_flattened(collection.features, f"{file}, features"))
+    # Points added in QuPath to a file of ours name no image, and are on that of the others.
+    named = {image["image"] for image in images} | {feature.image for feature, _ in features} - {None}
+    default = named.pop() if len(named) == 1 else name
     points = []
-    for feature, where in _flattened(collection.features, f"{file}, features"):
+    for feature, where in features:
         geometry = feature.nucleusGeometry or feature.geometry
         kinds[geometry.type if geometry else ""] += 1
         if geometry and geometry.type in _COORDINATES:
             properties = feature.properties or _Properties()
-            image = str((properties.metadata or {}).get("image", default))
+            image = feature.image or default
             score = validated(_SCORE, properties.score(), f"{where}, score")
             label = str(properties.classification or "")
             points += [(image, x, y, label, score) for x, y in _positions(geometry, where)]
@@ -176,7 +183,5 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
         return notes
     write_json(path, _collection(labels.points, labels.images))
     if len(labels.images) > 1:
-        notes.append(
-            "QuPath would put all of this file on one image. For a file per image, give --out a folder."
-        )
+        notes.append("QuPath would put all of this file on one image. For a file per image, give --out a folder.")
     return notes

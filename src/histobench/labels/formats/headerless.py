@@ -16,13 +16,9 @@ def read_files(source: Path, files: dict[Path, dict[str, str]], order: tuple[str
     images, blocks = {}, []
     for file, facts in files.items():
         table = read_headerless(file, [*order, "score"])
-        blocks.append(
-            np.column_stack([table.numbers(n, allow_empty=n == "score") for n in ("x", "y", "score")])
-        )
+        blocks.append(np.column_stack([*map(table.numbers, order), table.numbers("score", allow_empty=True)]))
         images[facts["image"]] = facts
     sizes = [len(block) for block in blocks]
-    points = {
-        name: np.repeat([facts[name] for facts in files.values()], sizes) for name in ("image", "label")
-    }
-    points.update(zip(("x", "y", "score"), np.concatenate(blocks).T, strict=True))
+    points = {name: np.repeat([facts[name] for facts in files.values()], sizes) for name in ("image", "label")}
+    points.update(zip((*order, "score"), np.concatenate(blocks).T, strict=True))
     return LabelSet.build(points, list(images.values()), name=str(source))

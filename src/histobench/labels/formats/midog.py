@@ -20,7 +20,5 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
     notes = [f"Each point is a square of {options.box_px:g} px (--box-px)."]
     turns = "reader " + (labels.votes.groupby("point").cumcount() + 1).astype(str)
     if (turns != labels.votes["reader"]).any():
-        notes.append(
-            "Dropped: the readers' names. Votes keep only their order, so one place can mix readers."
-        )
+        notes.append("Dropped: the readers' names. Votes keep only their order, so one place can mix readers.")
     return notes

@@ -23,9 +23,7 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
     if not options.as_folder and len(mpp) != 1:
         raise InputError(f"A MIDOG submission holds one image, not {len(mpp):,}. Give --out a folder.")
     if not scores.dropna().between(0, 1).all():
-        raise InputError(
-            f"A MIDOG submission holds probabilities, and {labels.name} has scores outside 0 to 1."
-        )
+        raise InputError(f"A MIDOG submission holds probabilities, and {labels.name} has scores outside 0 to 1.")
     files = output_paths({image: split_suffix(image)[0] for image in mpp.index}, ".json")
     threshold = -np.inf if options.threshold is None else options.threshold
     for image, points in labels.by_image().items():
@@ -38,9 +36,7 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
         document = {"type": "Multiple points", "points": entries, "version": {"major": 1, "minor": 0}}
         write_json(path / files[image] if options.as_folder else path, document)
     if unscored := int(scores.isna().sum()):
-        notes.append(
-            f"With no score, {counted(unscored, 'point')} got the probability 1 (a hard negative: 0)."
-        )
+        notes.append(f"With no score, {counted(unscored, 'point')} got the probability 1 (a hard negative: 0).")
     if options.threshold is None and scores.notna().any():
         notes.append("With no --threshold, every mitosis is named a mitotic figure, whatever its score.")
     return notes

@@ -1,7 +1,6 @@
 """MITOS-ATYPIA-14: `<image>_mitosis.csv` and `<image>_not_mitosis.csv` with `x,y,confidence` lines."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 from histobench.labels.formats.headerless import read_files
@@ -27,9 +26,7 @@ def _facts(file: Path, root: Path) -> dict[str, str]:
 def read(path: Path, options: ReadOptions) -> LabelSet:
     every = files_under(path, TABLE_SUFFIXES)
     files = {file: _facts(file, path) for file in [f for f in every if FILE_NAME.fullmatch(f.stem)] or every}
-    if (
-        max(Counter(file.stem for file in files).values(), default=1) > 1
-    ):  # only its folder tells an image apart
+    if len({file.stem for file in files}) < len(files):  # only its folder tells an image apart
         for file, facts in files.items():
             facts["image"] = (file.parent.relative_to(path) / Path(facts["image"]).name).as_posix()
     notes = left_out(len(every) - len(files), "file", "not named <image>_mitosis or <image>_not_mitosis")

@@ -40,9 +40,7 @@ def _other_names(table: Table) -> tuple[dict[str, str], list[str]]:
             columns[role] = role
         elif found := [name for name in names if name in table]:
             columns[role] = found[0]
-            notes.append(
-                f"The column {found[0]} is read as the {role}. --column {role}=NAME chooses another."
-            )
+            notes.append(f"The column {found[0]} is read as the {role}. --column {role}=NAME chooses another.")
     return columns, notes
 
 
@@ -61,5 +59,5 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
     rows = labels.points.join(labels.images[["case", "mpp"]], on="image")
     optional = [] if has_no_classes(labels) else ["label"]
     optional += [name for name in ("score", "case", "mpp") if known(rows[name]).any()]
-    write_table(path, rows[[*COLUMNS, *optional]].convert_dtypes(convert_string=False))
+    write_table(path, rows[[*COLUMNS, *optional]].convert_dtypes())
     return []

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from histobench.errors import InputError
+from histobench.errors import InputError, listing
 from histobench.files.documents import read_json
 from histobench.files.tables import column_key, first_rows
 from histobench.labels.formats import boxes, geojson, mitos, points_csv, tupac, votes
@@ -21,7 +21,7 @@ def _either_order(path: Path) -> InputError:
 
 
 def _is_headerless(rows: list[list[str]]) -> bool:
-    return not rows or all(re.fullmatch(r"[\d.,eE+-]*", cell) for cell in rows[0])
+    return not rows or bool(re.fullmatch(r"[+-]?\d[\d\s.,eE+-]*|sep=.?", rows[0][0]))
 
 
 def _of_json(path: Path) -> str:
@@ -32,6 +32,11 @@ def _of_json(path: Path) -> str:
         return boxes.convention(path, boxes.parse(path, content))
     if isinstance(content, dict) and content.get("type") == "Multiple points":
         return "midog-submission"
+    if isinstance(content, list) and isinstance(content[0], dict) and "image_id" in content[0]:
+        raise InputError(
+            f"{path} is a list of COCO results, which names no images and no classes. Put the list under "
+            "annotations in a copy of the COCO file that it belongs to."
+        )
     raise InputError(
         f"{path} is neither GeoJSON, which has features, nor COCO or MIDOG JSON, which has images, "
         "categories and annotations."
@@ -45,7 +50,9 @@ def _of_table(path: Path, options: ReadOptions) -> str:
         keys = [column_key(cell) for cell in row]
         keys += [roles[key] for key in keys if key in roles]
         has_points = set(points_csv.COLUMNS) <= set(keys)
-        if votes.is_vote_header(keys) or (has_points and options.readers):
+        if has_points and options.readers:
+            return "votes"
+        if votes.is_vote_header(keys) and not (has_points and "score" in keys):
             return "votes"
         if has_points:
             return "csv"
@@ -77,19 +84,16 @@ def _of_folder(path: Path) -> str:
     }
     found = [name for name, present in evidence.items() if present]
     if len(found) > 1:
-        raise InputError(
-            f"{path} holds files of the formats {' and '.join(found)}. Choose one with --format."
-        )
+        raise InputError(f"{path} holds files of the formats {' and '.join(found)}. Choose one with --format.")
     if found:
         return found[0]
     if tables and all(_is_headerless(first_rows(table)) for table in tables[:20]):
         raise _either_order(path)
-    if (documents := files_under(path, [".json"])) and (kind := _of_json(documents[0])) not in (
-        "coco",
-        "midog",
-    ):
+    documents = files_under(path, [".json"])
+    if documents and (kind := _of_json(documents[0])) not in ("coco", "midog"):
         return kind
-    hint = f" Did you mean {(tables + documents)[0]}?" if tables or documents else ""
+    files = [file.relative_to(path) for file in tables + documents]
+    hint = f" To read one file in it, name it: {listing(files)}." if files else ""
     raise InputError(f"{path} is not a folder of TUPAC, MITOS-ATYPIA-14, Pascal VOC or GeoJSON files.{hint}")
 
 

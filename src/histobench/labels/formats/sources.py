@@ -23,7 +23,7 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
-Number = Annotated[pydantic.FiniteFloat, pydantic.BeforeValidator(_not_a_flag)]
+Number = Annotated[pydantic.FiniteFloat, pydantic.Field(gt=-1e15, lt=1e15), pydantic.BeforeValidator(_not_a_flag)]
 
 
 class Record(pydantic.BaseModel):
@@ -100,9 +100,7 @@ def open_table(
         choices = [wanted] if isinstance(wanted, str) else wanted
         folded = values.str.casefold()
         if absent := [choice for choice in choices if not (folded == choice.casefold()).any()]:
-            raise InputError(
-                f"{path} has no row where {name} is {absent[0]}. It has: {listing(values.unique(), 20)}."
-            )
+            raise InputError(f"{path} has no row where {name} is {absent[0]}. It has: {listing(values.unique(), 20)}.")
         table = replace(table, cells=table.cells[folded.isin([choice.casefold() for choice in choices])])
     taken = {
         role: table.text(name, allow_empty=True)

@@ -36,12 +36,13 @@ def _facts(file: Path, root: Path) -> dict[str, str]:
 def read(path: Path, options: ReadOptions) -> LabelSet:
     files = {file: _facts(file, path) for file in files_under(path, TABLE_SUFFIXES)}
     notes = ["Read as TUPAC files: each line is row,column, which is y,x."]
-    # Beside folders of a class or of a case there may be other tables, such as the offsets.
-    for needed in ("label", "case"):
-        if fitting := {file: facts for file, facts in files.items() if facts[needed]}:
-            notes += left_out(len(files) - len(fitting), "file", f"outside the folder of any {needed}")
-            files = fitting
-    if not any(facts["label"] for facts in files.values()):
+    # Beside the folders of the classes, or else of the cases, there may be other tables, such as the offsets.
+    needed = "label" if any(facts["label"] for facts in files.values()) else "case"
+    if fitting := {file: facts for file, facts in files.items() if facts[needed]}:
+        kind = "class" if needed == "label" else "case"
+        notes += left_out(len(files) - len(fitting), "file", f"outside the folder of any {kind}")
+        files = fitting
+    if needed == "case":
         files = {file: facts | {"label": MITOSIS} for file, facts in files.items()}
         notes.append(f"No folder names a class: the points count as {MITOSIS}.")
     return read_files(path, files, ("y", "x")).noting(*notes)

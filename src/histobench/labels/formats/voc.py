@@ -64,9 +64,7 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
             raise InputError(f"{owners[name]} and {file} both hold labels of the image {name}.")
         images.append(validated(_IMAGE, _values(root, "size/*") | {"file_name": name}, str(file)).facts())
         for number, element in enumerate(root.findall("object"), 1):
-            box = validated(
-                _OBJECT, _values(element, "name", "score", "bndbox/*"), f"{file}, object {number}"
-            )
+            box = validated(_OBJECT, _values(element, "name", "score", "bndbox/*"), f"{file}, object {number}")
             centre = {"x": (box.xmin + box.xmax) / 2, "y": (box.ymin + box.ymax) / 2}
             points.append({"image": name, **centre, "label": box.name, "score": box.score})
     return LabelSet.build(points, images, name=str(path), notes=centres_note(len(points)))

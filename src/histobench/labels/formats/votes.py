@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from histobench.errors import InputError, listing
-from histobench.files.tables import Table, column_key
+from histobench.files.tables import Table, column_key, first_rows
 from histobench.labels.classes import canonical
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.points_csv import images_in
@@ -21,19 +21,8 @@ _READER = ("reader", "rater", "observer", "annotator", "pathologist", "expert", 
 _VOTE = ("vote", "label", "class", "call", "rating")
 _CELL = ("cell", "cell_id", "id", "item", "item_id", "object", "object_id", "point", "uid")
 _SETTLED = ("label", "truth", "consensus")
-_NOT_READERS = {
-    *_CELL,
-    *_SETTLED,
-    *CASE_COLUMNS,
-    "image",
-    "x",
-    "y",
-    "score",
-    "mpp",
-    "split",
-    "comment",
-    "notes",
-}
+_REMARKS = ("comment", "comments", "note", "notes", "remark", "remarks")
+_NOT_READERS = {*_CELL, *_SETTLED, *CASE_COLUMNS, *_REMARKS, "image", "x", "y", "score", "mpp", "split"}
 _READER_COLUMN = re.compile(rf"({'|'.join(_READER)}|vote)([._]\S+|\d+)")
 _NO_VOTE = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 
@@ -43,31 +32,44 @@ def is_vote_header(keys: list[str]) -> bool:
     return a_row_per_vote or sum(bool(_READER_COLUMN.fullmatch(key)) for key in keys) > 1
 
 
+def _width(row: list[str]) -> int:
+    return max((place for place, cell in enumerate(row, 1) if cell), default=0)
+
+
 def _open(path: Path, options: ReadOptions) -> Table:
-    chosen = {column_key(name) for name in options.readers}
+    """Readers may have any names. Then the header is the first row that is as wide as the table."""
+    chosen, rows = {column_key(name) for name in options.readers}, first_rows(path)
+    widest = max([2, *map(_width, rows)])
 
-    def is_header(keys: list[str]) -> bool:
-        if is_vote_header(keys) or chosen & set(keys):
-            return True
-        names = [key for key in keys if key]
-        plain = len(names) == len(set(names)) and not any(re.fullmatch(r"[\d.,]+", name) for name in names)
-        return (
-            plain and len(names) > 1 and (bool(_NOT_READERS & set(keys)) or not any(" " in n for n in names))
-        )
+    def is_known(keys: list[str]) -> bool:
+        return is_vote_header(keys) or (len(chosen.intersection(keys)) > 1)
 
-    return open_table(path, options, ["for two or more readers"], is_header)
+    def is_widest(keys: list[str]) -> bool:
+        return _width(keys) >= widest and all(keys[1:widest])
+
+    has_known = any(is_known([column_key(cell) for cell in row]) for row in rows)
+    return open_table(path, options, ["of two or more readers"], is_known if has_known else is_widest)
 
 
 def _first_of(table: Table, names: tuple[str, ...]) -> str | None:
     return next((name for name in names if name in table), None)
 
 
+def _written(table: Table, column: str) -> pd.Series:
+    """Beside a gap, data frames save the class `1` as `1.0`."""
+    return table.text(column, allow_empty=True).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+
+
+def _is_gap(written: pd.Series, table: Table) -> pd.Series:
+    """In a table with a `+`, the `-` is a class."""
+    marks = _NO_VOTE - {"-"} if (table.cells == "+").any(axis=None) else _NO_VOTE
+    return written.str.casefold().isin(marks)
+
+
 def _calls(table: Table, column: str) -> pd.Series:
-    """Empty for no vote. Beside a gap, data frames save the class `1` as `1.0`."""
-    text = table.text(column, allow_empty=True)
-    return text.where(~text.str.casefold().isin(_NO_VOTE), "").str.replace(
-        r"^(\d+)[.,]0+$", r"\1", regex=True
-    )
+    """Empty for no vote."""
+    written = _written(table, column)
+    return written.where(~_is_gap(written, table), "")
 
 
 def _reader_columns(table: Table, options: ReadOptions) -> list[str]:
@@ -77,17 +79,12 @@ def _reader_columns(table: Table, options: ReadOptions) -> list[str]:
     columns = [name for name in table.cells.columns if column_key(name) not in _NOT_READERS | chosen_by]
     named = [name for name in columns if _READER_COLUMN.fullmatch(column_key(name))]
     columns = named if len(named) > 1 else columns
-    used = {
-        name: {canonical(call).casefold() for call in _calls(table, name).unique() if call}
-        for name in columns
-    }
+    used = {name: {canonical(call).casefold() for call in _calls(table, name).unique() if call} for name in columns}
+    if used and all(canonical(name).casefold() in set().union(*used.values()) for name in used):
+        raise InputError(f"{table.path} has no header: its first row holds votes. Add the readers' names.")
     for name, calls in used.items():
         others = set().union(*(theirs for other, theirs in used.items() if other != name))
-        if (
-            len(columns) < 2
-            or len(calls - others) > len(calls & others) + 1
-            or (calls and not calls & others)
-        ):
+        if len(columns) < 2 or len(calls - others) > len(calls & others) + 1 or (calls and not calls & others):
             raise InputError(
                 f"{table.path}: the column {name} does not hold the same classes as another. "
                 f"Name the readers with --readers. The columns are: {listing(table.cells.columns, 20)}."
@@ -111,14 +108,11 @@ def _cell_of_row(table: Table, places: pd.DataFrame) -> Indices:
     """A row per vote: rows are of one cell if they have the same image and id, or else the same position."""
     if cell := _first_of(table, _CELL):
         keys = places[["image"]].assign(cell=table.text(cell))
-        if (
-            cell not in ("id", "uid") or keys.duplicated().any() or "x" not in places
-        ):  # else, the vote's own id
+        is_of_vote = cell in ("id", "uid") and not keys.duplicated().any()
+        if not is_of_vote or "x" not in places:
             return keys.groupby(["image", "cell"], sort=False).ngroup().to_numpy()
     if "x" not in places:
-        raise InputError(
-            f"{table.path} does not say which cell a vote is for. Name a column with --column cell=NAME."
-        )
+        raise InputError(f"{table.path} does not say which cell a vote is for. Name a column with --column cell=NAME.")
     return places.groupby(["image", "x", "y"], sort=False).ngroup().to_numpy()
 
 
@@ -137,17 +131,18 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
         cell = _cell_of_row(table, places)
         names = table.text(reader)
         names = names.groupby(names.str.casefold()).transform("first")
-        votes = pd.DataFrame({"point": cell, "reader": names, "label": _calls(table, vote)})
-        notes = []
+        votes = pd.DataFrame({"point": cell, "reader": names, "label": _written(table, vote)})
+        notes = [f"Read as a row per vote, by the columns {reader} and {vote}."]
     else:
         cell, columns = np.arange(len(table)), _reader_columns(table, options)
-        calls = pd.DataFrame({name: _calls(table, name) for name in columns}).assign(point=cell)
-        votes = calls.melt("point", var_name="reader", value_name="label")
-        notes = (
-            [] if options.readers else [f"Read as readers: {listing(columns, 20)}. --readers names others."]
-        )
+        calls = pd.DataFrame({name: _written(table, name) for name in columns}).set_axis(cell).stack()
+        votes = calls.rename_axis(["point", "reader"]).reset_index(name="label")
+        notes = [] if options.readers else [f"Read as readers: {listing(columns, 20)}. --readers names others."]
     first_rows = np.unique(cell, return_index=True)[1]
-    readers, votes = votes["reader"].unique(), votes[votes["label"] != ""]
+    gap = _is_gap(votes["label"], table)
+    if marks := votes["label"][gap & (votes["label"] != "")].value_counts().to_dict():
+        notes.append(f"Read as no vote: {listing(f'{n:,} of {mark!r}' for mark, n in marks.items())}.")
+    readers, votes = votes["reader"].unique(), votes[~gap]
     if settled := _first_of(table, tuple(name for name in _SETTLED if not (reader and name == vote))):
         label = _calls(table, settled).iloc[first_rows]
     else:

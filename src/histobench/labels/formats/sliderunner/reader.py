@@ -33,9 +33,7 @@ def _rows(database: sqlite3.Connection, path: Path, table: str) -> list[Any]:
         raise InputError(f"{path} is not a SlideRunner database: it has no table {table}.")
     present = {row[1].casefold() for row in database.execute(f"PRAGMA table_info({table})")}
     if absent := [name for name in required if name.casefold() not in present]:
-        raise InputError(
-            f"{path} is not a SlideRunner database: its table {table} has no column {absent[0]}."
-        )
+        raise InputError(f"{path} is not a SlideRunner database: its table {table} has no column {absent[0]}.")
     columns = ", ".join(name if name.casefold() in present else "NULL" for name in required + optional)
     order = {"Annotations_coordinates": "4, rowid"}.get(table, "1")
     return database.execute(f"SELECT {columns} FROM {table} ORDER BY {order}").fetchall()
@@ -80,9 +78,7 @@ def _centre(path: Path, uid: int, kind: int, corners: list[tuple[float, float]])
 
 def _readers(persons: list[Any]) -> dict[int, str]:
     times = Counter(name for _, name in persons)
-    return {
-        uid: str(name) if name and times[name] == 1 else f"{name or 'person'} {uid}" for uid, name in persons
-    }
+    return {uid: str(name) if name and times[name] == 1 else f"{name or 'person'} {uid}" for uid, name in persons}
 
 
 def read(path: Path, options: ReadOptions) -> LabelSet:
@@ -119,6 +115,4 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
     notes += [note for why, n in skipped.items() for note in left_out(n, "annotation", why)]
     notes += left_out(len(tables["Annotations_label"]) - len(votes), "vote", "with no annotation or no class")
     unique = list({image["image"]: image for image in images.values()}.values())
-    return LabelSet.build(
-        list(points.values()), unique, votes, name=str(path), notes=notes, readers=readers.values()
-    )
+    return LabelSet.build(list(points.values()), unique, votes, name=str(path), notes=notes, readers=readers.values())

@@ -32,9 +32,7 @@ def _add_triggers(database: sqlite3.Connection) -> None:
     """SlideRunner expects these of version 3, and supplies their functions. It names them like this."""
 
     def add(name: str, when: str, table: str, change: str, row: str) -> None:
-        database.execute(
-            f"CREATE TRIGGER {name} AFTER {when} BEGIN UPDATE {table} SET {change} WHERE {row}; END"
-        )
+        database.execute(f"CREATE TRIGGER {name} AFTER {when} BEGIN UPDATE {table} SET {change} WHERE {row}; END")
 
     watched = {"fromLabel": "Annotations_label", "fromCoords": "Annotations_coordinates", "": "Annotations"}
     for origin, table in watched.items():
