@@ -1,5 +1,6 @@
 """Progress and notes, on stderr."""
 
+import io
 import logging
 import os
 import sys
@@ -11,6 +12,15 @@ from tqdm import tqdm
 log = logging.getLogger("histobench")
 
 
+class _Lines(io.TextIOBase):
+    """A log file gets a line for each update, in place of a bar that redraws itself."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
+        return len(text)
+
+
 def progress(
     items: Iterable[Any] | None = None, *, what: str, unit: str, total: int | None = None, done: int = 0
 ) -> tqdm:
@@ -18,6 +28,7 @@ def progress(
     pause_s = 0.5 if sys.stderr.isatty() else 30
     return tqdm(
         items,
+        file=sys.stderr if sys.stderr.isatty() else _Lines(),
         desc=what,
         unit=f" {unit}",
         total=total,

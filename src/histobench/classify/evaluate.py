@@ -83,7 +83,9 @@ def _load(run: RunFolder, patches: PatchSet, model: str | None) -> "Classifier":
     config = read_champkit_run(run.path)
     if model is None and model_source(config.model).kind != "timm":
         raise InputError(f"{config.model} is not a timm model. If you trust it, pass it as --model.")
-    log.info(f"A ChampKit run does not name its classes. They are taken to be, in order: {listing(patches.classes, 20)}.")
+    log.info(
+        f"A ChampKit run does not name its classes. They are taken to be, in order: {listing(patches.classes, 20)}."
+    )
     classifier = build_classifier(config.model_copy(update={"model": model or config.model}), patches.classes)
     state = {name.removeprefix("module."): value for name, value in read_state(run.path / CHECKPOINT).items()}
     load_whole(classifier, state, run.path / CHECKPOINT)
@@ -118,7 +120,9 @@ def _with_overlap(audit: Audit, run: RunFolder, rows: pd.DataFrame, split: str) 
     if "group" in rows and "group" in seen:
         groups = sorted(set(rows["group"][rows["group"].str.casefold().isin(seen["group"].str.casefold())]))
     if groups:
-        leakage.append(f"The model was trained or chosen on {counted(len(groups), 'group')} scored here: {listing(groups)}.")
+        leakage.append(
+            f"The model was trained or chosen on {counted(len(groups), 'group')} scored here: {listing(groups)}."
+        )
     warnings = [warning for warning in audit.warnings if warning != NO_TEST_SPLIT]
     return replace(audit, leakage=leakage, leaked_groups=groups, duplicates_across_splits=same, warnings=warnings)
 

@@ -37,13 +37,15 @@ class FinetuneFit:
         """Train, store the weights and predictions, and return the facts for `run.json`."""
         data, world = self.data, self.world
         self.classifier.move_to(world.device)
-        history = Loop(self.task, self.config, run, world).fit(tracker.epoch)
+        loop = Loop(self.task, self.config, run, world)
+        history = loop.fit(tracker.epoch)
         world.on_main(lambda: save_classifier(run.weights_file, self.classifier))
         for split in data.patches.splits[1:]:
             logits = outputs(self.classifier, data.pixels, data.patches.indices(split), world)
             world.on_main(partial(results.store_predictions, run, data, split, softmax(logits)))
         return {
             "epochs_run": len(history),
+            "training_precision": str(loop.dtype or "float32").removeprefix("torch."),
             "kept_epoch": kept_epoch(history, self.config),
             "training_seconds": round(sum(row["seconds"] for row in history), 1),
         }

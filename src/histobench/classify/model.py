@@ -99,7 +99,9 @@ def _stride(network: Any) -> int:
     return patch_size if isinstance(patch_size, int) else 1
 
 
-def _fit_size(backbone: Backbone, module: nn.Module, config: ClassifierConfig, native_px: int | None) -> tuple[int, int]:
+def _fit_size(
+    backbone: Backbone, module: nn.Module, config: ClassifierConfig, native_px: int | None
+) -> tuple[int, int]:
     """Choose the input size, and return it with the width of the output."""
     own_px, stride = backbone.preprocessing["img_size"], _stride(backbone.module)
     if config.img_size == "native" and native_px is not None:

@@ -56,10 +56,14 @@ class ProbeFit:
         began = time.monotonic()
         data, patches = self.data, self.data.patches
         labels = patches.label_indices()
-        train, val = ((embeddings[rows], labels[rows]) for rows in (data.train_rows(self.asked), patches.indices("val")))
+        train, val = (
+            (embeddings[rows], labels[rows]) for rows in (data.train_rows(self.asked), patches.indices("val"))
+        )
         linear = fit_linear(train, val, len(patches.classes), self.asked.penalties)
         seconds = embedding_s + time.monotonic() - began
-        self.classifier.module.head.load_state_dict({"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)})
+        self.classifier.module.head.load_state_dict(
+            {"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)}
+        )
         save_classifier(run.weights_file, self.classifier, encoder_digest=self.digest)
         neighbours = Neighbours(train, val, len(patches.classes), self.asked.neighbours)
         for split in patches.splits[1:]:

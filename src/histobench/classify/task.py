@@ -44,7 +44,9 @@ class ClassificationTask:
     def batches(self, epoch: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
         seed, rank = self.config.seed, self.world.rank
         order = generator(seed, Use.ORDER, epoch).permutation(self.rows)
-        rows = order[: self.steps_per_epoch * self.batch_size].reshape(self.steps_per_epoch, self.world.size, -1)[:, rank]
+        rows = order[: self.steps_per_epoch * self.batch_size].reshape(self.steps_per_epoch, self.world.size, -1)[
+            :, rank
+        ]
         labels = torch.from_numpy(self.labels[rows]).to(self.world.device)
         batches = Batches(self.data.pixels, rows, self.augmentation.per_patch, (seed, epoch, rank))
         for step, images in enumerate(on_device(batches, self.config, self.world.device, first_step), first_step):

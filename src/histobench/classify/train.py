@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from histobench.classify import results
-from histobench.classify.config import CIRCUMSTANCES, ClassifierConfig, FinetuneConfig, ProbeConfig, make_config
+from histobench.classify.config import (
+    CIRCUMSTANCES,
+    ClassifierConfig,
+    FinetuneConfig,
+    ProbeConfig,
+    make_config,
+)
+from histobench.classify.context import cautions, published_figures
 from histobench.classify.data import AuditedData, training_data
 from histobench.classify.finetune import FinetuneFit
 from histobench.classify.identity import input_digests, is_finished
@@ -105,7 +112,8 @@ def _begin(
             data_fingerprint=data.fingerprint,
             inputs=input_digests(asked),
             task=data.patches.task,
-            as_in_paper=data.patches.as_in_paper,
+            published=published_figures(asked, data.patches),
+            cautions=cautions(asked, data.patches),
         )
     run.update(versions=library_versions(), hardware=world.hardware())
     source = asked.data if named_task(asked.data) else str(data.patches.source)

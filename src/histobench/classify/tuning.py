@@ -13,7 +13,7 @@ PATCHES_SEEN = 30_000
 EPOCHS = (5, 30)
 WARMUP_SHARE = 0.1
 FROZEN_STRIDE = 4
-STEP_PER_WEIGHT = 0.02
+STEP_PER_WEIGHT = 0.008
 
 
 def resolve(classifier: Classifier, config: FinetuneConfig, n_train: int) -> FinetuneConfig:

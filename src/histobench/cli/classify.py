@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from histobench.cli.options import AllowLeakage, Data, GroupColumn, GroupPattern, Positive, SetValues, Wandb, settings_from
+from histobench.cli.options import (
+    AllowLeakage,
+    Data,
+    GroupColumn,
+    GroupPattern,
+    Positive,
+    SetValues,
+    Wandb,
+    settings_from,
+)
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 
 if TYPE_CHECKING:
@@ -36,7 +45,9 @@ def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") ->
 def train(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
-    model: Annotated[str | None, typer.Option(help="A timm name, a preset or FILE.py:FUNCTION. Default: resnet18.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A timm name, a preset or FILE.py:FUNCTION. Default: resnet18.")
+    ] = None,
     weights: Annotated[
         str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")
     ] = None,
@@ -86,7 +97,9 @@ def train(
 def evaluate(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, ours or ChampKit's.")],
     data: Annotated[str | None, typer.Option(help="Other data to evaluate on.")] = None,
-    split: Annotated[str | None, typer.Option(help="train, val, test or all. Default: test, if there are splits.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="train, val, test or all. Default: test, if there are splits.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for new predictions and their report.")] = None,
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
@@ -143,7 +156,7 @@ def compare(
     if as_json:
         return print_json(found)
     rows = [
-        (METRIC_NAMES[key], found.a[key], found.b[key], found.differences[key], p and f"{p:.4f}")
+        (METRIC_NAMES[key], found.a[key], found.b[key], found.differences[key], "none" if p is None else f"{p:.4f}")
         for key, p in found.p_values.items()
     ]
     print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=f"A: {a}\nB: {b}\n")

@@ -18,7 +18,11 @@ def _print_audit(audit: "Audit", as_json: bool) -> None:
     if as_json:
         return print_json(audit)
     print_table(*audit.balance_table())
-    for kind, lines in (("unreadable", audit.unreadable), ("leakage", audit.leakage), ("warning", audit.warnings)):
+    for kind, lines in (
+        ("unreadable", audit.unreadable),
+        ("leakage", audit.leakage),
+        ("warning", audit.warnings),
+    ):
         for line in lines:
             print(f"{kind}: {line}")
     print_notes(audit.notes)
@@ -43,7 +47,8 @@ def list_(as_json: AsJson = False) -> None:
 def prepare(
     task: Annotated[str, typer.Argument(metavar="TASK", help="A name from `data list`.")],
     source: Annotated[
-        Path | None, typer.Option("--from", metavar="DIR", help="The archives, or a folder that ChampKit prepared.")
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="The archives, or a folder that ChampKit prepared."),
     ] = None,
     verify: Annotated[bool, typer.Option(help="Check the archives against their published checksums.")] = True,
     keep_archives: Annotated[bool, typer.Option("--keep-archives", help="Keep the downloads.")] = False,

@@ -16,7 +16,8 @@ Positive = Annotated[str | None, typer.Option(help="The positive one of two clas
 Wandb = Annotated[bool, typer.Option("--wandb", help="Log to Weights & Biases.")]
 AllowLeakage = Annotated[bool, typer.Option("--allow-leakage", help="Run despite leakage; it stays in the report.")]
 SetValues = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable."),
 ]
 
 _TEXT_SETTINGS = ("model", "weights", "positive", "group_pattern", "group_column", "wandb_project")

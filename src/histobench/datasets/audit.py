@@ -51,7 +51,13 @@ class Audit:
         return ["Class", *self.splits], rows
 
 
-def audit_data(data: str | Path, *, group_pattern: str | None = None, group_column: str | None = None, paper_split: bool = False) -> Audit:
+def audit_data(
+    data: str | Path,
+    *,
+    group_pattern: str | None = None,
+    group_column: str | None = None,
+    paper_split: bool = False,
+) -> Audit:
     """Check a dataset without training on it."""
     patches = load_patches(data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split)
     return audit_patches(patches, scan(patches.rows["path"].tolist(), keep_pixels=False))
@@ -68,7 +74,9 @@ def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
     leaked_groups, leakage = _leaked_groups(patches)
     if shared_images:
         examples = listing((" = ".join(ids) for ids in shared_images), 3)
-        leakage.append(f"Identical pixels are in more than one split, for {counted(len(shared_images), 'image')}: {examples}.")
+        leakage.append(
+            f"Identical pixels are in more than one split, for {counted(len(shared_images), 'image')}: {examples}."
+        )
     splits = {split: _describe(patches, split) for split in patches.splits}
     notes = [*patches.notes, *_size_notes(pixels)]
     if not patches.has_groups:

@@ -45,7 +45,8 @@ def _split_folders(root: Path) -> tuple[dict[str, Path], list[str]]:
 def read_folders(root: Path) -> PatchSet:
     folders, ignored = _split_folders(root)
     notes = [f"Folders that are no split are left out: {listing(ignored)}."] if ignored else []
-    rows, skipped, empty = [], [], set()
+    rows: list[tuple[str, str, str, str]] = []
+    skipped, empty = [], set()
     prefix = len(os.path.join(root, ""))  # noqa: PTH118 (keeps the final separator)
     for split, folder in folders.items():
         for entry in _entries(folder):

@@ -14,7 +14,11 @@ SYNTHETIC_MARKER = "SYNTHETIC.txt"
 
 
 def load_patches(
-    data: str | Path, *, group_pattern: str | None = None, group_column: str | None = None, paper_split: bool = False
+    data: str | Path,
+    *,
+    group_pattern: str | None = None,
+    group_column: str | None = None,
+    paper_split: bool = False,
 ) -> PatchSet:
     """DATA is a task name, a folder or a table. `paper_split` matters to the MSI tasks only."""
     task = named_task(data)

@@ -113,12 +113,16 @@ def _found(task: Task, source: Path, verify: bool) -> dict[str, Path]:
 
 def _downloaded(task: Task, verify: bool) -> dict[str, Path]:
     targets = {name: task.folder / "downloads" / name for name in (*task.files, *task.optional_files)}
-    sizes = [targets[name].stat().st_size if targets[name].exists() else remote_size(task.url(name)) for name in task.files]
+    sizes = [
+        targets[name].stat().st_size if targets[name].exists() else remote_size(task.url(name)) for name in task.files
+    ]
     total = task.estimated_bytes if None in sizes else sum(filter(None, sizes))
     have = sum(path.stat().st_size for t in targets.values() for path in (t, partial_file(t)) if path.exists())
     _require_space(task, total, to_download=max(0, total - have))
     log.info(f"Downloading {task.name}, {total / 1e9:.1f} GB. Licence: {task.licence}. Cite: {task.citation}.")
-    archives = {name: download(task.url(name), targets[name], md5=md5 if verify else None) for name, md5 in task.files.items()}
+    archives = {
+        name: download(task.url(name), targets[name], md5=md5 if verify else None) for name, md5 in task.files.items()
+    }
     for name in task.optional_files:
         with suppress(NotOnServer):
             archives[name] = download(task.url(name), targets[name])
@@ -137,7 +141,9 @@ def _require_space(task: Task, archive_bytes: int, *, to_download: int) -> None:
 
 def _write_tables(task: Task, rows: pd.DataFrame) -> None:
     if absent := [split for split in task.sizes if split not in set(rows["split"])]:
-        raise InputError(f"No {listing(absent)} patches of {task.name} were found: the layout is not the published one.")
+        raise InputError(
+            f"No {listing(absent)} patches of {task.name} were found: the layout is not the published one."
+        )
     names = rows["path"].str.replace(r"^.*[/\\]", "", regex=True)
     patches = with_groups(PatchSet(task.folder, rows.assign(id=names), tuple(task.classes)), None)
     notes = []

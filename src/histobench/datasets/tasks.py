@@ -16,6 +16,11 @@ from histobench.files.documents import parse_yaml
 _ARCHIVE_PER_RAW_BYTE = 0.73  # all six tasks are about 75 GB of archives, for 103 GB of pixels
 
 
+def data_folder() -> Path:
+    root = os.environ.get("HISTOBENCH_DATA") or platformdirs.user_data_path("histobench")
+    return Path(root).expanduser().resolve()
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
@@ -36,8 +41,7 @@ class Task:
 
     @property
     def folder(self) -> Path:
-        root = os.environ.get("HISTOBENCH_DATA") or platformdirs.user_data_path("histobench")
-        return Path(root).expanduser().resolve() / self.name
+        return data_folder() / self.name
 
     @property
     def marker(self) -> Path:

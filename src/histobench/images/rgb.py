@@ -7,9 +7,7 @@ from PIL import Image
 
 from histobench.errors import InputError
 
-IMAGE_SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2", ".ppm"}
-)
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2", ".ppm"})
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000", "PPM")
 
@@ -37,9 +35,7 @@ def read_rgb(path: Path) -> Image.Image:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise ValueError(
-                    f"{image.width} x {image.height} px is over the limit of {MAX_PIXELS:,} pixels"
-                )
+                raise ValueError(f"{image.width} x {image.height} px is over the limit of {MAX_PIXELS:,} pixels")
             return to_rgb(image)
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{path}: not an image in a known format") from error

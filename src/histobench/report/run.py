@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from histobench.datasets.audit import Audit
-from histobench.files.documents import read_json, read_yaml
+from histobench.files.documents import read_yaml
 from histobench.files.tables import read_table
 from histobench.images.rgb import read_rgb
 from histobench.report import run_figures
@@ -13,26 +13,15 @@ from histobench.report.page import picture_uri, write_page
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions
 from histobench.runs.result import RunResult
-from histobench.runs.scoring import PER_CLASS_NAMES
+from histobench.runs.scoring import PER_CLASS_NAMES, gap_warning
 from histobench.runs.strata import by_agreement
 from histobench.stats.classification import confident_mistakes, decide
-
-GAP_AUROC = 0.1
-
-
-def gap_warning(val_auroc: float | None, test_auroc: float | None) -> str | None:
-    if val_auroc is None or test_auroc is None or val_auroc - test_auroc < GAP_AUROC:
-        return None
-    return (
-        f"AUROC falls from {val_auroc:.3f} on val to {test_auroc:.3f} on test. Such a gap often means that "
-        "val shares patients with train, or that test comes from another source."
-    )
 
 
 def write_run_report(result: RunResult) -> None:
     run, split = RunFolder(result.path), result.main_split
     record, config, predictions = run.record(), read_yaml(run.config_file), run.predictions(split)
-    audit = Audit(**read_json(run.audit_file))
+    audit = Audit(**run.audit())
     gap = gap_warning(result.val.auroc.value, result.test.auroc.value) if result.val and result.test else None
     write_page(
         run.report_file,
@@ -41,7 +30,11 @@ def write_run_report(result: RunResult) -> None:
         record=record,
         config=config,
         audit=audit,
-        warnings=[*(f"Leakage: {leak}" for leak in audit.leakage), *filter(None, [gap])],
+        warnings=[
+            *(f"Leakage: {leak}" for leak in audit.leakage),
+            *filter(None, [gap]),
+            *record.get("cautions", []),
+        ],
         split=split,
         scores=result.scores[split],
         all_scores=result.scores,

@@ -1,5 +1,7 @@
 """The figures of one classifier's report."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
@@ -10,7 +12,7 @@ from histobench.runs.predictions import Predictions
 from histobench.stats.classification import calibration, confusion
 from histobench.stats.ranking import class_ranks
 
-_DIAGONAL = {"color": "#aab2bd", "linewidth": 1, "linestyle": "--"}
+_DIAGONAL: dict[str, Any] = {"color": "#aab2bd", "linewidth": 1, "linestyle": "--"}
 _MAX_NAMED_CLASSES = 16
 
 
@@ -26,7 +28,13 @@ def learning_curves(history: pd.DataFrame, kept_epoch: int) -> str:
     with chart(9, 3) as drawn:
         for axes, (title, lines) in zip(drawn.figure.subplots(1, 2), panels.items(), strict=True):
             for column, name in lines.items():
-                axes.plot(history["epoch"], history[column], marker="o" if len(history) < 40 else "", ms=3, label=name)
+                axes.plot(
+                    history["epoch"],
+                    history[column],
+                    marker="o" if len(history) < 40 else "",
+                    ms=3,
+                    label=name,
+                )
             axes.axvline(kept_epoch, label="kept epoch", **_DIAGONAL)
             axes.set(xlabel="Epoch", ylabel=title)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

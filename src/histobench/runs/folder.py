@@ -88,6 +88,9 @@ class RunFolder:
                 leftover.unlink()
             yield
 
+    def audit(self) -> dict[str, Any]:
+        return read_json(self.audit_file)
+
     def predictions(self, split: str) -> Predictions:
         """One split's predictions, with the run's leakage among their notes."""
         stored = self.scored_splits()
@@ -95,7 +98,7 @@ class RunFolder:
         if split not in stored:
             raise InputError(f"{self.path} has no {split} predictions. Choose with --split: {listing(stored)}.")
         predictions = read_predictions(self.predictions_file(split))
-        leaks = tuple(f"Leakage: {leak}" for leak in read_json(self.audit_file)["leakage"])
+        leaks = tuple(f"Leakage: {leak}" for leak in self.audit()["leakage"])
         return replace(predictions, notes=leaks + predictions.notes)
 
 

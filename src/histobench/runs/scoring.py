@@ -32,6 +32,7 @@ METRIC_NAMES = {
 PER_CLASS_NAMES = {"n": "Patches", "accuracy": "Accuracy"} | {
     key: key.upper() for key in ("auroc", "f1", "tp", "fp", "tn", "fn", "tpr", "tnr", "fpr", "fnr")
 }
+GAP_AUROC = 0.1
 _FEW_GROUPS_IN_CLASS = 10
 
 
@@ -109,7 +110,18 @@ def interval_notes(predictions: Predictions, estimates: dict[str, Estimate]) -> 
             by_reason.setdefault(f"undefined, because {estimate.reason}", []).append(name)
         elif estimate.reason and n_groups >= MIN_GROUPS:
             by_reason.setdefault(f"{estimate.reason}, which lack a class", []).append(name)
+        elif estimate.low is not None and estimate.low == estimate.high:
+            by_reason.setdefault("the resamples all agree, so the interval understates the doubt", []).append(name)
     return notes + [f"{', '.join(names)}: {reason}." for reason, names in by_reason.items()]
+
+
+def gap_warning(val_auroc: float | None, test_auroc: float | None) -> str | None:
+    if val_auroc is None or test_auroc is None or not val_auroc - test_auroc >= GAP_AUROC:
+        return None
+    return (
+        f"AUROC falls from {val_auroc:.3f} on val to {test_auroc:.3f} on test. Such a gap often means that "
+        "val shares patients with train, or that test comes from another source."
+    )
 
 
 def _saturation_notes(predictions: Predictions) -> list[str]:

@@ -111,11 +111,7 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
 def few_groups_note(n_groups: int, noun: str) -> str | None:
     """What a reader must know about intervals from this many groups."""
     if n_groups < MIN_GROUPS:
-        return (
-            f"No intervals: only {counted(n_groups, noun)} to resample, and it takes at least {MIN_GROUPS}."
-        )
+        return f"No intervals: only {counted(n_groups, noun)} to resample, and it takes at least {MIN_GROUPS}."
     if n_groups < FEW_GROUPS:
-        return (
-            f"Only {counted(n_groups, noun)} to resample: with fewer than {FEW_GROUPS}, intervals are rough."
-        )
+        return f"Only {counted(n_groups, noun)} to resample: with fewer than {FEW_GROUPS}, intervals are rough."
     return None

@@ -17,7 +17,16 @@ from torch import nn
 from histobench.errors import HistobenchError, InputError, RunFailed, listing
 from histobench.progress import log
 from histobench.training.devices import is_out_of_memory
-from histobench.training.sources import CIGA_URL, OWN_WEIGHTS, Source, check_sources, is_weights_file, model_source, timm_tag, weights_file
+from histobench.training.sources import (
+    CIGA_URL,
+    OWN_WEIGHTS,
+    Source,
+    check_sources,
+    is_weights_file,
+    model_source,
+    timm_tag,
+    weights_file,
+)
 from histobench.training.weights import load_encoder, read_state
 
 _PLAIN = {
@@ -78,7 +87,7 @@ def _timm(source: Source, weights: str, pretrained: bool, n_classes: int, argume
     if arguments.pop("swiglu", source.preset and source.preset.swiglu):
         arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
     module = timm.create_model(name, pretrained=pretrained, num_classes=n_classes, **arguments)
-    config = module.pretrained_cfg
+    config: Any = module.pretrained_cfg
     preprocessing = {key: config.get(key, plain) for key, plain in _PLAIN.items()}
     preprocessing["img_size"] = config["input_size"][-1]
     head = config.get("classifier") or ()

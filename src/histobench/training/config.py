@@ -50,7 +50,8 @@ class Settings(BaseModel):
         """Refuse unknown keys and bad values, all in one message."""
         problems = [
             f"{key} is not a setting of the recipe {values.get('recipe')}.{suggestion(key, cls.model_fields)}"
-            for key in values if key not in cls.model_fields
+            for key in values
+            if key not in cls.model_fields
         ]
         try:
             config = cls.model_validate({key: value for key, value in values.items() if key in cls.model_fields})

@@ -97,12 +97,17 @@ def choose_device(name: str) -> torch.device:
     return torch.device(present[0] if name.lower() == "auto" else name.lower())
 
 
+def _cpu_has_bfloat16() -> bool:
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
 def training_dtype(config: LoopConfig, device: torch.device) -> torch.dtype | None:
-    """The type for mixed precision, or None for float32. Most CPUs are slower with it, so there it is opt-in."""
+    """The type for mixed precision, or None for float32. A CPU gains from it only with bfloat16 instructions."""
     if not config.amp:
         return None
     if device.type != "cuda":
-        return torch.bfloat16 if config.amp_dtype == "bfloat16" else None
+        pays = config.amp_dtype == "auto" and device.type == "cpu" and _cpu_has_bfloat16()
+        return torch.bfloat16 if pays or config.amp_dtype == "bfloat16" else None
     if config.amp_dtype == "auto":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return getattr(torch, config.amp_dtype)

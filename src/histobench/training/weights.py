@@ -12,7 +12,16 @@ from torch import Tensor, nn
 from histobench.errors import InputError, counted, listing
 
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
-_PREFIXES = ("", "module.", "model.", "model.resnet.", "backbone.", "encoder.", "module.backbone.", "_orig_mod.")
+_PREFIXES = (
+    "",
+    "module.",
+    "model.",
+    "model.resnet.",
+    "backbone.",
+    "encoder.",
+    "module.backbone.",
+    "_orig_mod.",
+)
 
 
 def read_state(path: Path) -> dict[str, Tensor]:
@@ -26,7 +35,14 @@ def read_state(path: Path) -> dict[str, Tensor]:
         else:
             with torch.serialization.safe_globals([argparse.Namespace]):  # timm stores its options as one
                 content = torch.load(path, map_location="cpu", weights_only=True)
-    except (UnpicklingError, RuntimeError, EOFError, OSError, LookupError, safetensors.SafetensorError) as error:
+    except (
+        UnpicklingError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        LookupError,
+        safetensors.SafetensorError,
+    ) as error:
         raise InputError(
             f"{path} is damaged, or holds objects other than tensors, which are not loaded because they could "
             "run code. Save the model's state_dict() alone, preferably as safetensors."
@@ -50,6 +66,8 @@ def load_encoder(model: nn.Module, state: dict[str, Tensor], *, head: tuple[str,
         "of another shape": [name for name in wanted if name in given and given[name].shape != wanted[name].shape],
     }
     if any(problems.values()):
-        found = [f"{counted(len(names), 'tensor')} {kind} ({listing(names, 3)})" for kind, names in problems.items() if names]
+        found = [
+            f"{counted(len(names), 'tensor')} {kind} ({listing(names, 3)})" for kind, names in problems.items() if names
+        ]
         raise InputError(f"The weights {source} do not fit the model: {'; '.join(found)}.")
     model.load_state_dict(given, strict=False)

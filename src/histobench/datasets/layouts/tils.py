@@ -15,7 +15,10 @@ from histobench.progress import progress
 def unpack(task: Task, archives: dict[str, Path], folder: Path) -> pd.DataFrame:
     (archive,) = archives.values()
     rows: dict[Path, tuple[str, str, str]] = {}
-    with tarfile.open(archive, "r|gz") as opened, progress(what=archive.name, unit="files", total=task.n_patches) as bar:
+    with (
+        tarfile.open(archive, "r|gz") as opened,
+        progress(what=archive.name, unit="files", total=task.n_patches) as bar,
+    ):
         while member := opened.next():
             vars(opened)["members"].clear()  # or it would remember all 600,000
             parts = image_parts(archive, member.name, member.size)

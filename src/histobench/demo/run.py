@@ -1,0 +1,86 @@
+"""The demo: a small sweep that needs no dataset and no download."""
+
+from pathlib import Path
+from typing import Any
+
+from histobench.classify.train import train
+from histobench.datasets.load import load_patches
+from histobench.datasets.patches import UNSPLIT
+from histobench.datasets.split import split_data
+from histobench.demo import synthetic
+from histobench.errors import InputError
+from histobench.files.documents import write_yaml
+from histobench.progress import log
+from histobench.runs.collection import refuse_other_files
+from histobench.runs.folder import RunFolder
+from histobench.sweep.run import SweepResult, run_sweep
+
+_SMALL_MODEL: dict[str, Any] = {"model": "resnet10t", "model_args": {"channels": [24, 32, 48, 64]}}
+_OWN_TRAINING_PATCHES = 600
+
+
+def run_demo(
+    out: str | Path = "histobench-demo", *, data: str | Path | None = None, group_pattern: str | None = None
+) -> SweepResult:
+    """Pretrain a small ResNet on synthetic patches, then compare it with one from random weights.
+
+    The comparison is on two synthetic tasks, or on `data`, which is split first if need be.
+    """
+    root = Path(out).absolute()
+    refuse_other_files(root)
+    if data is None:
+        if group_pattern:
+            raise InputError("--group-pattern goes with --data.")
+        log.info("Drawing synthetic patches. The training is real, but the scores say nothing about real tissue.")
+        for seed, (name, task) in enumerate(synthetic.TASKS.items(), 1):
+            synthetic.write_task(task, root / "data" / name, seed)
+        about = {
+            "datasets": [f"data/{name}" for name in synthetic.TASKS],
+            "group_pattern": synthetic.GROUP_PATTERN,
+        }
+    else:
+        about = _own_data(data, group_pattern, root)
+    pretrained = _pretrain(root)
+    spec = about | {"seeds": [0, 1], "epochs": 6, "img_size": synthetic.PATCH_PX, "test_views": 1}
+    spec["model_args"] = _SMALL_MODEL["model_args"]
+    spec["models"] = [
+        {"name": name, "model": _SMALL_MODEL["model"], "weights": weights, "recipe": recipe}
+        for name, weights, recipe in (
+            ("from scratch", "none", "fast"),
+            ("pretrained, fine-tuned", pretrained, "fast"),
+            ("pretrained, probed", pretrained, "probe"),
+        )
+    ]
+    write_yaml(root / "demo.yaml", spec)
+    log.info(f"The sweep is {root / 'demo.yaml'}, which you can copy and change.")
+    return run_sweep(root / "demo.yaml", out)
+
+
+def _pretrain(root: Path) -> str:
+    log.info("Pretraining a small ResNet on synthetic patches, in place of a download.")
+    data, run = root / "data" / "synthetic-pretraining", RunFolder(root / "pretraining")
+    synthetic.write_task(synthetic.PRETRAINING, data, seed=0)
+    settings: dict[str, Any] = {"epochs": 4, "lr": 4e-3, "test_views": 1, "group_pattern": synthetic.GROUP_PATTERN}
+    train(data, run.path, weights="none", **_SMALL_MODEL, **settings)
+    return run.weights_file.relative_to(root).as_posix()
+
+
+def _own_data(data: str | Path, group_pattern: str | None, root: Path) -> dict[str, Any]:
+    patches = load_patches(data, group_pattern=group_pattern)
+    name, source = patches.task or patches.source.stem, patches.task or str(patches.source)
+    if patches.splits == [UNSPLIT]:
+        table = root / "data" / f"{name}-split.csv"
+        table.unlink(missing_ok=True)  # the seeded split comes out the same unless the data changed
+        split_data(data, table, group_pattern=group_pattern)
+        log.info(f"{data} is not split, so a split was written to {table}.")
+        patches, source, group_pattern = load_patches(table), str(table), None
+    share = min(1.0, _OWN_TRAINING_PATCHES / max(1, len(patches.indices("train"))))
+    log.info(
+        f"To be quick, the demo trains on {share:.0%} of the training patches, at {synthetic.PATCH_PX} px. "
+        f"For a real result: histobench train {source} --out RUN"
+    )
+    return {
+        "datasets": [{"name": name, "data": source}],
+        "group_pattern": group_pattern,
+        "label_fraction": share,
+    }

@@ -1,0 +1,161 @@
+"""A leaderboard's tables: as text for the page, the terminal, Markdown and LaTeX, and as numbers for CSV."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from histobench.errors import counted
+from histobench.files.documents import plain
+from histobench.report.table_formats import TextTable
+from histobench.runs.leaderboard import DatasetBoard, Leaderboard
+from histobench.runs.standing import Standing
+from histobench.stats.bootstrap import Estimate
+
+_NOTHING = "-"
+
+
+def _text(value: Estimate | float | None) -> str:
+    if value is None or value != value:
+        return _NOTHING
+    return str(value) if isinstance(value, Estimate) else f"{value:.3f}"
+
+
+def _seeds(standing: Standing) -> str:
+    done = len(standing.runs)
+    return str(done) if done == standing.seeds_planned else f"{done} of {standing.seeds_planned}"
+
+
+def _verdict(standing: Standing) -> str:
+    if standing.p_holm is None:
+        return standing.verdict
+    return f"{standing.verdict} (p {'< 0.001' if standing.p_holm < 0.001 else f'= {standing.p_holm:.3f}'})"
+
+
+def _published(standing: Standing) -> str:
+    paper = standing.published
+    return f"{paper['auroc']:.3f}, {paper['f1']:.3f}" if paper else _NOTHING
+
+
+def _table(title: str, standings: list[Standing], columns: dict[str, Callable[[Standing], str]]) -> TextTable:
+    """Columns that are empty throughout are left out."""
+    cells = {name: [cell(standing) for standing in standings] for name, cell in columns.items()}
+    filled = {name: column for name, column in cells.items() if set(column) != {_NOTHING}}
+    return TextTable(title, list(filled), [list(row) for row in zip(*filled.values(), strict=True)])
+
+
+def heading(board: DatasetBoard) -> str:
+    facts = board.audit["splits"][board.split]
+    groups = f" from {counted(facts['groups'], 'group')}" if facts["groups"] else ""
+    return f"{board.name}: {board.split} split, {counted(facts['n'], 'patch')}{groups}"
+
+
+def scores_table(board: DatasetBoard) -> TextTable:
+    table = _table(
+        heading(board),
+        board.standings,
+        {
+            "Model": lambda s: s.arm,
+            "Seeds": _seeds,
+            "AUROC": lambda s: _text(s.estimate("auroc")),
+            "AUROC SD": lambda s: _text(s.sd("auroc")),
+            "F1": lambda s: _text(s.estimate("f1")),
+            "F1 SD": lambda s: _text(s.sd("f1")),
+            "Patient AUROC": lambda s: _text(s.estimate("patient_auroc")),
+            "Paper's AUROC, F1": _published,
+        },
+    )
+    table.notes.extend(board.warnings + board.notes)
+    return table
+
+
+def comparison_table(board: DatasetBoard) -> TextTable:
+    return _table(
+        f"{board.name}: against the best AUROC",
+        board.standings,
+        {
+            "Model": lambda s: s.arm,
+            "AUROC minus the best": lambda s: _text(s.versus_best),
+            "Holm-corrected": _verdict,
+            "Val AUROC": lambda s: _text(s.val_auroc),
+            "kNN AUROC": lambda s: _text(s.knn_auroc),
+            "Training (s)": lambda s: f"{s.training_seconds:,.1f}",
+        },
+    )
+
+
+def agreement_table(board: DatasetBoard) -> TextTable | None:
+    rows = [
+        [
+            standing.arm,
+            level,
+            f"{figures['n']:,.0f}",
+            *(_text(figures[key]) for key in ("auroc", "f1", "accuracy")),
+        ]
+        for standing in board.standings
+        for level, figures in standing.by_agreement().items()
+    ]
+    header = ["Model", "Annotators who agree", "Patches", "AUROC", "F1", "Accuracy"]
+    return TextTable(f"{board.name}: by annotator agreement", header, rows) if rows else None
+
+
+def rank_table(board: Leaderboard) -> TextTable | None:
+    names = [dataset.name for dataset in board.datasets]
+    rows = [
+        [arm, f"{mean:.2f}", *(f"{board.ranks[arm][name]:g}" for name in names)]
+        for arm, mean in board.mean_ranks.items()
+    ]
+    return TextTable("Rank by AUROC", ["Model", "Mean rank", *names], rows) if rows and len(names) > 1 else None
+
+
+def gain_table(board: Leaderboard) -> TextTable | None:
+    rows = [
+        [gain.arm, gain.baseline, gain.dataset or f"mean of {gain.n_datasets}", str(gain.auroc), str(gain.f1)]
+        for gain in board.gains
+    ]
+    header = ["Model", "Minus", "Dataset", "AUROC gain", "F1 gain"]
+    return TextTable("The gain from pretraining", header, rows) if rows else None
+
+
+def problem_table(board: Leaderboard) -> TextTable | None:
+    rows = [[r["dataset"], r["arm"], str(r["seed"]), r["state"], r["error"] or ""] for r in board.not_finished]
+    return TextTable("Failed and missing runs", ["Dataset", "Model", "Seed", "State", "Why"], rows) if rows else None
+
+
+def all_tables(board: Leaderboard) -> list[TextTable]:
+    kinds = (scores_table, comparison_table, agreement_table)
+    per_dataset = [table(dataset) for dataset in board.datasets for table in kinds]
+    return list(filter(None, [*per_dataset, rank_table(board), gain_table(board), problem_table(board)]))
+
+
+def _flat(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    frame = pd.json_normalize(plain(rows), sep="_").dropna(axis="columns", how="all")
+    return frame.rename(columns=lambda name: name.removesuffix("_value"))
+
+
+def scores_frame(board: Leaderboard) -> pd.DataFrame:
+    """A row for each dataset and arm, with every digit."""
+    rows = []
+    for dataset in board.datasets:
+        about = {key: value for key, value in dataset.to_dict().items() if not isinstance(value, list)}
+        about |= {"leakage": bool(dataset.audit["leakage"]), "synthetic": dataset.audit["synthetic"]}
+        for standing in dataset.standings:
+            extra = {"seeds": len(standing.runs), "mean_rank": board.mean_ranks.get(standing.arm)}
+            settings = {key: standing.arm_settings[key] for key in ("model", "weights", "recipe")}
+            rows.append(about | settings | standing.to_dict() | extra)
+    frame = _flat(rows) if rows else pd.DataFrame(columns=["dataset", "arm"])
+    first = [name for name in ("dataset", "arm") if name in frame]
+    figures = [name for key in ("auroc", "f1") for name in frame if name.startswith(key)]
+    return frame[list(dict.fromkeys([*first, *figures, *frame]))]
+
+
+def gains_frame(board: Leaderboard) -> pd.DataFrame:
+    rows = [gain.to_dict() | {"dataset": gain.dataset or "mean"} for gain in board.gains]
+    return _flat(rows) if rows else pd.DataFrame(columns=["arm", "baseline", "dataset"])
+
+
+def runs_frame(board: Leaderboard) -> pd.DataFrame:
+    """A row for each run, finished or not."""
+    scored = (run for dataset in board.datasets for standing in dataset.standings for run in standing.runs)
+    figures = {r.entry.folder: {"split": r.split} | {k: v.value for k, v in r.figures.items()} for r in scored}
+    return pd.DataFrame([run | figures.get(run["folder"], {}) for run in board.runs])

@@ -1,0 +1,47 @@
+"""An arm is a model with its weights and options, over any datasets and seeds: a row of a leaderboard."""
+
+import json
+from collections import defaultdict
+from pathlib import PurePath
+from typing import Any
+
+NOT_OF_AN_ARM = frozenset({"seed", "group_pattern", "group_column", "paper_split", "positive"})
+
+
+def distinct_names(paths: list[str]) -> list[str]:
+    """The shortest end of each path that tells it from the others."""
+    parts = {path: PurePath(path).parts or (path,) for path in paths}
+
+    def shortest(path: str) -> str:
+        others = [own for other, own in parts.items() if other != path]
+        own = parts[path]
+        ends = (own[-n:] for n in range(1, len(own) + 1) if all(other[-n:] != own[-n:] for other in others))
+        return "/".join(next(ends, own))
+
+    names = {path: shortest(path) for path in parts}
+    return [names[path] for path in paths]
+
+
+def name_arms(arms: list[dict[str, Any]]) -> list[str]:
+    """Name each arm by its model and weights, or by its `name`, and by whatever else sets it apart."""
+    models, weights = (distinct_names([arm[key] for arm in arms]) for key in ("model", "weights"))
+    several_recipes = len({arm["recipe"] for arm in arms}) > 1
+    values: dict[tuple[str, ...], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    kinds = [("name", arm["name"]) if "name" in arm else ("recipe", arm["recipe"]) for arm in arms]
+    for kind, arm in zip(kinds, arms, strict=True):
+        for key, value in arm.items():
+            values[kind][key].add(json.dumps(value))
+    names = []
+    for kind, arm, model, weight in zip(kinds, arms, models, weights, strict=True):
+        shown = arm | {"model": model, "weights": weight}
+        differing = [key for key in arm if len(values[kind][key]) > 1]
+        first = ["name"] if "name" in arm else ["model", "weights", *["recipe"] * several_recipes]
+        words = [shown[key] for key in first] + [f"{key}={shown[key]}" for key in differing if key not in first]
+        names.append(", ".join(words))
+    return names
+
+
+def without_pretraining(arm: dict[str, Any]) -> str:
+    """What an arm shares with its baseline from random weights: all but the weights and their timm tag."""
+    model = arm["model"] if set(arm["model"]) & set(":/\\") else arm["model"].partition(".")[0]
+    return json.dumps(arm | {"model": model, "weights": None, "weights_digest": None, "name": None}, sort_keys=True)

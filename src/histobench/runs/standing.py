@@ -1,0 +1,115 @@
+"""One arm's result on one dataset, over its seeds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from histobench.runs.collection import Entry
+from histobench.runs.folder import RunFolder
+from histobench.runs.scoring import resample
+from histobench.runs.strata import by_agreement
+from histobench.stats.bootstrap import Estimate, Resampled
+from histobench.stats.classification import point_metrics
+from histobench.stats.seeds import OverSeeds
+
+METRICS = ("auroc", "f1", "patient_auroc")
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """`aurocs` are those of the run's other predictions: val, and a probe's kNN."""
+
+    entry: Entry
+    record: dict[str, Any]
+    split: str
+    figures: dict[str, Resampled]
+    aurocs: dict[str, float]
+    by_agreement: dict[str, dict[str, float]]
+
+
+def score_run(entry: Entry, run: RunFolder) -> ScoredRun:
+    record, stored = run.record(), run.scored_splits()
+    split = "test" if "test" in run.audit()["splits"] else "val"
+    predictions = run.predictions(split)
+    others = {name: run.predictions(name) for name in ("val", f"knn-{split}") if name in stored}
+    aurocs = {name: point_metrics(found.labels, found.probabilities)["auroc"] for name, found in others.items()}
+    figures = {key: value for key, value in resample(predictions).items() if key in METRICS}
+    return ScoredRun(entry, record, split, figures, aurocs, by_agreement(run, predictions))
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None and not np.isnan(value)]
+    return float(np.mean(known)) if len(known) == len(values) else None
+
+
+@dataclass
+class Standing:
+    """`versus_best` is this arm's AUROC minus the best one's, and `p_holm` its corrected p-value."""
+
+    runs: list[ScoredRun]
+    seeds_planned: int
+    is_best: bool = False
+    versus_best: Estimate | None = None
+    p_holm: float | None = None
+
+    @property
+    def arm(self) -> str:
+        return self.runs[0].entry.arm
+
+    @property
+    def arm_settings(self) -> dict[str, Any]:
+        return self.runs[0].entry.arm_settings
+
+    def figure(self, metric: str) -> OverSeeds:
+        return OverSeeds.of([run.figures[metric] for run in self.runs])
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return self.figure(metric).estimate() if metric in self.runs[0].figures else None
+
+    def sd(self, metric: str) -> float | None:
+        values = [run.figures[metric].value for run in self.runs if metric in run.figures]
+        return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+    @property
+    def val_auroc(self) -> float | None:
+        return _mean([run.aurocs.get("val") for run in self.runs])
+
+    @property
+    def knn_auroc(self) -> float | None:
+        return _mean([run.aurocs.get(f"knn-{run.split}") for run in self.runs])
+
+    @property
+    def training_seconds(self) -> float:
+        return float(np.mean([run.record["training_seconds"] for run in self.runs]))
+
+    @property
+    def published(self) -> dict[str, float] | None:
+        """The paper's AUROC and F1, if task, split, model and recipe are the paper's."""
+        return self.runs[0].record.get("published")
+
+    @property
+    def verdict(self) -> str:
+        if self.is_best:
+            return "best"
+        return "not testable" if self.p_holm is None else "worse" if self.p_holm < 0.05 else "not told apart"
+
+    def by_agreement(self) -> dict[str, dict[str, float | None]]:
+        return {
+            level: {key: _mean([run.by_agreement[level][key] for run in self.runs]) for key in figures}
+            for level, figures in self.runs[0].by_agreement.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {name: self.estimate(name) for name in METRICS} | {f"{name}_sd": self.sd(name) for name in METRICS}
+        shown = (
+            "knn_auroc",
+            "val_auroc",
+            "versus_best",
+            "p_holm",
+            "verdict",
+            "training_seconds",
+            "published",
+        )
+        seeds = [run.entry.seed for run in self.runs]
+        return {"arm": self.arm, "seeds": seeds} | figures | {name: getattr(self, name) for name in shown}

@@ -1,0 +1,102 @@
+"""Expand a sweep's YAML into cells: one for each dataset, model, seed and value of any other option."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from histobench.classify.config import by_setting_name
+from histobench.errors import InputError, listing
+
+MAX_RUNS = 10_000
+LIST_SETTINGS = {"mean", "std", "scale", "ratio", "opt_betas", "penalties", "neighbours"}
+_SINGULAR = {"datasets": "data", "dataset": "data", "models": "model", "seeds": "seed", "recipes": "recipe"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The settings of one run, by where they were written. `own` is an entry of `models`."""
+
+    shared: dict[str, Any]
+    own: dict[str, Any]
+    dataset: dict[str, Any]
+
+
+def in_our_words(values: Mapping[Any, Any]) -> dict[str, Any]:
+    named = by_setting_name({str(key): value for key, value in values.items()})
+    if "seeds" in named and not isinstance(named["seeds"], list):
+        raise InputError(f"seeds is {named['seeds']!r}. List them, as in seeds: [0, 1, 2], or give one as seed.")
+    meant = [_SINGULAR.get(key, key) for key in named]
+    if twice := [key for key, word in zip(named, meant, strict=True) if meant.count(word) > 1]:
+        raise InputError(f"{listing(twice)} mean the same. Keep one.")
+    return dict(zip(meant, named.values(), strict=True))
+
+
+def choices(key: str, value: Any) -> list[Any]:
+    """A list is an axis of the grid, unless the setting is itself a list: then a list of lists is."""
+    if value == []:
+        raise InputError(f"The list for {key} is empty.")
+    if not isinstance(value, list) or (key in LIST_SETTINGS and not any(isinstance(v, list) for v in value)):
+        return [value]
+    return value
+
+
+def count(axes: Mapping[str, list[Any]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def refuse_too_many(n_runs: int) -> None:
+    if n_runs > MAX_RUNS:
+        raise InputError(f"The grid has {n_runs:,} runs, and the limit is {MAX_RUNS:,}.")
+
+
+def combinations(axes: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    for values in itertools.product(*axes.values()):
+        yield dict(zip(axes, values, strict=True))
+
+
+def _entries(key: str, value: Any, overridden: set[str]) -> list[dict[str, Any]]:
+    entries = [in_our_words(item) if isinstance(item, dict) else {key: item} for item in choices(key, value)]
+    return [{k: v for k, v in entry.items() if k == key or k not in overridden} for entry in entries]
+
+
+def _axes(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Seeds vary fastest, so that the seeds of a probe find its encoder still loaded."""
+    return {key: choices(key, settings[key]) for key in sorted(settings, key=lambda key: key == "seed")}
+
+
+def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
+    """`overrides` take the place of a setting wherever the spec has it."""
+    overrides = in_our_words(overrides)
+    shared = in_our_words(spec) | overrides
+    if shared.get("data") is None:
+        raise InputError("A sweep needs datasets, as in datasets: [pcam, path/to/patches].")
+    datasets = _entries("data", shared.pop("data"), set(overrides))
+    models = _entries("model", shared.pop("model"), set(overrides)) if "model" in shared else [{}]
+    if any("data" in entry for entry in models):
+        raise InputError("Datasets are listed under datasets, not in an entry of models.")
+    by_model = {key for key in shared if len(choices(key, shared[key])) > 1} | {"model", "weights", "recipe"}
+    for dataset in datasets:
+        _check_dataset(dataset, by_model.union(*models) - {"name"})
+    grids = [(entry, _axes(shared | entry)) for entry in models]
+    refuse_too_many(len(datasets) * sum(count(axes) for _, axes in grids))
+    return [
+        Cell({k: v for k, v in cell.items() if k not in entry}, {k: cell[k] for k in entry}, dataset)
+        for dataset in datasets
+        for entry, axes in grids
+        for cell in combinations(axes)
+    ]
+
+
+def _check_dataset(dataset: dict[str, Any], by_model: set[str]) -> None:
+    """A model's name in the report must mean the same on every dataset."""
+    if not isinstance(dataset.get("data"), str | int):
+        raise InputError(f"A dataset is a task name or a path, or has one under the key data. Found: {dataset}.")
+    clashing = [key for key in dataset if key in by_model or len(choices(key, dataset[key])) > 1]
+    if clashing:
+        raise InputError(
+            f"The dataset {dataset['data']} cannot set {listing(clashing)}: a dataset takes single values, "
+            "for settings that do not tell the models apart."
+        )
+    dataset.update({key: choices(key, value)[0] for key, value in dataset.items()})

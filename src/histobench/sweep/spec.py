@@ -1,0 +1,141 @@
+"""From a sweep's name or file to its runs. Needs no data."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from histobench.classify.config import CIRCUMSTANCES, ClassifierConfig, config_class, recipe_values
+from histobench.datasets.tasks import tasks
+from histobench.errors import InputError, listing, suggestion
+from histobench.files.documents import parse_yaml, read_yaml
+from histobench.runs.arms import NOT_OF_AN_ARM, distinct_names, name_arms
+from histobench.sweep.grid import Cell, expand
+from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
+from histobench.training.sources import check_sources
+
+BUILT_IN: dict[str, dict[str, Any]] = {"champkit": {}, "champkit-seeds": {"seeds": [42, 43, 44, 45, 46]}}
+
+_key = partial(json.dumps, sort_keys=True, default=str)
+
+Spec = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """`arm` names the model with its weights and options: a row of the leaderboard. `arm_settings` are those."""
+
+    dataset: str
+    arm: str
+    arm_settings: dict[str, Any]
+    config: ClassifierConfig
+
+    def __str__(self) -> str:
+        return f"{self.dataset}: {self.arm}, seed {self.config.seed}"
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = self.config.model_dump(mode="json")
+        shown = {key: settings[key] for key in ("data", "model", "weights", "recipe", "seed")}
+        return {"dataset": self.dataset, "arm": self.arm, **shown, "settings": settings}
+
+
+def plan_sweep(
+    spec: Spec, *, shard: str | None = None, only: list[str] | None = None, **settings: Any
+) -> list[PlannedRun]:
+    """The runs of a sweep: a built-in name, a YAML file, a W&B grid file, or a mapping like such a file's.
+
+    `settings` replace the spec's own; `only` names datasets; `shard` is "I/N".
+    """
+    values, folder = _read(spec)
+    cells = expand(from_wandb_grid(values) if is_wandb_grid(values) else values, settings)
+    if not cells:
+        raise InputError("The grid has no runs.")
+    planned = _configured([Cell(*(_with_full_paths(part, folder) for part in vars(c).values())) for c in cells])
+    for model, weights in dict.fromkeys((run.config.model, run.config.weights) for run in planned):
+        check_sources(model, weights)
+    return select(planned, shard, only)
+
+
+def select(runs: list[PlannedRun], shard: str | None, only: list[str] | None) -> list[PlannedRun]:
+    """Shards count from 0 or from 1, as Slurm arrays do: shard N of N is shard 0."""
+    names = list(dict.fromkeys(run.dataset for run in runs))
+    if unknown := [name for name in only or [] if name not in names]:
+        raise InputError(f"The sweep has no dataset {listing(unknown)}. It has: {listing(names, 20)}.")
+    index, _, total = (shard or "1/1").partition("/")
+    if not (index.isdecimal() and total.isdecimal() and int(index) <= int(total) > 0):
+        raise InputError(f"--shard is I/N, with I from 1 to N or from 0 to N - 1, not {shard}.")
+    return [run for run in runs if not only or run.dataset in only][(int(index) - 1) % int(total) :: int(total)]
+
+
+def _read(spec: Spec) -> tuple[dict[str, Any], Path]:
+    if isinstance(spec, Mapping):
+        return dict(spec), Path.cwd()
+    if isinstance(spec, str) and spec in BUILT_IN:
+        text = (files("histobench") / "sweeps" / "champkit.yaml").read_text(encoding="utf-8")
+        return parse_yaml(text, source=spec) | BUILT_IN[spec], Path.cwd()
+    if not Path(spec).is_file():
+        hint = suggestion(str(spec), BUILT_IN)
+        raise InputError(f"{spec} is no file and no built-in sweep ({listing(BUILT_IN)}).{hint}")
+    return read_yaml(Path(spec)), Path(spec).absolute().parent
+
+
+def _with_full_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A path is looked for beside the spec, then here. Workers elsewhere need it whole."""
+    found = {}
+    for key in ("data", "recipe", "model", "weights"):
+        text = str(settings.get(key, ""))
+        path, colon, function = text.rpartition(":") if ".py:" in text else (text, "", "")
+        is_name = key != "data" and path == Path(path).stem  # a folder called `none` or `fast` is not meant
+        places = [base / Path(path).expanduser() for base in (folder, Path.cwd())]
+        if not is_name and (place := next(filter(_exists, places), None) if path else None):
+            is_task = key == "data" and text in tasks() and place.resolve() == tasks()[text].folder
+            found[key] = text if is_task else f"{place.parent.resolve() / place.name}{colon}{function}"
+    return settings | found
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except (OSError, ValueError):  # a long URL is no file name
+        return False
+
+
+def _configured(cells: list[Cell]) -> list[PlannedRun]:
+    """A setting for the whole sweep applies to the recipes that have it: `epochs` is not for a probe."""
+    for key in NOT_OF_AN_ARM - {"seed"}:
+        if len({repr((cell.shared | cell.own).get(key)) for cell in cells}) > 1:
+            raise InputError(f"{key} changes the data, so it must be the same for every model. Set it per dataset.")
+    recipe = cache(recipe_values)
+    bases = [recipe(str((cell.shared | cell.own).get("recipe", "fast"))) for cell in cells]
+    known = {key for base in bases for key in config_class(base).model_fields}
+    runs = {}
+    for cell, base in zip(cells, bases, strict=True):
+        kind = config_class(base)
+        shared, dataset = (
+            {key: value for key, value in part.items() if key in kind.model_fields or key not in known}
+            for part in (cell.shared, cell.dataset)
+        )
+        own, dataset_name = dict(cell.own), dataset.pop("name", None)
+        arm_name = own.pop("name", None)
+        config = kind.checked(base | shared | dataset | own | {"recipe": base["recipe"]})
+        arm = kind.checked(base | shared | own | {"recipe": base["recipe"]}) if len(dataset) > 1 else config
+        arm_settings = arm.model_dump(mode="json", exclude={*CIRCUMSTANCES, *NOT_OF_AN_ARM})
+        if arm_name is not None:
+            arm_settings["name"] = str(arm_name)
+        source = _key(dataset), dataset_name
+        runs[source, _key(arm_settings), config.seed] = source, arm_settings, config
+    return _named(list(runs.values()))
+
+
+def _named(runs: list[tuple[tuple[str, Any], dict[str, Any], ClassifierConfig]]) -> list[PlannedRun]:
+    sources = {source: config.data for source, _, config in runs}
+    automatic = distinct_names(list(sources.values()))
+    names = {source: str(source[1] or name) for source, name in zip(sources, automatic, strict=True)}
+    folded = [name.casefold() for name in names.values()]
+    if twice := sorted({name for name in folded if folded.count(name) > 1}):
+        raise InputError(f"More than one dataset is called {listing(twice)}. Give each its own name.")
+    arms = name_arms([settings for _, settings, _ in runs])
+    return [PlannedRun(names[s], arm, settings, config) for (s, settings, config), arm in zip(runs, arms, strict=True)]
