@@ -1,10 +1,15 @@
 import json
 import os
+import threading
+import time
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
 
 from histobench.cli import main
 
@@ -25,6 +30,7 @@ def real_data():
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HISTOBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HISTOBENCH_DATA", str(tmp_path_factory.mktemp("tasks")))
         yield
 
 
@@ -51,3 +57,95 @@ def cli(capsys):
         return Outcome(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+def _write_patches(root, splits=None, classes=("normal", "tumour"), side=32, seed=0):
+    """Noisy patches whose shade follows their class. `splits` gives patients; each has two patches a class."""
+    rng = np.random.default_rng(seed)
+    for split, patients in (splits or {"train": 8, "val": 3, "test": 6}).items():
+        for index, label in enumerate(classes):
+            (root / split / label).mkdir(parents=True, exist_ok=True)
+            for patient, patch in np.ndindex(patients, 2):
+                shade = np.array([190, 120, 170]) - index * np.array([30, 45, 10]) + rng.normal(0, 12, 3)
+                pixels = np.clip(rng.normal(shade, 20, (side, side, 3)), 0, 255).astype(np.uint8)
+                Image.fromarray(pixels).save(root / split / label / f"P{split}{patient}_{patch}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def write_patches():
+    return _write_patches
+
+
+@pytest.fixture(scope="session")
+def patches(tmp_path_factory):
+    """A small dataset that no test changes."""
+    return _write_patches(tmp_path_factory.mktemp("data") / "shades")
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Settings of a run that takes a moment."""
+    return {"model": "test_resnet", "weights": "none", "batch_size": 8, "img_size": 32, "group_pattern": r"(P\w+)_"}
+
+
+@pytest.fixture
+def as_flags():
+    def flags(settings):
+        written = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
+        return [word for key, value in written.items() for word in ("--set", f"{key}={value}")]
+
+    return flags
+
+
+@pytest.fixture
+def wait_for():
+    def wait(condition, process=None, limit_s=180):
+        end = time.monotonic() + limit_s
+        while not condition():
+            assert process is None or process.poll() is None, "the process ended early"
+            assert time.monotonic() < end, "it never happened"
+            time.sleep(0.02)
+
+    return wait
+
+
+class _Files(BaseHTTPRequestHandler):
+    """Serves `server.files` by name, with ranges. `server.faults` holds statuses, or "cut", to answer with first."""
+
+    def do_HEAD(self):
+        self._answer(send_body=False)
+
+    def do_GET(self):
+        self._answer(send_body=True)
+
+    def _answer(self, send_body):
+        name = self.path.partition("?")[0].rpartition("/")[2]
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+        fault = self.server.faults.pop(0) if send_body and self.server.faults else None
+        if send_body:
+            self.server.requests.append((self.path, start))
+        if isinstance(fault, int) or name not in self.server.files:
+            return self.send_error(fault or 404)
+        body = self.server.files[name][start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if send_body:
+            self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A file server on loopback."""
+    monkeypatch.setattr("histobench.files.download.FIRST_PAUSE_S", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Files) as serving:
+        serving.files, serving.faults, serving.requests = {}, [], []
+        serving.url = f"http://127.0.0.1:{serving.server_port}"
+        threading.Thread(target=serving.serve_forever, args=(0.02,), daemon=True).start()
+        yield serving
+        serving.shutdown()
