@@ -24,13 +24,9 @@ def score(
     threshold: Annotated[
         list[float] | None, Option(help="Keep scores above this. Once for all models, or once for each.")
     ] = None,
-    nms_px: Annotated[
-        float | None, Option(help="Drop a detection this near a stronger one, in pixels.")
-    ] = None,
+    nms_px: Annotated[float | None, Option(help="Drop a detection this near a stronger one, in pixels.")] = None,
     nms_um: Annotated[float | None, Option(help="The same in micrometres.")] = None,
-    threshold_step: Annotated[
-        float | None, Option(help="Seek the best threshold in steps of this size.")
-    ] = None,
+    threshold_step: Annotated[float | None, Option(help="Seek the best threshold in steps of this size.")] = None,
     more_detections: Annotated[
         list[Path] | None, Option("--detections", help="A further model, for the cross table. Repeatable.")
     ] = None,

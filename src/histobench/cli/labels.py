@@ -60,9 +60,7 @@ def convert(
     if as_json:
         print_json({**result.to_dict(), "to": to, "out": out})
     else:
-        print(
-            f"Read {counted(len(labels.points), 'point')} on {counted(result.images, 'image')}. Wrote {out}."
-        )
+        print(f"Read {counted(len(labels.points), 'point')} on {counted(result.images, 'image')}. Wrote {out}.")
         print_notes(result.notes)
 
 
@@ -130,9 +128,7 @@ def agreement(
 
     shared.check_out(out, [source], overwrite)
     labels = reading.read(source, format=reading.format or ("votes" if holds_table(source) else None))
-    result = reader_agreement(
-        labels, readers=reading.reader_names, by_cell=by_cell, resamples=resamples, seed=seed
-    )
+    result = reader_agreement(labels, readers=reading.reader_names, by_cell=by_cell, resamples=resamples, seed=seed)
     shared.save(result, out, overwrite=overwrite)
     matrices = [tables.confusion_section(pair, result.classes) for pair in result.pairs]
     shared.show(result, as_json, tables.agreement_lines(result), tables.agreement_sections(result) + matrices)

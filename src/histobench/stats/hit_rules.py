@@ -69,9 +69,7 @@ def tupac_paper(labels: Floats, found: Floats, scores: Floats, radius: float) ->
     points = np.concatenate([found, labels])
     present = np.concatenate([scores, np.full(len(labels), np.inf)])
     near_label = highest_nearby(found, labels, np.zeros(len(labels)), radius) == 0
-    mixed = np.concatenate(
-        [np.where(near_label, scores, -np.inf), highest_nearby(labels, found, scores, radius)]
-    )
+    mixed = np.concatenate([np.where(near_label, scores, -np.inf), highest_nearby(labels, found, scores, radius)])
     hit_below = np.minimum(present, highest_nearby(points, points, mixed, radius))
     hit = np.flatnonzero(np.isfinite(hit_below))
     is_label = (hit >= len(found)).astype(np.intp)
