@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from histobench import compare_labels, read_labels, reader_agreement, score_detections, write_labels
+from histobench.labels.tiles import read_offsets
 
 FILES = {
     "original": "TUPAC_stitched.sqlite",
@@ -74,6 +75,12 @@ def test_the_tile_files_equal_the_augmented_database_point_for_point(folder, set
     stitched = read_labels(folder / "TUPAC_AL", offsets=folder / "stitch_offsets.csv")
     assert rows(stitched) == rows(sets["augmented"])
     assert sorted(stitched.images.index) == sorted(sets["augmented"].images.index)
+
+
+def test_the_tiles_and_those_without_a_neighbour(folder):
+    cases = [tiles[["x", "y"]] for _, tiles in read_offsets(folder / "stitch_offsets.csv").groupby("case")]
+    alone = np.concatenate([~(cdist(corners, corners) == 2000).any(axis=1) for corners in cases])
+    assert (len(cases), len(alone), alone.sum()) == (23, 606, 109)
 
 
 def test_the_database_taken_apart_equals_the_tile_files(folder, sets, rows, tmp_path):
