@@ -86,7 +86,8 @@ def patches(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny():
     """Settings of a run that takes a moment."""
-    return {"model": "test_resnet", "weights": "none", "batch_size": 8, "img_size": 32, "group_pattern": r"(P\w+)_"}
+    model = {"model": "test_resnet", "weights": "none", "batch_size": 8, "img_size": 32}
+    return model | {"group_pattern": r"(P\w+)_", "device": "cpu"}
 
 
 @pytest.fixture
@@ -149,3 +150,36 @@ def server(monkeypatch):
         threading.Thread(target=serving.serve_forever, args=(0.02,), daemon=True).start()
         yield serving
         serving.shutdown()
+
+
+@pytest.fixture
+def stalling_model(tmp_path):
+    """A user's own model. In the process that finds the file `armed`, it writes its id to `stalled` and hangs."""
+    (tmp_path / "stalling.py").write_text(
+        """
+import os, pathlib, time, torch
+
+HERE = pathlib.Path(__file__).parent
+
+class Net(torch.nn.Sequential):
+    steps = 0
+
+    def forward(self, images):
+        self.steps += self.training
+        if self.steps == 7 and (HERE / "armed").exists():
+            try:
+                (HERE / "armed").unlink()
+            except FileNotFoundError:
+                return super().forward(images)
+            (HERE / "pid").write_text(str(os.getpid()))
+            (HERE / "pid").rename(HERE / "stalled")
+            time.sleep(600)
+        return super().forward(images)
+
+def build(num_classes):
+    nn = torch.nn
+    layers = nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Dropout(0.2)
+    return Net(*layers, nn.Linear(64, num_classes))
+"""
+    )
+    return f"{tmp_path / 'stalling.py'}:build"

@@ -74,6 +74,8 @@ def test_labels_and_groups_stay_text(tmp_path):
         ("a.png,x,train,p\nb.png,y,test,", "line 3: group is empty"),
         ("a.png,x,train,p\n./a.png,x,train,p", "listed twice"),
         ("a.png,Tumour,train,p\nb.png,tumour,test,q", "differ only in letter case"),
+        ("a.png,tumour.,train,p\nb.png,tumour,test,q", "how they are typed"),
+        ("a.png,n\xe9crose,train,p\nb.png,ne\u0301crose,test,q", "how they are typed"),
     ],
 )
 def test_a_bad_table_names_its_fault(tmp_path, rows, message):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from histobench.datasets.patches import PatchSet
+from histobench.datasets.patches import PatchSet, loosely
 from histobench.errors import InputError, counted, listing
 
 _LAST_TCGA_PATIENT = r"^.*(TCGA-([A-Z0-9]{2})-[A-Z0-9]{4})"  # the second field is the site
@@ -63,9 +63,9 @@ def _from_tcga_names(patches: PatchSet) -> PatchSet:
 def _in_one_spelling(patches: PatchSet) -> PatchSet:
     """`p1` in train and `P1` in test must not pass as two patients."""
     groups = patches.rows["group"]
-    first = groups.groupby(groups.str.casefold()).transform("first")
+    first = groups.groupby(loosely(groups)).transform("first")
     respelled = groups[groups != first].unique()
     if not len(respelled):
         return patches
-    note = f"Groups that differ only in letter case count as one: {listing(respelled)}."
+    note = f"Groups that differ only in letter case or in how they are typed count as one: {listing(respelled)}."
     return replace(patches, rows=patches.rows.assign(group=first)).with_note(note)

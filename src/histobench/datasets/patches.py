@@ -66,16 +66,21 @@ def natural_key(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
 
+def loosely(names: pd.Series) -> pd.Series:
+    """Equal for names that differ in letter case, in the form of their letters or in a final full stop."""
+    return names.str.normalize("NFKC").str.casefold().str.rstrip(".")
+
+
 def class_order(labels: Iterable[str], folder: Path) -> tuple[str, ...]:
     """The order of the folder's `classmap.txt`, or else natural order."""
     found = sorted(set(labels), key=lambda name: (natural_key(name), name))
     classmap = next((path for path in folder.iterdir() if path.name.lower() == CLASSMAP), None)
     if classmap is None:
         spellings = pd.Series(found)
-        clashes = spellings[spellings.str.casefold().duplicated(keep=False)]
+        clashes = spellings[loosely(spellings).duplicated(keep=False)]
         if len(clashes):
             raise InputError(
-                f"The classes {listing(clashes)} differ only in letter case. "
+                f"The classes {listing(clashes)} differ only in letter case or in how they are typed. "
                 f"Spell them alike, or list each in {folder / CLASSMAP} if they are different classes."
             )
         return tuple(found)

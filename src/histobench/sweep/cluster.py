@@ -46,7 +46,7 @@ def _connected(address: str) -> Iterator[Any]:
         return
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.WARNING)
-    except (ConnectionError, RuntimeError) as error:
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"The Ray cluster at {address} cannot be used: {error}") from error
     try:
         yield ray

@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from timm.data import create_transform, resolve_data_config
+
+from histobench import InputError
+from histobench.classify.augmentation import Augmentation
+from histobench.classify.config import RECIPES, ClassifierConfig, FinetuneConfig, ProbeConfig, make_config
+from histobench.classify.model import build_classifier
+from histobench.training.optimiser import Schedule, build_optimiser
+from histobench.training.seeding import Use, seed_globals
+
+PATCH = np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8)
+
+
+def classifier(recipe, model="resnet18.tv_in1k"):
+    return build_classifier(make_config(recipe, {"model": model, "weights": "none"}), ("a", "b"))
+
+
+@pytest.mark.parametrize(("recipe", "drop_path"), [("champkit", 0.3), ("champkit-code", 0.2)])
+def test_the_papers_optimiser_schedule_and_regularisers(recipe, drop_path):
+    built = classifier(recipe)
+    optimiser = build_optimiser(built.module, built.config)
+    schedule = Schedule(optimiser, built.config, steps_per_epoch=10)
+    cosine = [1e-6 + (1e-4 - 1e-6) * (1 + math.cos(math.pi * epoch / 500)) / 2 for epoch in (3, 250, 499)]
+    assert [schedule.move_to(epoch, 5) for epoch in (0, 1, 3, 250, 499)] == pytest.approx([1e-6, 3.4e-5, *cosine])
+    assert type(optimiser) is torch.optim.AdamW
+    assert {(group["eps"], group["weight_decay"]) for group in optimiser.param_groups} == {(1e-3, 0), (1e-3, 0.01)}
+    assert (built.module.drop_rate, built.module.layer4[-1].drop_path.drop_prob) == pytest.approx((0.3, drop_path))
+    assert (built.config.batch_size, built.config.smoothing, built.config.reprob, built.config.seed) == (
+        84,
+        0.1,
+        0.2,
+        42,
+    )
+
+
+def test_champkit_code_augments_exactly_as_timm_does():
+    built = classifier("champkit-code")
+    ours = Augmentation(built.config, built.preprocessing)
+    timms = create_transform(224, is_training=True, auto_augment="rand-m9-mstd0.5", interpolation="random")
+    for seed in range(12):
+        seed_globals(seed, Use.TRANSFORM)
+        batch = ours.per_batch(torch.from_numpy(ours.per_patch(PATCH))[None], np.random.default_rng(0))
+        seed_globals(seed, Use.TRANSFORM)
+        torch.testing.assert_close(built.as_input(batch)[0], timms(Image.fromarray(PATCH)))
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("resnet18.tv_in1k", ("bilinear", 0.875, 0.485)),
+        ("resnet50.a1_in1k", ("bicubic", 0.95, 0.485)),
+        ("vit_small_r26_s32_224.augreg_in21k_ft_in1k", ("bicubic", 0.9, 0.5)),
+    ],
+)
+def test_champkit_code_evaluates_exactly_as_timm_does(model, expected):
+    built = classifier("champkit-code", model)
+    ours = built.preprocessing
+    assert (ours.interpolation, ours.crop_pct, ours.mean[0]) == expected
+    timms = create_transform(**resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg(model).to_dict()))
+    torch.testing.assert_close(
+        built.as_input(torch.from_numpy(ours.fit(PATCH))[None])[0], timms(Image.fromarray(PATCH))
+    )
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_printed_recipe_can_be_used_as_a_file(cli, tmp_path, name):
+    (tmp_path / "mine.yaml").write_text(cli("recipe", name).out)
+    assert make_config(tmp_path / "mine.yaml", {}) == make_config(name, {})
+
+
+def test_a_file_is_read_as_people_type_it(tmp_path):
+    (tmp_path / "r.yaml").write_text("Recipe: ChampKit\r\nLR: 1e-6\r\nbatch-size: '16'\r\nSched: Step\r\nmean: 0.5\r\n")
+    expected = make_config("champkit", {"lr": 0.000001, "batch_size": 16, "sched": "step", "mean": [0.5] * 3})
+    assert make_config(tmp_path / "r.yaml", {}) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"batchsize": 4}, "Did you mean batch_size"),
+        ({"lr": -1}, "lr cannot be -1"),
+        ({"lr": float("nan")}, "lr cannot be nan"),
+        ({"epochs": True}, "true or false has no meaning"),
+        ({"scale": [1, 0.5]}, "lowest, highest"),
+        ({"batch-size": 4, "batch_size": 8}, "given twice"),
+        ({"penalties": [1]}, "not a setting of the recipe fast"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        make_config("fast", settings)
+
+
+def test_the_manual_explains_every_setting(request):
+    manual = (request.config.rootpath / "docs" / "recipes.md").read_text()
+    names = {name for kind in (ClassifierConfig, FinetuneConfig, ProbeConfig) for name in kind.model_fields}
+    assert not {name for name in names - {"data"} if f"`{name}`" not in manual}

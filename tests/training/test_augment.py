@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histobench.training.augment import VIEWS, draw_views, jitter_stains, orient, orient_each
+from histobench.training.small_maps import speed_up_small_maps
+
+IMAGES = torch.from_numpy(np.random.default_rng(0).integers(256, size=(16, 5, 5, 3), dtype=np.uint8))
+
+
+def test_the_first_four_views_are_the_quarter_turns_and_all_eight_differ():
+    views = [orient(IMAGES, view).numpy().tobytes() for view in VIEWS]
+    assert set(views[:4]) == {np.rot90(IMAGES.numpy(), turns, (1, 2)).tobytes() for turns in range(4)}
+    assert len(set(views)) == 8
+
+
+@given(st.lists(st.integers(0, 7), min_size=16, max_size=16))
+def test_each_sample_gets_its_own_view(views):
+    expected = torch.cat([orient(IMAGES[i : i + 1], view) for i, view in enumerate(views)])
+    assert torch.equal(orient_each(IMAGES, np.array(views)), expected)
+
+
+def test_flips_and_turns_reach_every_view_equally():
+    counts = np.bincount(draw_views(np.random.default_rng(0), 8000, hflip=0.5, vflip=0.5, turns=True))
+    assert counts == pytest.approx([1000] * 8, rel=0.1)
+
+
+def test_stain_jitter_is_per_sample_and_nothing_at_zero():
+    rng = np.random.default_rng(0)
+    assert torch.allclose(jitter_stains(IMAGES, rng, scale=0, shift=0), IMAGES / 255, atol=1e-5)
+    assert len(jitter_stains(IMAGES[[0] * 6], rng, scale=0.2, shift=0.05).unique(dim=0)) == 6
+
+
+def test_scaling_stains_leaves_glass_white():
+    white = torch.full((4, 2, 2, 3), 255, dtype=torch.uint8)
+    assert jitter_stains(white, np.random.default_rng(0), scale=0.5, shift=0).min() > 0.999
+
+
+@pytest.mark.parametrize("side", [32, 75, 96])
+def test_small_map_convolutions_give_the_same_outputs_and_gradients(side):
+    torch.manual_seed(0)
+    model, images, results = timm.create_model("test_resnet").double(), torch.randn(3, 3, side, side).double(), []
+    for _ in range(2):
+        output = model(images)
+        results.append([output, *torch.autograd.grad(output.square().sum(), list(model.parameters()))])
+        speed_up_small_maps(model.to(memory_format=torch.channels_last))
+    torch.testing.assert_close(*results)
