@@ -77,7 +77,7 @@ def test_a_crop_is_centred_on_its_cell_and_a_damaged_image_is_noted():
     assert crop[128, 128] == pytest.approx([255, 0, 0], abs=30)
     assert crop[200, 60] == pytest.approx([0, 0, 255], abs=30)
     assert crop[60, 60] == pytest.approx([255, 255, 255], abs=30)
-    assert "=j.png: not an image" in page.text
+    assert "=j.png: damaged, or not an image" in page.text
 
 
 def test_crops_are_read_from_a_whole_slide(real_data):

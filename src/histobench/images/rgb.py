@@ -1,5 +1,7 @@
 """Decode any ordinary image file to 8-bit RGB."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -30,14 +32,25 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def read_rgb(path: Path) -> Image.Image:
-    """Decode the whole file, so that a truncated one is an error here and not later."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width} x {image.height} px is over the limit of {MAX_PIXELS:,} pixels")
-            return to_rgb(image)
+            yield image
     except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path}: not an image in a known format") from error
+        raise InputError(f"{path}: damaged, or not an image in a known format") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def size_of(path: Path) -> tuple[int, int]:
+    with _opened(path) as image:
+        return image.size
+
+
+def read_rgb(path: Path) -> Image.Image:
+    """Decode the whole file, so that a truncated one is an error here and not later."""
+    with _opened(path) as image:
+        return to_rgb(image)

@@ -1,0 +1,1 @@
+"""Cell detectors: training, inference over whole images, and the cross-label study."""

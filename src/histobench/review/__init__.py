@@ -1,0 +1,1 @@
+"""The labelling workflow, its store and its web app."""
