@@ -68,7 +68,7 @@ def test_champkit_code_evaluates_exactly_as_timm_does(model, expected):
     )
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", RECIPES.names)
 def test_a_printed_recipe_can_be_used_as_a_file(cli, tmp_path, name):
     (tmp_path / "mine.yaml").write_text(cli("recipe", name).out)
     assert make_config(tmp_path / "mine.yaml", {}) == make_config(name, {})

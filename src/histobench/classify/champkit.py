@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from histobench.classify.config import FinetuneConfig, by_setting_name, make_config
+from histobench.classify.config import FinetuneConfig, make_config
 from histobench.errors import InputError, listing
 from histobench.files.documents import read_yaml
+from histobench.training.recipes import by_setting_name
 
 SSL_MODEL = "resnet18_ciga_ssl"
 PAPER_TAGS = {"resnet18": "tv_in1k", "resnet50": "a1_in1k", "vit_small_r26_s32_224": "augreg_in21k_ft_in1k"}

@@ -13,7 +13,6 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
-from histobench.classify.identity import input_digests
 from histobench.classify.inference import outputs
 from histobench.classify.model import Classifier
 from histobench.datasets.pixels import Pixels
@@ -21,6 +20,7 @@ from histobench.errors import RunFailed
 from histobench.files.atomic import replacing
 from histobench.files.cache import cache_folder
 from histobench.training.devices import World
+from histobench.training.identity import input_digests
 
 SHARD_PATCHES = 16_384  # what an interrupted run loses at most
 

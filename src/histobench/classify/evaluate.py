@@ -50,7 +50,7 @@ def evaluate(
     if is_champkit_run(folder.path):
         trained = read_champkit_run(folder.path).model_dump()
     else:
-        folder.finished_record()
+        folder.finished_record("classifier", "evaluation")
         if data is None and not (out or group_pattern or group_column) and split != "train":
             return score(folder.path, split=split or "test")
         trained = read_yaml(folder.config_file)
@@ -74,9 +74,9 @@ def evaluate(
 
 def _load(run: RunFolder, patches: PatchSet, model: str | None) -> "Classifier":
     from histobench.classify.model import build_classifier
-    from histobench.classify.storage import load_classifier, load_whole
+    from histobench.classify.storage import load_classifier
     from histobench.training.sources import model_source
-    from histobench.training.weights import read_state
+    from histobench.training.weights import load_exactly, read_state
 
     if not is_champkit_run(run.path):
         return load_classifier(run.weights_file, model=model)
@@ -88,7 +88,7 @@ def _load(run: RunFolder, patches: PatchSet, model: str | None) -> "Classifier":
     )
     classifier = build_classifier(config.model_copy(update={"model": model or config.model}), patches.classes)
     state = {name.removeprefix("module."): value for name, value in read_state(run.path / CHECKPOINT).items()}
-    load_whole(classifier, state, run.path / CHECKPOINT)
+    load_exactly(classifier.module, state, run.path / CHECKPOINT)
     return classifier
 
 
@@ -148,9 +148,10 @@ def _predict(
             write_yaml(run.config_file, config)
             results.store_data(run, data)
             classifier.move_to(world.device)
-            with explaining_memory(classifier.config.batch_size):
+            with explaining_memory("Try --device cpu."):
                 logits = outputs(classifier, data.pixels, data.patches.indices(split), world)
             results.store_predictions(run, data, split, softmax(logits))
-            results.finish(run)
+            results.score_and_report(run)
+            run.mark_finished()
     log.info(f"The predictions and the report are in {run.path}.")
     return RunResult(run.path)

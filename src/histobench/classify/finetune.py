@@ -6,6 +6,7 @@ from typing import Any, cast
 from histobench.classify import results, tuning
 from histobench.classify.config import FinetuneConfig
 from histobench.classify.data import AuditedData
+from histobench.classify.fit import ClassifierFit
 from histobench.classify.inference import outputs
 from histobench.classify.model import build_classifier
 from histobench.classify.storage import save_classifier
@@ -16,11 +17,12 @@ from histobench.stats.classification import softmax
 from histobench.training.devices import World
 from histobench.training.loop import Loop
 from histobench.training.seeding import Use, seed_globals
-from histobench.training.selection import kept_epoch
 from histobench.training.tracking import Tracker
 
 
-class FinetuneFit:
+class FinetuneFit(ClassifierFit):
+    config: FinetuneConfig
+
     def __init__(self, config: FinetuneConfig, data: AuditedData, world: World) -> None:
         validated = data.patches.rows["label"].iloc[data.patches.indices("val")]
         if config.eval_metric in ("auroc", "f1") and validated.nunique() < 2:
@@ -38,14 +40,9 @@ class FinetuneFit:
         data, world = self.data, self.world
         self.classifier.move_to(world.device)
         loop = Loop(self.task, self.config, run, world)
-        history = loop.fit(tracker.epoch)
+        loop.fit(tracker.epoch)
         world.on_main(lambda: save_classifier(run.weights_file, self.classifier))
         for split in data.patches.splits[1:]:
             logits = outputs(self.classifier, data.pixels, data.patches.indices(split), world)
             world.on_main(partial(results.store_predictions, run, data, split, softmax(logits)))
-        return {
-            "epochs_run": len(history),
-            "training_precision": str(loop.dtype or "float32").removeprefix("torch."),
-            "kept_epoch": kept_epoch(history, self.config),
-            "training_seconds": round(sum(row["seconds"] for row in history), 1),
-        }
+        return loop.facts()

@@ -5,12 +5,13 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from histobench.classify.loading import Batches, on_device
+from histobench.classify.loading import Batches
 from histobench.classify.model import Classifier
 from histobench.datasets.pixels import Pixels
 from histobench.progress import progress
 from histobench.training.augment import VIEWS, orient
 from histobench.training.devices import World, full_precision
+from histobench.training.loading import load_batches
 
 
 def outputs(
@@ -30,7 +31,9 @@ def outputs(
     chunks = [mine[start : start + config.batch_size] for start in range(0, len(mine), config.batch_size)]
     results = []
     with full_precision(), progress(what=what, unit="patches", total=len(mine)) as bar:
-        for images in on_device(Batches(pixels, chunks, preprocessing.fit), config, world.device):
+        for images in load_batches(
+            Batches(pixels, chunks, preprocessing.fit), range(len(chunks)), config, world.device
+        ):
             seen = [
                 network(classifier.as_input(orient(images, view))) for view in VIEWS[: views or preprocessing.views]
             ]

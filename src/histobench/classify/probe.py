@@ -12,14 +12,15 @@ from histobench.classify import results
 from histobench.classify.config import ProbeConfig
 from histobench.classify.data import AuditedData
 from histobench.classify.embeddings import embed
+from histobench.classify.fit import ClassifierFit
 from histobench.classify.heads import Neighbours, fit_linear
-from histobench.classify.identity import input_digests
 from histobench.classify.model import Classifier, build_classifier
 from histobench.classify.storage import digest_weights, save_classifier
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import write_predictions
 from histobench.stats.classification import softmax
 from histobench.training.devices import World
+from histobench.training.identity import input_digests
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.tracking import Tracker
 
@@ -41,7 +42,7 @@ def _encoder(config: ProbeConfig, data: AuditedData) -> tuple[Classifier, str]:
     return replace(classifier, config=classifier.config.model_copy(update=own)), digest
 
 
-class ProbeFit:
+class ProbeFit(ClassifierFit):
     def __init__(self, config: ProbeConfig, data: AuditedData, world: World) -> None:
         self.asked, self.data, self.world = config, data, world
         self.classifier, self.digest = _encoder(config, data)

@@ -44,10 +44,8 @@ def store_predictions(run: RunFolder, data: AuditedData, split: str, probabiliti
             picture.save(scratch, format="JPEG", quality=92)
 
 
-def finish(run: RunFolder) -> RunResult:
+def score_and_report(run: RunFolder) -> RunResult:
     result = RunResult(run.path)
     write_json(run.metrics_file, result.scores)
     write_run_report(result)
-    run.update(state="finished")
-    run.checkpoint_file.unlink(missing_ok=True)
     return result

@@ -1,21 +1,18 @@
 """A classifier as one safetensors file, whose metadata holds its classes, preprocessing and architecture."""
 
 import hashlib
-import json
 from dataclasses import asdict
 from pathlib import Path
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import nn
 
 from histobench.classify.config import config_class
 from histobench.classify.model import Classifier, build_classifier
 from histobench.errors import InputError
-from histobench.files.atomic import replacing
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.sources import model_source
+from histobench.training.weights import load_exactly, read_with_facts, save_with_facts
 
 
 def digest_weights(module: nn.Module) -> str:
@@ -29,29 +26,19 @@ def digest_weights(module: nn.Module) -> str:
 def save_classifier(path: Path, classifier: Classifier, *, encoder_digest: str | None = None) -> None:
     """With `encoder_digest`, only the head is stored: a frozen encoder is large, and is had from its source."""
     state = classifier.module.state_dict()
-    tensors = {
-        name: tensor.cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in state.items()
-        if encoder_digest is None or name.startswith("head.")
-    }
+    tensors = {name: tensor for name, tensor in state.items() if encoder_digest is None or name.startswith("head.")}
     facts = {
         "classes": classifier.classes,
         "preprocessing": asdict(classifier.preprocessing),
         "config": classifier.config.identity(),
         "encoder_digest": encoder_digest,
     }
-    with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, {"histobench": json.dumps(facts)}))
+    save_with_facts(path, tensors, facts)
 
 
 def load_classifier(path: Path, *, model: str | None = None) -> Classifier:
     """`model` says where the model's code or folder is now. Code runs only if it is named here."""
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            facts = json.loads(file.metadata()["histobench"])
-        state = safetensors.torch.load_file(path)
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is missing, damaged or not histobench's.") from error
+    state, facts = read_with_facts(path)
     values, encoder_digest = facts["config"], facts["encoder_digest"]
     if model is None and model_source(values["model"]).kind == "custom":
         raise InputError(f"This model is built by code. If you trust it, pass --model {values['model']}.")
@@ -62,13 +49,5 @@ def load_classifier(path: Path, *, model: str | None = None) -> Classifier:
         if digest_weights(classifier.module.encoder) != encoder_digest:
             raise InputError(f"The weights of {changes['model']} are no longer those that {path} was fitted on.")
         state = classifier.module.state_dict() | state
-    load_whole(classifier, state, path)
+    load_exactly(classifier.module, state, path)
     return classifier
-
-
-def load_whole(classifier: Classifier, state: dict[str, torch.Tensor], source: Path) -> None:
-    try:
-        classifier.module.load_state_dict(state)
-    except RuntimeError as error:
-        detail = " ".join(str(error).split())[:300]
-        raise InputError(f"{source} does not fit the model {classifier.config.model}: {detail}") from error

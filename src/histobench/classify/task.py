@@ -13,11 +13,12 @@ from histobench.classify.augmentation import Augmentation
 from histobench.classify.config import FinetuneConfig
 from histobench.classify.data import AuditedData
 from histobench.classify.inference import outputs
-from histobench.classify.loading import Batches, on_device
+from histobench.classify.loading import Batches
 from histobench.classify.model import Classifier
 from histobench.errors import InputError
 from histobench.stats.classification import point_metrics, softmax
 from histobench.training.devices import World
+from histobench.training.loading import load_batches
 from histobench.training.seeding import Use, generator
 
 
@@ -49,7 +50,8 @@ class ClassificationTask:
         ]
         labels = torch.from_numpy(self.labels[rows]).to(self.world.device)
         batches = Batches(self.data.pixels, rows, self.augmentation.per_patch, (seed, epoch, rank))
-        for step, images in enumerate(on_device(batches, self.config, self.world.device, first_step), first_step):
+        steps = range(first_step, self.steps_per_epoch)
+        for step, images in zip(steps, load_batches(batches, steps, self.config, self.world.device), strict=True):
             augmented = self.augmentation.per_batch(images, generator(seed, Use.AUGMENTATION, epoch, step, rank))
             yield self.classifier.as_input(augmented), labels[step]
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from histobench._version import __version__
-from histobench.cli import classify, data, detect, labels, sweep
+from histobench.cli import classify, data, detect, detector, labels, sweep
 from histobench.errors import HistobenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +18,7 @@ app.add_typer(classify.app)
 app.add_typer(sweep.app)
 app.add_typer(data.app, name="data")
 app.add_typer(labels.app, name="labels")
+detect.app.add_typer(detector.app)
 app.add_typer(detect.app, name="detect")
 
 

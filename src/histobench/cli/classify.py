@@ -9,6 +9,7 @@ import typer
 from histobench.cli.options import (
     AllowLeakage,
     Data,
+    Device,
     GroupColumn,
     GroupPattern,
     Positive,
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Split = Annotated[str, typer.Option(help="Which predictions of a run folder.")]
 Resamples = Annotated[int, typer.Option(min=100, max=1_000_000, help="Bootstrap resamples.")]
 BootstrapSeed = Annotated[int, typer.Option(min=0, help="The seed of the resamples.")]
@@ -166,7 +166,7 @@ def compare(
 
 @app.command()
 def recipe(name: Annotated[str, typer.Argument(help="fast, champkit, champkit-code or probe.")]) -> None:
-    """Print a built-in recipe, to copy and change."""
-    from histobench.classify.config import recipe_text
+    """Print a built-in recipe for classifiers, to copy and change."""
+    from histobench.classify.config import RECIPES
 
-    print(recipe_text(name), end="")
+    print(RECIPES.text(name), end="")

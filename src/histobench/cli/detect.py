@@ -9,7 +9,7 @@ from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, with_reading
 from histobench.cli.output import AsJson
 
-app = Typer(no_args_is_help=True, help="Score cell detections.")
+app = Typer(no_args_is_help=True, help="Train cell detectors, run them, and score detections.")
 
 
 @app.command()

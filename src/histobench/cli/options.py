@@ -19,8 +19,14 @@ SetValues = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable."),
 ]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Devices = Annotated[
+    list[str] | None, typer.Option(metavar="DEVICE,...", help="A run at a time on each. Default: every GPU.")
+]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Ray cluster at HOST:PORT, or auto.")]
 
-_TEXT_SETTINGS = ("model", "weights", "positive", "group_pattern", "group_column", "wandb_project")
+_NOT_SETTINGS = ("data", "images", "labels", "out", "recipe", "mpp", "spec", "shard", "only", "ray", "devices", "folds")
+_TEXT_SETTINGS = ("label", "model", "weights", "positive", "group_pattern", "group_column", "wandb_project")
 
 
 def settings_from(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -34,7 +40,11 @@ def settings_from(assignments: list[str] | None, **flags: Any) -> dict[str, Any]
         key = setting_name(written)
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as lr=1e-3, not {assignment}.")
-        if key in settings or key in ("data", "out", "recipe"):
+        if key in settings or key in _NOT_SETTINGS:
             raise InputError(f"{key} is set by another option too. Give it once.")
         settings[key] = text if key in _TEXT_SETTINGS else parse_yaml(text, source=f"--set {key}")
     return settings
+
+
+def words(values: list[str] | None) -> list[str] | None:
+    return [word.strip() for value in values for word in value.split(",")] if values else None

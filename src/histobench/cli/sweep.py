@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from histobench.cli.options import AllowLeakage, GroupPattern, SetValues, Wandb, settings_from
+from histobench.cli.detector import print_study
+from histobench.cli.options import AllowLeakage, Devices, GroupPattern, Ray, SetValues, Wandb, settings_from, words
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, RunFailed, counted
 
@@ -34,27 +35,18 @@ def _finish(result: "SweepResult", as_json: bool) -> None:
         raise RunFailed(f"{counted(len(result.failed), 'run')} of {len(result.runs)} failed. The report says why.")
 
 
-def _words(values: list[str] | None) -> list[str] | None:
-    return [word.strip() for value in values for word in value.split(",")] if values else None
-
-
 @app.command()
 def sweep(
     spec: Annotated[
         str, typer.Argument(metavar="SPEC", help="champkit, champkit-seeds, a YAML grid or a W&B grid file.")
     ],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The sweep's folder.")] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on the Ray cluster at HOST:PORT, or auto.")
-    ] = None,
+    ray: Ray = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run every N-th run. I counts from 0 or from 1.")
     ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="DATASET,...", help="Run these datasets alone.")] = None,
-    devices: Annotated[
-        list[str] | None,
-        typer.Option(metavar="DEVICE,...", help="A run at a time on each. Default: every GPU."),
-    ] = None,
+    devices: Devices = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs. Needs no data.")] = False,
     assignments: SetValues = None,
     allow_leakage: AllowLeakage = False,
@@ -66,7 +58,7 @@ def sweep(
     if dry_run:
         from histobench.sweep.spec import plan_sweep
 
-        runs = plan_sweep(spec, shard=shard, only=_words(only), **settings)
+        runs = plan_sweep(spec, shard=shard, only=words(only), **settings)
         if as_json:
             return print_json({"runs": runs})
         print_table(["Dataset", "Model", "Seed"], [(run.dataset, run.arm, str(run.config.seed)) for run in runs])
@@ -78,7 +70,7 @@ def sweep(
     from histobench.sweep.run import run_sweep
 
     _finish(
-        run_sweep(spec, out, shard=shard, only=_words(only), ray=ray, devices=_words(devices), **settings),
+        run_sweep(spec, out, shard=shard, only=words(only), ray=ray, devices=words(devices), **settings),
         as_json,
     )
 
@@ -102,7 +94,11 @@ def demo(
     group_pattern: GroupPattern = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train and compare small models on synthetic patches, in about a minute. Downloads nothing."""
+    """Train and compare small models on synthetic data, in a minute or two. Downloads nothing."""
     from histobench.demo.run import run_demo
 
-    _finish(run_demo(out, data=data, group_pattern=group_pattern), as_json)
+    result = run_demo(out, data=data, group_pattern=group_pattern)
+    if result.study and not as_json:
+        print_study(result.study)
+        print()
+    _finish(result, as_json)

@@ -1,5 +1,6 @@
 """The demo: a small sweep that needs no dataset and no download."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,36 @@ from histobench.datasets.load import load_patches
 from histobench.datasets.patches import UNSPLIT
 from histobench.datasets.split import split_data
 from histobench.demo import synthetic
+from histobench.demo.synthetic_cells import write_cell_images
 from histobench.errors import InputError
 from histobench.files.documents import write_yaml
 from histobench.progress import log
 from histobench.runs.collection import refuse_other_files
 from histobench.runs.folder import RunFolder
+from histobench.runs.study import StudyResult
 from histobench.sweep.run import SweepResult, run_sweep
+from histobench.sweep.study import run_study
 
 _SMALL_MODEL: dict[str, Any] = {"model": "resnet10t", "model_args": {"channels": [24, 32, 48, 64]}}
+SMALL_DETECTOR: dict[str, Any] = _SMALL_MODEL | {"weights": "none", "model_mpp": "native", "deepest_stride": 8}
+SMALL_DETECTOR |= {"head_channels": 24, "box_px": 24, "anchors_px": [24], "crop_px": 32, "jitter_px": 8}
+SMALL_DETECTOR |= {"epochs": 2, "crops_per_epoch": 960, "lr": 5e-3, "test_views": 1}
 _OWN_TRAINING_PATCHES = 600
+
+
+@dataclass(frozen=True)
+class DemoResult(SweepResult):
+    """The sweep's result, and without the user's own data a detection study too."""
+
+    study: StudyResult | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"study": self.study}
 
 
 def run_demo(
     out: str | Path = "histobench-demo", *, data: str | Path | None = None, group_pattern: str | None = None
-) -> SweepResult:
+) -> DemoResult:
     """Pretrain a small ResNet on synthetic patches, then compare it with one from random weights.
 
     The comparison is on two synthetic tasks, or on `data`, which is split first if need be.
@@ -53,7 +70,16 @@ def run_demo(
     ]
     write_yaml(root / "demo.yaml", spec)
     log.info(f"The sweep is {root / 'demo.yaml'}, which you can copy and change.")
-    return run_sweep(root / "demo.yaml", out)
+    sweep = run_sweep(root / "demo.yaml", out)
+    return DemoResult(sweep.runs, sweep.report, _study(Path(out)) if data is None else None)
+
+
+def _study(root: Path) -> StudyResult:
+    log.info("A detection study on synthetic images: whole labels against hasty ones.")
+    cells = root / "data" / "synthetic-cells"
+    write_cell_images(cells)
+    labels = [cells / "labels.csv", cells / "hasty-labels.csv"]
+    return run_study(cells / "images.csv", labels, root / "study", folds=2, **SMALL_DETECTOR)
 
 
 def _pretrain(root: Path) -> str:

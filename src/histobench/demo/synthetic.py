@@ -56,6 +56,14 @@ PRETRAINING = SyntheticTask(
 )
 
 
+def stained(nuclei: NDArray, fibres: NDArray, strength: NDArray) -> NDArray[np.uint8]:
+    """Haematoxylin in the nuclei and eosin in the fibres, each at its strength."""
+    blue = 0.12 + nuclei
+    pink = np.clip(0.35 + 0.16 * fibres / fibres.std(), 0, None) * (1 - 0.5 * np.clip(blue, 0, 1))
+    density = strength[0] * blue[..., None] * _HAEMATOXYLIN + strength[1] * pink[..., None] * _EOSIN
+    return (250 * np.exp(-density)).astype(np.uint8)
+
+
 def _painter(rng: np.random.Generator) -> Callable[[Tissue], NDArray[np.uint8]]:
     """One patient."""
     strength, growth = np.exp(rng.normal(0, 0.15, 2)), np.exp(rng.normal(0, 0.06))
@@ -75,10 +83,7 @@ def _painter(rng: np.random.Generator) -> Callable[[Tissue], NDArray[np.uint8]]:
             ndimage.gaussian_filter(rng.normal(size=x.shape), sigma) for sigma in (0.7, rng.uniform(1, 4, 2))
         )
         nuclei = cells(rng.poisson(tissue.nuclei), tissue.radius_px * growth, 1.2) * (1.1 + 0.6 * grain)
-        blue = 0.12 + np.maximum(nuclei, 2 * cells(rng.poisson(tissue.lymphocytes), 2.2, 1))
-        pink = np.clip(0.35 + 0.16 * fibres / fibres.std(), 0, None) * (1 - 0.5 * np.clip(blue, 0, 1))
-        density = strength[0] * blue[..., None] * _HAEMATOXYLIN + strength[1] * pink[..., None] * _EOSIN
-        return (250 * np.exp(-density)).astype(np.uint8)
+        return stained(np.maximum(nuclei, 2 * cells(rng.poisson(tissue.lymphocytes), 2.2, 1)), fibres, strength)
 
     return paint
 

@@ -1,5 +1,8 @@
 """Names that mean the same thing in every table and folder."""
 
+from collections import Counter
+from pathlib import PurePath
+
 from histobench.files.tables import Table
 
 SPLITS = ("train", "val", "test")
@@ -20,3 +23,13 @@ def find_group_column(table: Table) -> str | None:
     """The column that names the patient: `group`, or else the widest unit that the table fills in."""
     filled = (c for c in _GROUP_COLUMNS if c in table and (table.text(c, allow_empty=True) != "").any())
     return next(filled, None)
+
+
+def distinct_names(paths: list[str]) -> list[str]:
+    """The shortest end of each path that tells it from the others."""
+    parts = {path: PurePath(path).parts or (path,) for path in paths}
+    ends = Counter(own[start:] for own in parts.values() for start in range(len(own)))
+    shortest = {
+        path: next((own[-n:] for n in range(1, len(own)) if ends[own[-n:]] == 1), own) for path, own in parts.items()
+    }
+    return [PurePath(*shortest[path]).as_posix() for path in paths]

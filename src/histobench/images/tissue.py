@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 
-from histobench.images.slide import Slide
+from histobench.images.slide import Rgb, Slide
 
 _LONGEST_SIDE_PX = 3000
 _FINEST_DOWNSAMPLE = 8
@@ -31,7 +32,14 @@ class Tissue:
 
 def find_tissue(slide: Slide) -> Tissue:
     downsample = max(_FINEST_DOWNSAMPLE, max(slide.width, slide.height) / _LONGEST_SIDE_PX)
-    small = slide.region(0, 0, *slide.size_at(downsample), downsample)
+    return _stained(slide.region(0, 0, *slide.size_at(downsample), downsample), downsample)
+
+
+def tissue_in(pixels: Rgb) -> Tissue:
+    return _stained(np.asarray(Image.fromarray(pixels).reduce(_FINEST_DOWNSAMPLE)), _FINEST_DOWNSAMPLE)
+
+
+def _stained(small: Rgb, downsample: float) -> Tissue:
     darkest, brightest = small.min(axis=2), small.max(axis=2)
     stained = (brightest - darkest > _COLOURED) | (darkest < _DARK)
     return Tissue(ndimage.binary_dilation(stained, iterations=2), downsample)

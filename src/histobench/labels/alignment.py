@@ -31,6 +31,11 @@ class Distance:
             raise InputError(f"--{option}-{given[0].unit} must be from 0 to {MAX_DISTANCE:,}, not {given[0]}.")
         return given[0]
 
+    @classmethod
+    def parse(cls, text: str) -> "Distance":
+        """From `7.5 um` or `25px`."""
+        return cls(float(text[:-2]), text[-2:])
+
     def __str__(self) -> str:
         return f"{self.value:g} {self.unit}"
 

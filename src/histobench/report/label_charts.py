@@ -129,3 +129,14 @@ def curves(named: list[tuple[str, PairScore]], x: str, y: str, x_title: str, y_t
         if len(named) > 1:
             axes.legend()
     return drawn.uri
+
+
+def detection_curves(named: list[tuple[str, PairScore]]) -> list[tuple[str, str]]:
+    """Each figure with its caption."""
+    views = {
+        "Precision and recall.": ("recall", "precision", "Recall", "Precision"),
+        "FROC.": ("fp_per_image", "recall", "False positives an image", "Sensitivity"),
+        "F1 as the threshold moves.": ("min_score", "f1", "Lowest score kept", "F1"),
+    }
+    has_curves = any(score.curve is not None and len(score.curve) for _, score in named)
+    return [(curves(named, *axes), caption) for caption, axes in views.items() if has_curves]

@@ -20,7 +20,7 @@ class Gallery:
     pictures: list[tuple[str, str]]
 
 
-def _marked(crop: Image.Image) -> str:
+def marked(crop: Image.Image) -> str:
     """Ticks at the edges point to the centre, so that nothing covers the cell."""
     picture = crop.resize((_SHOWN_PX, _SHOWN_PX), Image.Resampling.BICUBIC)
     draw, middle, tick = ImageDraw.Draw(picture), _SHOWN_PX // 2, _SHOWN_PX // 8
@@ -47,7 +47,7 @@ def galleries(result: LabelComparison, per_kind: int) -> tuple[list[Gallery], li
     for image, rows in progress(sample.groupby("image"), what="Cropping", unit="images"):
         try:
             crops = read_crops(Path(files[image]), rows[["x", "y"]].to_numpy().tolist(), CROP_PX)
-            pictures.update(zip(rows.index, map(_marked, crops), strict=True))
+            pictures.update(zip(rows.index, map(marked, crops), strict=True))
         except InputError as error:
             notes.append(f"No crops from {error}.")
     totals, found = disputed.groupby(kind).size(), []

@@ -88,12 +88,6 @@ def _scores(result: DetectionScores, out: Path) -> None:
         if parts:
             write_table(out / file, pd.concat(parts, names=["detections", "labels"]).reset_index(level=[0, 1]))
     named = list(zip(tables.pair_names(result), result.table, strict=True))
-    views = {
-        "Precision and recall.": ("recall", "precision", "Recall", "Precision"),
-        "FROC.": ("fp_per_image", "recall", "False positives an image", "Sensitivity"),
-        "F1 as the threshold moves.": ("min_score", "f1", "Lowest score kept", "F1"),
-    }
-    has_curves = any(score.curve is not None and len(score.curve) for score in result.table)
     first = result.table[0]
     cards = {"F1": first.f1, "Precision": first.precision, "Recall": first.recall, "AP": first.ap}
     write_page(
@@ -103,7 +97,7 @@ def _scores(result: DetectionScores, out: Path) -> None:
         lines=tables.score_lines(result),
         verdict=tables.verdict(result),
         cards=cards if len(named) == 1 else {f"F1 of {name}": score.f1 for name, score in named},
-        figures=[(charts.curves(named, *axes), caption) for caption, axes in views.items() if has_curves],
+        figures=charts.detection_curves(named),
         sections=tables.score_sections(result),
         details=tables.score_case_sections(result),
         galleries=[],

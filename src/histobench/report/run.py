@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import pandas as pd
-
 from histobench.datasets.audit import Audit
 from histobench.files.documents import read_yaml
-from histobench.files.tables import read_table
 from histobench.images.rgb import read_rgb
 from histobench.report import run_figures
 from histobench.report.page import picture_uri, write_page
@@ -40,20 +37,12 @@ def write_run_report(result: RunResult) -> None:
         all_scores=result.scores,
         per_class_names=PER_CLASS_NAMES,
         by_agreement=by_agreement(run, predictions),
-        curves=_curves(run, record),
+        curves=run_figures.learning_curves(run, {"val_auroc": "AUROC", "val_f1": "F1", "val_accuracy": "accuracy"}),
         roc=run_figures.roc(predictions),
         reliability=run_figures.reliability(predictions),
         confusion=run_figures.confusion_matrix(predictions),
         mistakes=_mistakes(run, split, predictions),
     )
-
-
-def _curves(run: RunFolder, record: dict[str, Any]) -> str | None:
-    if not run.history_file.exists():
-        return None
-    table = read_table(run.history_file, ["epoch"])
-    history = pd.DataFrame({name: table.numbers(name, allow_empty=True) for name in table.cells})
-    return run_figures.learning_curves(history, record["kept_epoch"])
 
 
 def _mistakes(run: RunFolder, split: str, predictions: Predictions) -> list[dict[str, Any]]:

@@ -7,7 +7,9 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from histobench.files.tables import read_table
 from histobench.report.page import chart
+from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions
 from histobench.stats.classification import calibration, confusion
 from histobench.stats.ranking import class_ranks
@@ -20,11 +22,13 @@ def _short(name: str) -> str:
     return name if len(name) <= 22 else f"{name[:21]}…"
 
 
-def learning_curves(history: pd.DataFrame, kept_epoch: int) -> str:
-    panels = {
-        "Loss": {"train_loss": "train", "val_loss": "val"},
-        "Validation score": {"val_auroc": "AUROC", "val_f1": "F1", "val_accuracy": "accuracy"},
-    }
+def learning_curves(run: RunFolder, scores: dict[str, str]) -> str | None:
+    """`scores` names the columns of the history to draw beside the loss."""
+    if not run.history_file.exists():
+        return None
+    table, kept_epoch = read_table(run.history_file, ["epoch"]), run.record()["kept_epoch"]
+    history = pd.DataFrame({name: table.numbers(name, allow_empty=True) for name in table.cells})
+    panels = {"Loss": {"train_loss": "train", "val_loss": "val"}, "Validation score": scores}
     with chart(9, 3) as drawn:
         for axes, (title, lines) in zip(drawn.figure.subplots(1, 2), panels.items(), strict=True):
             for column, name in lines.items():

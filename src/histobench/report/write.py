@@ -11,13 +11,17 @@ from histobench.files.atomic import write_text
 from histobench.files.tables import write_table
 from histobench.report import leaderboard_figures as figures
 from histobench.report import leaderboard_tables as tables
+from histobench.report.detector import write_detector_report
 from histobench.report.page import write_page
 from histobench.report.run import write_run_report
+from histobench.report.study import write_study_report
 from histobench.report.table_formats import to_latex, to_markdown
 from histobench.runs.collection import find_entries
+from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
 from histobench.runs.leaderboard import Leaderboard, read_leaderboard
 from histobench.runs.result import RunResult
+from histobench.runs.study import STUDY, StudyResult
 
 METHOD = (
     "Figures are means over seeds, with 95% intervals that resample patients where they are known and add the "
@@ -43,9 +47,13 @@ def write_report(folder: str | Path) -> Report:
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     if (run := RunFolder(root)).exists():
-        run.finished_record()
-        write_run_report(RunResult(root))
+        if run.finished_record()["kind"] == "detector":
+            write_detector_report(DetectorResult(root))
+        else:
+            write_run_report(RunResult(root))
         return Report(run.report_file)
+    if (root / STUDY).exists():
+        return Report(write_study_report(StudyResult(root)))
     find_entries(root)  # refuses a folder that is not ours, before anything is written to it
     with filelock.FileLock(root / ".report.lock"):  # the last shard to end must be the last to write
         board = read_leaderboard(root)

@@ -2,24 +2,11 @@
 
 import json
 from collections import defaultdict
-from pathlib import PurePath
 from typing import Any
 
+from histobench.files.conventions import distinct_names
+
 NOT_OF_AN_ARM = frozenset({"seed", "group_pattern", "group_column", "paper_split", "positive"})
-
-
-def distinct_names(paths: list[str]) -> list[str]:
-    """The shortest end of each path that tells it from the others."""
-    parts = {path: PurePath(path).parts or (path,) for path in paths}
-
-    def shortest(path: str) -> str:
-        others = [own for other, own in parts.items() if other != path]
-        own = parts[path]
-        ends = (own[-n:] for n in range(1, len(own) + 1) if all(other[-n:] != own[-n:] for other in others))
-        return "/".join(next(ends, own))
-
-    names = {path: shortest(path) for path in parts}
-    return [names[path] for path in paths]
 
 
 def name_arms(arms: list[dict[str, Any]]) -> list[str]:

@@ -8,9 +8,10 @@ from typing import Any
 import filelock
 
 from histobench.errors import InputError, listing
+from histobench.files.conventions import distinct_names
 from histobench.files.documents import read_json, read_yaml, write_json
 from histobench.files.text import read_text
-from histobench.runs.arms import NOT_OF_AN_ARM, distinct_names, name_arms
+from histobench.runs.arms import NOT_OF_AN_ARM, name_arms
 from histobench.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -34,11 +35,9 @@ def failure_file(run: Path) -> Path:
     return run.with_name(f"{run.name}.failed.txt")
 
 
-def state_of(root: Path, entry: Entry) -> tuple[str, str | None]:
+def state_of(folder: Path) -> tuple[str, str | None]:
     """`finished`, `failed`, `unfinished` or `missing`, and why it failed."""
-    if entry.folder is None:
-        return "missing", None
-    run = RunFolder(root / entry.folder)
+    run = RunFolder(folder)
     try:
         if run.exists() and run.record().get("state") == "finished":
             return "finished", None
@@ -52,7 +51,9 @@ def state_of(root: Path, entry: Entry) -> tuple[str, str | None]:
 def refuse_other_files(root: Path) -> None:
     if root.exists() and not (root / MANIFEST).exists():
         others = sorted(path.name for path in root.iterdir() if not path.name.startswith("."))
-        if taken := [name for name in others if name in ("run.json", "report.html") or "leaderboard" in name]:
+        if taken := [
+            name for name in others if name in ("run.json", "study.json", "report.html") or "leaderboard" in name
+        ]:
             raise InputError(f"{root} is not a sweep, and holds {listing(taken, 3)}. Choose another --out.")
 
 

@@ -26,6 +26,8 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.audit_file = path / "audit.json"
         self.patches_file = path / "patches.csv"
+        self.images_file = path / "images.csv"
+        self.labels_file = path / "labels.csv"
         self.history_file = path / "history.csv"
         self.checkpoint_file = path / "checkpoint.pt"
         self.weights_file = path / "model.safetensors"
@@ -55,8 +57,10 @@ class RunFolder:
             raise InputError(f"{self.path} was written by a later histobench. Upgrade to open it.")
         return record
 
-    def finished_record(self) -> dict[str, Any]:
+    def finished_record(self, *kinds: str) -> dict[str, Any]:
         record = self.record()
+        if kinds and record.get("kind") not in kinds:
+            raise InputError(f"{self.path} is the run of a {record.get('kind')}, and this takes that of a {kinds[0]}.")
         if record.get("state") != "finished":
             raise InputError(f"The run in {self.path} has not finished. Repeat its command to resume it.")
         return record
@@ -64,6 +68,10 @@ class RunFolder:
     def update(self, **values: Any) -> None:
         record = self.record() if self.exists() else {"format_version": FORMAT_VERSION}
         write_json(self.record_file, record | values)
+
+    def mark_finished(self) -> None:
+        self.update(state="finished")
+        self.checkpoint_file.unlink(missing_ok=True)
 
     def refuse_other_files(self) -> None:
         """A new run takes only a missing or empty folder."""
@@ -107,5 +115,5 @@ def stored_predictions(source: Path, split: str) -> Predictions:
     if not source.is_dir():
         return read_predictions(source)
     run = RunFolder(source)
-    run.finished_record()
+    run.finished_record("classifier", "evaluation")
     return run.predictions(split)

@@ -78,7 +78,7 @@ def read_leaderboard(root: Path) -> Leaderboard:
     entries = find_entries(root)
     runs, scored, notes = [], {}, []
     for entry in progress(entries, what="Scoring", unit="runs"):
-        state, error = state_of(root, entry)
+        state, error = state_of(root / entry.folder) if entry.folder else ("missing", None)
         if (entry.dataset, entry.arm, entry.seed) in scored:
             notes.append(f"{entry.folder} repeats the settings and seed of another run, and is left out.")
             continue

@@ -8,13 +8,14 @@ import torch
 
 from histobench.classify.config import ClassifierConfig
 from histobench.classify.data import DATA_SETTINGS, AuditedData, training_data
-from histobench.classify.train import check_config, plan_fit
+from histobench.classify.train import plan_fit
 from histobench.datasets.prepare import prepare_task
 from histobench.datasets.tasks import named_task
 from histobench.errors import HistobenchError, InputError
 from histobench.progress import log
 from histobench.sweep.spec import PlannedRun
 from histobench.training.devices import World
+from histobench.training.lifecycle import check_config
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from histobench.classify.config import by_setting_name
 from histobench.errors import InputError, listing
+from histobench.training.recipes import by_setting_name
 
 MAX_RUNS = 10_000
 LIST_SETTINGS = {"mean", "std", "scale", "ratio", "opt_betas", "penalties", "neighbours"}

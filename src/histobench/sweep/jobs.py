@@ -1,4 +1,4 @@
-"""One run of a sweep, wherever it is carried out. `python -m histobench.sweep.jobs` reads a job from stdin."""
+"""One run of a sweep or a study, wherever it is carried out. Run as a module, it reads its job from stdin."""
 
 import json
 import logging
@@ -9,10 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from histobench.classify.config import config_class
-from histobench.classify.data import AuditedData, training_data
+from histobench.classify.data import training_data
+from histobench.classify.train import run_training
+from histobench.detect.config import DetectorConfig
+from histobench.detect.data import detection_data
+from histobench.detect.train import run_detector
 from histobench.errors import HistobenchError, RunFailed
 from histobench.files.atomic import write_text
 from histobench.runs.collection import failure_file
+
+# For each kind of run: how its settings are checked, its data loaded, and it is run.
+_KINDS: dict[str, Any] = {
+    "classifier": (lambda settings: config_class(settings).checked(settings), training_data, run_training),
+    "detector": (DetectorConfig.checked, detection_data, run_detector),
+}
 
 
 @dataclass(frozen=True)
@@ -20,22 +30,22 @@ class Job:
     """Plain values alone, so that it can travel to another process or machine."""
 
     title: str
+    kind: str
     settings: dict[str, Any]
     folder: str
     data_fingerprint: str
 
 
-def carry_out(job: Job, data: AuditedData | None = None) -> None:
+def carry_out(job: Job, data: Any = None) -> None:
     """A failure is written down, not raised: it must not stop the other runs."""
-    from histobench.classify.train import run_training
-
     failure_file(Path(job.folder)).unlink(missing_ok=True)
+    configure, load, run = _KINDS[job.kind]
     try:
-        config = config_class(job.settings).checked(job.settings)
-        data = data or training_data(config)
+        config = configure(job.settings)
+        data = data or load(config)
         if data.fingerprint != job.data_fingerprint:
-            raise RunFailed(f"{config.data} has changed since the sweep began.")
-        run_training(config, data, Path(job.folder))
+            raise RunFailed(f"{config.data} has changed since the runs were planned.")
+        run(config, data, Path(job.folder))
     except HistobenchError as error:
         record_failure(job, str(error))
     except Exception as error:

@@ -8,13 +8,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from histobench.classify.config import CIRCUMSTANCES, ClassifierConfig, config_class, recipe_values
+from histobench.classify.config import RECIPES, ClassifierConfig, config_class
 from histobench.datasets.tasks import tasks
 from histobench.errors import InputError, listing, suggestion
+from histobench.files.conventions import distinct_names
 from histobench.files.documents import parse_yaml, read_yaml
-from histobench.runs.arms import NOT_OF_AN_ARM, distinct_names, name_arms
+from histobench.runs.arms import NOT_OF_AN_ARM, name_arms
 from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
+from histobench.training.config import CIRCUMSTANCES
 from histobench.training.sources import check_sources
 
 BUILT_IN: dict[str, dict[str, Any]] = {"champkit": {}, "champkit-seeds": {"seeds": [42, 43, 44, 45, 46]}}
@@ -108,7 +110,7 @@ def _configured(cells: list[Cell]) -> list[PlannedRun]:
     for key in NOT_OF_AN_ARM - {"seed"}:
         if len({repr((cell.shared | cell.own).get(key)) for cell in cells}) > 1:
             raise InputError(f"{key} changes the data, so it must be the same for every model. Set it per dataset.")
-    recipe = cache(recipe_values)
+    recipe = cache(RECIPES.values)
     bases = [recipe(str((cell.shared | cell.own).get("recipe", "fast"))) for cell in cells]
     known = {key for base in bases for key in config_class(base).model_fields}
     runs = {}

@@ -25,6 +25,11 @@ def orient(images: Tensor, view: int) -> Tensor:
     return turned.flip(axes) if axes else turned
 
 
+def orient_back(images: Tensor, view: int) -> Tensor:
+    """Each view undoes itself, but for the two quarter turns, which undo each other."""
+    return orient(images, {5: 6, 6: 5}.get(view, view))
+
+
 def draw_views(rng: np.random.Generator, n: int, *, hflip: float, vflip: float, turns: bool) -> NDArray:
     flips = 2 * (rng.random(n) < hflip) + (rng.random(n) < vflip)
     return flips ^ rng.choice(VIEWS[:4], n) if turns else flips

@@ -1,9 +1,9 @@
 """The settings of the training loop, and how settings are checked. Imports no PyTorch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
 from histobench.errors import InputError, suggestion
 
@@ -13,6 +13,9 @@ Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
+
+CIRCUMSTANCES = frozenset({"data", "labels", "device", "workers", "cache", "allow_leakage", "wandb", "wandb_project"})
+"""Settings that say where and how a run is carried out. A run that differs only in these is the same run."""
 
 
 def setting_name(written: str) -> str:
@@ -27,12 +30,28 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
     )
 
+    kind: ClassVar[str]
+
     recipe: str
+    model: str = "resnet18"
+    weights: str = "imagenet"
+    model_args: dict[str, JsonValue] = Field(default_factory=dict)
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
     batch_size: Annotated[int, Field(ge=2)] = 32
     channels_last: bool = False
     device: str = "auto"
     workers: CountOrZero | Literal["auto"] = "auto"
+    wandb: bool = False
+    wandb_project: str = "histobench"
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _named_weights(cls, value: Any) -> Any:
+        name = str(value).lower()
+        return name if name in ("none", "imagenet", "pretrained", "ssl-ciga") else value
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(CIRCUMSTANCES))
 
     @field_validator("*", mode="before")
     @classmethod
@@ -81,10 +100,11 @@ class LoopConfig(Settings):
     layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
     clip_grad: Positive | None = None
     fused: bool = False
+    freeze_stride: CountOrZero | Literal["auto"] = 0
 
     sched: Literal["cosine", "step", "tanh", "poly", "none"] = "cosine"
     sched_on_updates: bool = False
-    warmup_epochs: NotNegative | Literal["auto"] = 0
+    warmup_epochs: NotNegative | Literal["auto"] = 0.0
     warmup_lr: NotNegative = 0.0
     min_lr: NotNegative = 0.0
     decay_epochs: Positive = 100
@@ -93,7 +113,7 @@ class LoopConfig(Settings):
     model_ema: bool = False
     model_ema_decay: BelowOne = 0.9998
     keep_ema: bool = False
-    eval_metric: Literal["last", "loss", "auroc", "f1", "accuracy"] = "loss"
+    eval_metric: str = "loss"
     early_stopping_patience: Count | None = None
     early_stopping_after: CountOrZero | None = None
 

@@ -131,13 +131,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def explaining_memory(batch_size: int) -> Iterator[None]:
+def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        raise RunFailed(
-            f"Out of memory at a batch size of {batch_size}. Use --set batch_size={max(2, batch_size // 2)}, "
-            "a smaller img_size or a smaller model, with a new --out."
-        ) from error
+        raise RunFailed(f"Out of memory. {advice}") from error

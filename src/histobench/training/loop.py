@@ -72,7 +72,7 @@ class Loop:
             self.model = DistributedDataParallel(task.model, find_unused_parameters=True)
         self._saved_at = self._counted_until = time.monotonic()
 
-    def fit(self, on_epoch: Callable[[dict[str, float]], None]) -> History:
+    def fit(self, on_epoch: Callable[[dict[str, float]], None]) -> None:
         """Train from wherever the run stands, and leave the kept epoch's weights in the model."""
         epochs, steps, history = int(self.config.epochs), self.task.steps_per_epoch, self.at.history
         done = len(history) * steps + self.at.step
@@ -85,7 +85,16 @@ class Loop:
             log.info(f"Stopped early: no gain in {self.config.early_stopping_patience} epochs.")
         self._write_history()
         self.task.model.load_state_dict(self.at.kept_weights)
-        return history
+
+    def facts(self) -> dict[str, Any]:
+        """For `run.json`."""
+        history = self.at.history
+        return {
+            "epochs_run": len(history),
+            "kept_epoch": kept_epoch(history, self.config),
+            "training_precision": str(self.dtype or "float32").removeprefix("torch."),
+            "training_seconds": round(sum(row["seconds"] for row in history), 1),
+        }
 
     def _train_epoch(self, bar: Any) -> None:
         epoch = len(self.at.history)

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from histobench.errors import InputError
 from histobench.runs.folder import RunFolder
-from histobench.runs.result import RunResult
 from histobench.stats.bootstrap import Estimate
 
 
@@ -52,11 +51,8 @@ class Tracker:
         if self._session:
             self._session.log(row, step=int(row["epoch"]))
 
-    def summarise(self, result: RunResult) -> None:
+    def summarise(self, figures: dict[str, Estimate]) -> None:
         if self._session:
-            for split, scores in result.scores.items():
-                figures = {key: value for key, value in scores.to_dict().items() if isinstance(value, Estimate)}
-                for key, estimate in figures.items():
-                    name = f"{split}/{key}"
-                    bounds = {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-                    self._session.summary.update({name: estimate.value} | bounds)
+            for name, estimate in figures.items():
+                bounds = {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+                self._session.summary.update({name: estimate.value} | bounds)

@@ -1,6 +1,7 @@
 """Weights from a file or URL. Nothing but tensors and plain values is ever unpickled."""
 
 import argparse
+import json
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from histobench.errors import InputError, counted, listing
+from histobench.files.atomic import replacing
 
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
 _PREFIXES = (
@@ -71,3 +73,25 @@ def load_encoder(model: nn.Module, state: dict[str, Tensor], *, head: tuple[str,
         ]
         raise InputError(f"The weights {source} do not fit the model: {'; '.join(found)}.")
     model.load_state_dict(given, strict=False)
+
+
+def save_with_facts(path: Path, state: dict[str, Tensor], facts: dict[str, Any]) -> None:
+    tensors = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(tensors, {"histobench": json.dumps(facts)}))
+
+
+def read_with_facts(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            facts = json.loads(file.metadata()["histobench"])
+        return safetensors.torch.load_file(path), facts
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is missing, damaged or not histobench's.") from error
+
+
+def load_exactly(model: nn.Module, state: dict[str, Tensor], source: Path) -> None:
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"{source} does not fit the model: {' '.join(str(error).split())[:300]}") from error

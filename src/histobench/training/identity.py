@@ -4,11 +4,10 @@ import hashlib
 from functools import lru_cache
 from pathlib import Path
 
-from histobench.classify.config import ClassifierConfig
-from histobench.classify.data import AuditedData
 from histobench.errors import InputError, listing
 from histobench.files.documents import read_yaml
 from histobench.runs.folder import RunFolder
+from histobench.training.config import Settings
 from histobench.training.sources import local_inputs
 
 
@@ -18,7 +17,7 @@ def _file_digest(path: Path, changed_ns: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def input_digests(config: ClassifierConfig) -> dict[str, list[str]]:
+def input_digests(config: Settings) -> dict[str, list[str]]:
     """Of the user's own model and weights files, so that a changed file makes a different run."""
     return {
         kind: [_file_digest(path.resolve(), path.stat().st_ctime_ns) for path in paths]
@@ -26,28 +25,29 @@ def input_digests(config: ClassifierConfig) -> dict[str, list[str]]:
     }
 
 
-def differences(run: RunFolder, config: ClassifierConfig, data: AuditedData) -> list[str]:
+def differences(run: RunFolder, config: Settings, data_fingerprint: str) -> list[str]:
     """A setting matches what the run was asked for, or what that resolved to."""
     record = run.record()
-    if record.get("kind") != "classifier":
+    if record.get("kind") != config.kind:
         return [f"it is of the kind {record.get('kind')}"]
-    asked = record["settings"]
+    # A setting that a later release added has its default in older runs.
+    asked = type(config)(recipe=config.recipe).identity() | record["settings"]
     resolved = read_yaml(run.config_file) if run.config_file.exists() else asked
     found = [
         f"{key} was {asked.get(key)} and is now {value}"
         for key, value in config.identity().items()
-        if value != asked.get(key) and value != resolved.get(key)
+        if value != asked.get(key) and value != resolved.get(key, ...)
     ]
-    if record["data_fingerprint"] != data.fingerprint:
+    if record["data_fingerprint"] != data_fingerprint:
         found.append("the data's pixels, names, labels, groups or splits differ")
     digests = input_digests(config)
     return found + [f"the {kind} file differs" for kind in digests if digests[kind] != record["inputs"].get(kind)]
 
 
-def is_finished(run: RunFolder, config: ClassifierConfig, data: AuditedData) -> bool:
+def is_finished(run: RunFolder, config: Settings, data_fingerprint: str) -> bool:
     """Refuses a folder that holds any other run."""
     if not run.exists():
         return False
-    if found := differences(run, config, data):
+    if found := differences(run, config, data_fingerprint):
         raise InputError(f"{run.path} holds a different run: {listing(found, 4)}. Choose another --out, or delete it.")
     return run.record()["state"] == "finished"

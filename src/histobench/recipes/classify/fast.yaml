@@ -26,8 +26,8 @@ zero_head: true
 hflip: 0.5
 vflip: 0.5
 turns: true
-stain_scale: 0.2
-stain_shift: 0.05
+stain_scale: 0.3
+stain_shift: 0.075
 
 amp: true
 channels_last: true

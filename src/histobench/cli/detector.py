@@ -1,0 +1,163 @@
+"""`histobench detect train`, `predict`, `study` and `recipe`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from histobench.cli.label_options import FORMAT_NAMES, Reading, show
+from histobench.cli.options import Device, Devices, Ray, SetValues, Wandb, settings_from, words
+from histobench.cli.output import AsJson, print_json, print_notes, print_table
+from histobench.errors import RunFailed, counted, listing
+
+if TYPE_CHECKING:
+    from histobench.labels.model import LabelSet
+    from histobench.runs.study import StudyResult
+
+app = typer.Typer()
+
+Images = Annotated[Path, typer.Argument(metavar="IMAGES.csv", help="An image table: image, case, split, mpp.")]
+Recipe = Annotated[str, typer.Option(help="fast, tupac or a YAML file.")]
+Model = Annotated[str | None, typer.Option(help="A timm backbone. Default: resnet18.")]
+Weights = Annotated[str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")]
+Label = Annotated[str | None, typer.Option(help="The class to find. By default mitosis, or the only class.")]
+Mpp = Annotated[float | None, typer.Option(help="Micrometres per pixel, for every image.")]
+Format = Annotated[str | None, typer.Option(help=f"The labels' format: {FORMAT_NAMES}.")]
+Renames = Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a class. Repeatable.")]
+Offsets = Annotated[Path | None, typer.Option(help="Tile positions, for labels on the tiles of stitched images.")]
+
+
+def _read(
+    source: Path, images: Path, format: str | None, renames: list[str] | None, offsets: Path | None
+) -> "LabelSet":
+    return Reading(format=format, map=renames, images=images, offsets=offsets).read(source)
+
+
+@app.command()
+def train(
+    images: Images,
+    labels: Annotated[Path, typer.Option(metavar="SRC", help="Point labels, in any label format.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
+    recipe: Recipe = "fast",
+    model: Model = None,
+    weights: Weights = None,
+    seed: int | None = None,
+    epochs: int | None = None,
+    label: Label = None,
+    assignments: SetValues = None,
+    mpp: Mpp = None,
+    format: Format = None,
+    renames: Renames = None,
+    offsets: Offsets = None,
+    device: Device = None,
+    wandb: Wandb = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a cell detector, choose its threshold, test it and write a report. The same command resumes."""
+    settings = settings_from(
+        assignments, model=model, weights=weights, seed=seed, epochs=epochs, label=label, device=device, wandb=wandb
+    )
+    points = _read(labels, images, format, renames, offsets)
+    from histobench.detect.train import train_detector
+    from histobench.report import label_tables as tables
+
+    result = train_detector(images, points, out, recipe=recipe, mpp=mpp, **settings)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_json:
+        return print_json(result)
+    scores = result.scores[result.main_split]
+    heading = "The test cases." if result.test else "The validation cases: there is no test split."
+    show(scores, False, [heading, *tables.score_lines(scores)], tables.score_sections(scores))
+    print(f"Report: {result.report}")
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A detector's run folder.")],
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGE_OR_SLIDE...", help="Files, folders, or an image table.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the detections.")],
+    to: Annotated[
+        str, typer.Option("--to", "--format", help="csv, geojson, coco, midog, midog-submission, sliderunner or tupac.")
+    ] = "csv",
+    mpp: Mpp = None,
+    split: Annotated[str | None, typer.Option(help="Only this split of the image table.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="Keep scores above this. Default: the run's own.")] = None,
+    test_views: Annotated[
+        int | None, typer.Option(help="1, 2, 4 or 8 flips and turns. Default: the run's own.")
+    ] = None,
+    tile_px: Annotated[int | None, typer.Option(help="Smaller tiles take less memory. A multiple of 32.")] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the cells in images or whole slides. Exits with 1 if some could not be read."""
+    from histobench.detect.predict import detect_cells
+
+    found = detect_cells(
+        run,
+        images,
+        out,
+        format=to,
+        mpp=mpp,
+        split=split,
+        threshold=threshold,
+        test_views=test_views,
+        tile_px=tile_px,
+        device=device or "auto",
+    )
+    if as_json:
+        print_json(found)
+    else:
+        print_table(["Image", f"Cells above {found.threshold:g}"], found.to_dict()["counts"].items())
+        print_notes(found.notes)
+        print(f"Wrote {found.output}.")
+    if found.failed:
+        raise RunFailed(f"{counted(len(found.failed), 'image')} could not be used: {listing(found.failed)}.")
+
+
+def print_study(result: "StudyResult") -> None:
+    from histobench.report import label_tables, study
+
+    show(result, False, study.lines(result), study.sections(result), label_tables.verdict(result.cross_table))
+    print(f"Report: {result.report}")
+
+
+@app.command()
+def study(
+    images: Images,
+    labels: Annotated[list[Path], typer.Option(metavar="SRC", help="A label set. Give one for each.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder.")],
+    folds: Annotated[str, typer.Option(metavar="K|FILE", help="How many folds, or a file of each case's fold.")] = "3",
+    recipe: Recipe = "fast",
+    model: Model = None,
+    weights: Weights = None,
+    seed: int | None = None,
+    epochs: int | None = None,
+    label: Label = None,
+    assignments: SetValues = None,
+    mpp: Mpp = None,
+    renames: Renames = None,
+    offsets: Offsets = None,
+    ray: Ray = None,
+    devices: Devices = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train on each label set, score against each, and list labels worth a second look. The same command resumes."""
+    settings = settings_from(assignments, model=model, weights=weights, seed=seed, epochs=epochs, label=label)
+    sets = [_read(source, images, None, renames, offsets) for source in labels]
+    from histobench.sweep.study import run_study
+
+    k = int(folds) if folds.isdecimal() else Path(folds)
+    result = run_study(images, sets, out, folds=k, recipe=recipe, mpp=mpp, ray=ray, devices=words(devices), **settings)
+    print_json(result) if as_json else print_study(result)
+
+
+@app.command()
+def recipe(name: Annotated[str, typer.Argument(help="fast or tupac.")]) -> None:
+    """Print a built-in recipe for detectors, to copy and change."""
+    from histobench.detect.config import RECIPES
+
+    print(RECIPES.text(name), end="")

@@ -1,0 +1,92 @@
+"""The settings of a detector. Sizes in px are at the model's resolution. Imports no PyTorch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from histobench.labels.alignment import Distance
+from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share
+from histobench.training.recipes import Recipes, by_setting_name
+
+RECIPES = Recipes("detect", ("fast", "tupac"))
+GRID_PX = 32  # every crop and tile is a multiple of this, and every tile starts at one
+OnGrid = Annotated[int, Field(ge=GRID_PX, le=8192, multiple_of=GRID_PX)]
+
+
+class DetectorConfig(LoopConfig):
+    kind = "detector"
+
+    data: str = ""
+    labels: str = ""
+    label: str | None = None
+    drop_outside: bool = False
+
+    model_mpp: Positive | Literal["native"] = "native"
+    stride: Literal[4, 8, 16, 32] = 16
+    deepest_stride: Literal[4, 8, 16, 32] = 32
+    head_channels: Count = 128
+    head_depth: CountOrZero = 3
+
+    box_px: Positive = 50
+    anchors_px: Annotated[tuple[Positive, ...], Field(min_length=1)] = (50,)
+    positive_iou: Share = 0.5
+    negative_iou: Share = 0.4
+    focal_alpha: Share = 0.25
+    focal_gamma: NotNegative = 2
+
+    epochs: Count = 10
+    crop_px: OnGrid = 512
+    crops_per_epoch: Annotated[int, Field(ge=2, le=10_000_000)] = 5000
+    at_cell: Share = 0.5
+    at_hard_negative: Share = 0.4
+    jitter_px: NotNegative = 0
+    rotation_degrees: Annotated[float, Field(ge=0, le=180)] = 0
+    zoom: tuple[Annotated[float, Field(ge=0.25)], Positive] = (1, 1)
+    blur_px: NotNegative = 0
+    stain_scale: Share = 0
+    stain_shift: Share = 0
+    mine_tiles: CountOrZero = 0
+    eval_metric: Literal["last", "loss", "f1", "map"] = "last"
+
+    tile_px: OnGrid = 1536
+    context_px: OnGrid = 160
+    test_views: Literal[1, 2, 4, 8] = 1
+    nms_iou: Share | None = None
+    min_score: BelowOne = 0.01
+    radius: Annotated[str, Field(pattern=r"^\d+(\.\d+)? ?(px|um)$")] = "7.5 um"
+    threshold_on: Annotated[tuple[Literal["train", "val"], ...], Field(min_length=1)] = ("val",)
+    threshold_range: tuple[BelowOne, BelowOne] = (0.02, 0.98)
+    threshold_smoothing: NotNegative = 0
+
+    @field_validator("radius", mode="before")
+    @classmethod
+    def _with_unit(cls, value: Any) -> Any:
+        if not str(value).lower().endswith(("px", "um", "µm")):
+            raise ValueError("it needs a unit, as in 7.5um or 25px")
+        return str(value).lower().replace("µ", "u")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        ordered = {
+            "at_cell and at_hard_negative add up to more than 1": (self.at_cell + self.at_hard_negative, 1 + 1e-9),
+            "stride is above deepest_stride": (self.stride, self.deepest_stride),
+            "negative_iou is above positive_iou": (self.negative_iou, self.positive_iou),
+            "batch_size is above crops_per_epoch": (self.batch_size, self.crops_per_epoch),
+            "min_score is above the low end of threshold_range": (self.min_score, self.threshold_range[0]),
+            "zoom is [lowest, highest]": self.zoom,
+            "threshold_range is [lowest, highest]": self.threshold_range,
+        }
+        if problems := [problem for problem, (low, high) in ordered.items() if low > high]:
+            raise ValueError("; ".join(problems))
+        return self
+
+    @property
+    def distance(self) -> Distance:
+        """Within this, a detection hits a label, and the stronger of two detections suppresses the other."""
+        return Distance.parse(self.radius)
+
+
+def make_config(recipe: str | Path, settings: Mapping[str, Any]) -> DetectorConfig:
+    return DetectorConfig.checked(RECIPES.values(recipe) | by_setting_name(settings))

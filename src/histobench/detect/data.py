@@ -1,0 +1,117 @@
+"""Get images and labels ready for a detector, and check them. Imports no PyTorch."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histobench.datasets.allocation import allocate
+from histobench.detect.config import DetectorConfig
+from histobench.errors import InputError, counted, listing
+from histobench.labels.classes import choose_class, of_class
+from histobench.labels.image_table import labelled_images, outside_images, refuse_shared
+from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet
+from histobench.labels.reading import Source
+
+HELD_OUT_SHARE = 0.2
+_DIGESTED_WHOLE_BYTES = 256 * 1024**2
+
+
+@dataclass(frozen=True)
+class DetectionData:
+    """`labels` has the cells to find as `label`, and cells of any other class as hard negatives."""
+
+    labels: LabelSet
+    label: str
+    fingerprint: str
+
+    def split(self, *names: str) -> LabelSet:
+        images = self.labels.images
+        return replace(self.labels.on_images(images.index[images["split"].isin(names)]), notes=())
+
+    def cells(self, *names: str) -> LabelSet:
+        labels = self.split(*names)
+        return labels.select(labels.points["label"] == self.label)
+
+
+def file_digest(file: str) -> str:
+    """Of a large slide, its size and its two ends stand for the whole."""
+    size, digest = Path(file).stat().st_size, hashlib.sha256()
+    with Path(file).open("rb") as content:
+        if size <= _DIGESTED_WHOLE_BYTES:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+        for start in (0, size - 2**24):
+            content.seek(start)
+            digest.update(content.read(2**24))
+    return f"{digest.hexdigest()}-{size}"
+
+
+def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int = 0) -> pd.Series:
+    """For each image, the index of its case's part. Each part gets its share of the cells and of the images."""
+    case, names = pd.factorize(labels.images["case"], sort=True)
+    cells = np.bincount(case[labels.image_index[labels.points["label"] == label]], minlength=len(names))
+    counts = np.column_stack([cells, np.bincount(case)])
+    parts = allocate(counts[:, counts.any(axis=0)], np.array(shares), np.random.default_rng(seed))
+    return pd.Series(parts[case], index=labels.images.index)
+
+
+def with_validation(labels: LabelSet, label: str) -> LabelSet:
+    images = labels.images
+    if "val" in set(images["split"]):
+        return labels
+    train = labels.on_images(images.index[images["split"] == "train"])
+    if train.images["case"].nunique() < 2:
+        raise InputError("The threshold is chosen on held-out cases, so training takes at least two cases.")
+    parts = share_out_cases(train, label, [1 - HELD_OUT_SHARE, HELD_OUT_SHARE])
+    held_out = images.index.isin(parts.index[parts == 1])
+    note = (
+        f"There is no val split, so these cases are held out for it: {listing(images['case'][held_out].unique(), 20)}."
+    )
+    return replace(labels, images=images.assign(split=images["split"].mask(held_out, "val"))).noting(note)
+
+
+def _inside(labels: LabelSet, drop: bool) -> LabelSet:
+    outside = outside_images(labels)
+    if not outside.any():
+        return labels
+    shown = (f"({p.x:g}, {p.y:g}) on {p.image}" for p in labels.points[outside].itertuples())
+    problem = f"{labels.name} has {counted(int(outside.sum()), 'label')} outside the image: {listing(shown, 10)}."
+    if not drop:
+        raise InputError(f"{problem} Check for swapped x and y or another resolution, or use --set drop_outside=true.")
+    return labels.select(~outside).noting(f"{problem} They are left out.")
+
+
+def checked_labels(config: DetectorConfig, source: Source, mpp: float | None) -> tuple[LabelSet, str]:
+    """The labels on the table's images, as cells of one class and hard negatives, and that class."""
+    labels = _inside(labelled_images(Path(config.data), source, mpp), config.drop_outside)
+    images = labels.images.assign(digest=labels.images["file"].map(file_digest))
+    refuse_shared(images, "digest", "identical images")
+    unknown = images.index[images["mpp"].isna()]
+    if len(unknown) and (config.model_mpp != "native" or config.distance.unit == "um" or len(unknown) < len(images)):
+        raise InputError(f"No mpp is known for {listing(unknown, 3)}. Give the table an mpp column, or pass --mpp.")
+    label, notes = choose_class([labels], config.label)
+    own = of_class(labels, label)
+    label = "cell" if label == UNCLASSIFIED else label
+    if label == HARD_NEGATIVE:
+        raise InputError(f"{labels.name} has no cells to find but hard negatives.")
+    points = labels.points.assign(label=np.where(own, label, HARD_NEGATIVE), score=np.nan)
+    points = points[own | (labels.points["label"] != UNCLASSIFIED)].sort_values(["image", "y", "x"], ignore_index=True)
+    return replace(labels, images=images, points=points, votes=labels.votes[:0]).noting(*notes), label
+
+
+def detection_data(config: DetectorConfig, source: Source | None = None, mpp: float | None = None) -> DetectionData:
+    labels, label = checked_labels(config, config.labels if source is None else source, mpp)
+    return as_data(labels, label)
+
+
+def as_data(labels: LabelSet, label: str) -> DetectionData:
+    labels = with_validation(labels, label)
+    facts = labels.images[["case", "split", "mpp", "digest"]].to_csv() + labels.points.to_csv(index=False)
+    data = DetectionData(labels, label, hashlib.sha256(facts.encode()).hexdigest())
+    for split in ("train", "val"):
+        if data.cells(split).points.empty:
+            cases = listing(data.split(split).images["case"].unique()) or "none"
+            raise InputError(f"The {split} cases ({cases}) have no {label} in {labels.name}. Split them another way.")
+    return data

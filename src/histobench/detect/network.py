@@ -1,0 +1,98 @@
+"""RetinaNet with one pyramid level and square anchors, on a timm backbone."""
+
+import math
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from histobench.detect.config import GRID_PX, DetectorConfig
+from histobench.errors import InputError
+from histobench.training.backbones import build_backbone
+from histobench.training.devices import is_out_of_memory
+from histobench.training.preprocessing import Preprocessing
+from histobench.training.sources import model_source
+
+_PRIOR = 0.01  # what every anchor scores at first, so that the background does not swamp the first steps
+
+
+def _head(config: DetectorConfig, outputs: int, bias: float) -> nn.Sequential:
+    width, layers = config.head_channels, nn.Sequential()
+    for _ in range(config.head_depth):
+        layers.extend([nn.Conv2d(width, width, 3, padding=1), nn.ReLU()])
+    last: Any = nn.Conv2d(width, outputs * len(config.anchors_px), 3, padding=1)
+    nn.init.zeros_(last.weight)
+    nn.init.constant_(last.bias, bias)
+    return layers.append(last)
+
+
+class Detector(nn.Module):
+    """Takes (batch, height, width, 3), as uint8 or from 0 to 1, with sides that are multiples of 32."""
+
+    def __init__(self, backbone: Any, preprocessing: Preprocessing, config: DetectorConfig) -> None:
+        super().__init__()
+        self.backbone, self.preprocessing, self.config = backbone, preprocessing, config
+        width = config.head_channels
+        self.laterals = nn.ModuleList(nn.Conv2d(channels, width, 1) for channels in backbone.feature_info.channels())
+        self.merge = nn.Conv2d(width, width, 3, padding=1)
+        self.class_head, self.box_head = _head(config, 1, math.log(_PRIOR / (1 - _PRIOR))), _head(config, 4, 0)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits of shape (batch, rows, columns, anchors), and box offsets with a further axis of 4."""
+        size = [side // self.config.stride for side in images.shape[1:3]]
+        inputs = self.preprocessing.normalise(images)
+        maps = self.backbone(inputs if self.config.channels_last else inputs.contiguous())
+        if getattr(self.backbone, "output_fmt", None) == "NHWC":
+            maps = [features.permute(0, 3, 1, 2) for features in maps]
+        parts = [functional.interpolate(lateral(f), size) for lateral, f in zip(self.laterals, maps, strict=True)]
+        merged = self.merge(sum(parts[1:], parts[0]))
+        logits, offsets = (head(merged).permute(0, 2, 3, 1).float() for head in (self.class_head, self.box_head))
+        return logits, offsets.unflatten(-1, (-1, 4))
+
+    def move_to(self, device: torch.device) -> None:
+        model: Any = self
+        model.to(device, memory_format=torch.channels_last if self.config.channels_last else torch.preserve_format)
+
+
+def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None = None) -> Detector:
+    source = model_source(config.model)
+    if source.kind != "timm":
+        raise InputError(f"A detector's backbone is a timm model by name, which {config.model} is not.")
+    whole = build_backbone(config.model, config.weights, n_classes=0, arguments=dict(config.model_args))
+    own = {key: tuple(whole.preprocessing[key]) for key in ("mean", "std")}
+    preprocessing = preprocessing or Preprocessing(config.crop_px, 1, "squash", "bicubic", own["mean"], own["std"])
+    try:
+        detector = Detector(
+            _feature_maps(whole.module, config), preprocessing, config.model_copy(update={"weights": whole.weights})
+        )
+        with torch.no_grad():
+            detector.eval()(torch.zeros(1, 2 * GRID_PX, 3 * GRID_PX, 3))
+    except Exception as error:  # a model that gives no maps, or takes one size only, objects in its own way
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"{config.model} does not give feature maps up to stride {config.deepest_stride} for images of any size "
+            f"({error}). Use a convolutional model, or for a ViT --set 'model_args={{dynamic_img_size: true}}'."
+        ) from error
+    return detector
+
+
+def _feature_maps(whole: Any, config: DetectorConfig) -> nn.Module:
+    """timm cuts a model down to the stages asked for only while it builds it, so it is built once more."""
+    strides = [stage["reduction"] for stage in whole.feature_info]
+    last_of_stride = {stride: index for index, stride in enumerate(strides) if stride <= config.deepest_stride}
+    chosen = [index for stride, index in last_of_stride.items() if stride >= config.stride] or [
+        max(last_of_stride.values())
+    ]
+    arguments: dict[str, Any] = dict(config.model_args)
+    return timm.create_model(
+        config.model,
+        pretrained=True,
+        pretrained_cfg_overlay={"state_dict": whole.state_dict(), "num_classes": 0, "custom_load": False},
+        features_only=True,
+        out_indices=chosen,
+        num_classes=0,
+        **arguments,
+    )

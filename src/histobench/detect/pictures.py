@@ -1,0 +1,68 @@
+"""Images at the model's resolution. Imports no PyTorch."""
+
+import hashlib
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histobench.detect.config import DetectorConfig
+from histobench.files.atomic import replacing
+from histobench.files.cache import cache_folder
+from histobench.images.rgb import MAX_PIXELS
+from histobench.images.slide import Rgb, Slide
+from histobench.images.tissue import Tissue, find_tissue, tissue_in
+
+
+@lru_cache(maxsize=256)
+def _mapped(file: Path) -> NDArray[np.uint8]:
+    return np.load(file, mmap_mode="r")
+
+
+class Picture:
+    """Positions here are in the model's pixels, each of which is `downsample` level-0 pixels wide."""
+
+    def __init__(self, file: str | Path, mpp: float | None, config: DetectorConfig) -> None:
+        self.slide = Slide(file, mpp if mpp is not None and mpp == mpp else None)
+        self.downsample = 1.0 if config.model_mpp == "native" else self.slide.downsample_for(config.model_mpp)
+        self.width, self.height = self.slide.size_at(self.downsample)
+        self._cached: Path | None = None
+
+    def keep_decoded(self, digest: str) -> "Picture":
+        """Training reads many small crops, which is slow from anything but a slide's tiles or the cache."""
+        if self.slide.width * self.slide.height <= MAX_PIXELS:
+            key = hashlib.sha256(f"{digest} {self.downsample!r}".encode()).hexdigest()[:32]
+            file = cache_folder("images") / f"{key}.npy"
+            if not file.exists():
+                with replacing(file) as scratch, scratch.open("wb") as sink:
+                    np.save(sink, self.region(0, 0, self.width, self.height))
+            self.slide.close()
+            self._cached = file
+        return self
+
+    def region(self, x: int, y: int, width: int, height: int) -> Rgb:
+        """White beyond the image."""
+        left, top = max(x, 0), max(y, 0)
+        right, bottom = min(x + width, self.width), min(y + height, self.height)
+        pixels = np.full((height, width, 3), 255, np.uint8)
+        if left < right and top < bottom:
+            inside = pixels[top - y : bottom - y, left - x : right - x]
+            if self._cached:
+                inside[:] = _mapped(self._cached)[top:bottom, left:right]
+            else:
+                scale = self.downsample
+                inside[:] = self.slide.region(left * scale, top * scale, right - left, bottom - top, scale)
+        return pixels
+
+    @cached_property
+    def tissue(self) -> Tissue:
+        if self._cached:
+            return tissue_in(_mapped(self._cached))
+        found = find_tissue(self.slide)
+        return Tissue(found.mask, found.downsample / self.downsample)
+
+    def tiles(self, side_px: int) -> list[tuple[int, int]]:
+        """The corners of the tiles that hold tissue. Together the tiles cover the image, last strips included."""
+        corners = ((x, y) for y in range(0, self.height, side_px) for x in range(0, self.width, side_px))
+        return [(x, y) for x, y in corners if self.tissue.touches(x, y, side_px, side_px)]

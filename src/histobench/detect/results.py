@@ -1,0 +1,42 @@
+"""Store what a detector saw and found, and from that its metrics and report. Imports no PyTorch."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from histobench.datasets.load import SYNTHETIC_MARKER
+from histobench.detect.data import DetectionData
+from histobench.files.atomic import replacing
+from histobench.files.documents import write_json
+from histobench.files.tables import write_table
+from histobench.images.slide import Slide
+from histobench.labels.model import LabelSet
+from histobench.report.detector import write_detector_report
+from histobench.report.label_crops import CROP_PX
+from histobench.runs.detector import DetectorResult
+from histobench.runs.folder import RunFolder
+
+
+def store_data(run: RunFolder, data: DetectionData) -> None:
+    images = data.labels.images[["case", "split", "mpp", "width", "height", "digest"]]
+    write_table(run.images_file, images.reset_index(names="image"))
+    write_table(run.labels_file, data.labels.points.drop(columns="score"))
+    synthetic = any((Path(file).parent / SYNTHETIC_MARKER).exists() for file in data.labels.images["file"])
+    run.update(label=data.label, notes=data.labels.notes, synthetic=synthetic)
+
+
+def store_predictions(run: RunFolder, split: str, found: LabelSet) -> None:
+    write_table(run.predictions_file(split), found.points)
+
+
+def score_and_report(run: RunFolder, data: DetectionData) -> DetectorResult:
+    """With pictures of the mistakes, so that the report can be made again without the images."""
+    result = DetectorResult(run.path)
+    for image, mistakes in result.mistakes().groupby("image"):
+        with Slide(data.labels.images["file"][image]) as slide:
+            for mistake in mistakes.itertuples():
+                with replacing(run.mistake_file(result.main_split, mistake.Index)) as scratch:
+                    Image.fromarray(slide.around(mistake.x, mistake.y, CROP_PX)).save(scratch, "JPEG", quality=92)
+    write_json(run.metrics_file, result.scores)
+    write_detector_report(result)
+    return result

@@ -1,0 +1,91 @@
+"""Training crops: where they are taken, and how they are turned, zoomed and blurred."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from histobench.detect.config import DetectorConfig
+from histobench.detect.pictures import Picture
+from histobench.labels.model import LabelSet
+from histobench.stats.bootstrap import Floats
+from histobench.training.seeding import Use, generator
+
+
+class Sites:
+    """Places on some images, as rows of the image's index, x and y in the model's pixels."""
+
+    def __init__(self, labels: LabelSet, label: str, pictures: Mapping[str, Picture]) -> None:
+        self.pictures = [pictures[name] for name in labels.images.index]
+        image = labels.image_index
+        scale = np.array([picture.downsample for picture in self.pictures])
+        places, own = np.column_stack([image, labels.xy / scale[image, None]]), labels.points["label"] == label
+        self.cells, self.labelled_negatives = places[own], places[~own]
+        self.cells_on = [self.cells[self.cells[:, 0] == index, 1:] for index in range(len(self.pictures))]
+        self.mined = np.empty((0, 4))  # with a score
+        self._tissue = [np.flatnonzero(picture.tissue.mask).astype(np.int32) for picture in self.pictures]
+
+    def draw(self, rng: np.random.Generator, config: DetectorConfig) -> tuple[int, Floats]:
+        """Hard negatives are labelled or mined, half each. Where there are none, the crop is taken anywhere."""
+        chance, n_labelled = rng.random(), len(self.labelled_negatives)
+        if chance < config.at_cell:
+            place = rng.choice(self.cells)
+        elif chance >= config.at_cell + config.at_hard_negative or not n_labelled + len(self.mined):
+            return self._anywhere(rng)
+        elif n_labelled and (not len(self.mined) or rng.random() < 0.5):
+            place = rng.choice(self.labelled_negatives)
+        else:
+            place = rng.choice(self.mined, p=self.mined[:, 3] / self.mined[:, 3].sum())
+        return int(place[0]), place[1:3] + rng.uniform(-config.jitter_px, config.jitter_px, 2)
+
+    def _anywhere(self, rng: np.random.Generator) -> tuple[int, Floats]:
+        index = int(rng.integers(len(self.pictures)))
+        tissue, stained = self.pictures[index].tissue, self._tissue[index]
+        row, column = divmod(int(rng.choice(stained)) if len(stained) else 0, tissue.mask.shape[1])
+        return index, (np.array([column, row]) + rng.random(2)) * tissue.downsample
+
+
+def crop(
+    picture: Picture, centre: Floats, cells: Floats, rng: np.random.Generator, config: DetectorConfig
+) -> tuple[NDArray, Floats]:
+    """The pixels, and the boxes of the cells that reach into them."""
+    zoom, angle = np.exp(rng.uniform(*np.log(config.zoom))), np.radians(rng.uniform(-1, 1) * config.rotation_degrees)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    to_source, half = turn * rng.choice([-1, 1], 2) / zoom, config.crop_px / 2
+    reach = int(half * np.abs(to_source).sum(axis=1).max()) + 4
+    corner = np.floor(centre).astype(int) - reach
+    source = Image.fromarray(picture.region(int(corner[0]), int(corner[1]), 2 * reach, 2 * reach))
+    matrix = np.column_stack([to_source, centre - corner - to_source @ (half, half)])
+    image = source.transform(
+        (config.crop_px,) * 2, Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BICUBIC
+    )
+    if config.blur_px and rng.random() < 0.3:
+        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0, config.blur_px)))
+    at, side = (cells - centre) @ np.linalg.inv(to_source).T, config.box_px * zoom
+    at = at[(np.abs(at) < half + side / 2).all(axis=1)]
+    return np.asarray(image), np.column_stack([at + half, np.full((len(at), 2), side)])
+
+
+@dataclass
+class Crops(Dataset[tuple[Tensor, Tensor]]):
+    """Batch `step` depends on `position` (seed, epoch, rank) and the step alone."""
+
+    sites: Sites
+    config: DetectorConfig
+    batch_size: int
+    position: tuple[int, int, int]
+
+    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+        seed, epoch, rank = self.position
+        rng, sites = generator(seed, Use.TRANSFORM, epoch, step, rank), self.sites
+        places = [sites.draw(rng, self.config) for _ in range(self.batch_size)]
+        crops = [crop(sites.pictures[i], centre, sites.cells_on[i], rng, self.config) for i, centre in places]
+        boxes = np.zeros((len(crops), max(1, *(len(of) for _, of in crops)), 4), np.float32)
+        for row, (_, of) in enumerate(crops):
+            boxes[row, : len(of)] = of
+        return torch.from_numpy(np.stack([pixels for pixels, _ in crops])), torch.from_numpy(boxes)

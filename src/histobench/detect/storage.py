@@ -1,0 +1,33 @@
+"""A detector as one safetensors file, whose metadata holds its settings, class, normalisation and threshold."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from histobench.detect.config import DetectorConfig
+from histobench.detect.network import Detector, build_detector
+from histobench.runs.folder import RunFolder
+from histobench.training.preprocessing import Preprocessing
+from histobench.training.weights import load_exactly, read_with_facts, save_with_facts
+
+
+@dataclass(frozen=True)
+class TrainedDetector:
+    model: Detector
+    label: str
+    threshold: float
+
+
+def save_detector(path: Path, trained: TrainedDetector) -> None:
+    model = trained.model
+    facts = {"label": trained.label, "threshold": trained.threshold, "preprocessing": asdict(model.preprocessing)}
+    save_with_facts(path, model.state_dict(), facts | {"config": model.config.identity()})
+
+
+def load_detector(folder: Path, **changes: object) -> TrainedDetector:
+    run = RunFolder(folder)
+    run.finished_record("detector")
+    state, facts = read_with_facts(run.weights_file)
+    config = DetectorConfig.checked(facts["config"] | {"weights": "none"} | changes)
+    model = build_detector(config, Preprocessing(**facts["preprocessing"]))
+    load_exactly(model, state, run.weights_file)
+    return TrainedDetector(model, facts["label"], facts["threshold"])

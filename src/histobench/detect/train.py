@@ -1,0 +1,104 @@
+"""Train a cell detector, from images and point labels to a report."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from histobench.detect import results
+from histobench.detect.config import DetectorConfig, make_config
+from histobench.detect.data import DetectionData, detection_data
+from histobench.detect.inference import in_images
+from histobench.detect.network import build_detector
+from histobench.detect.pictures import Picture
+from histobench.detect.storage import TrainedDetector, save_detector
+from histobench.detect.task import DetectionTask
+from histobench.detect.threshold import best_threshold
+from histobench.errors import counted
+from histobench.labels.model import LabelSet
+from histobench.labels.reading import Source
+from histobench.progress import log, progress
+from histobench.runs.detector import DetectorResult
+from histobench.runs.folder import RunFolder
+from histobench.stats.bootstrap import Estimate
+from histobench.training.devices import World
+from histobench.training.lifecycle import check_config, run_once
+from histobench.training.loop import Loop
+from histobench.training.seeding import Use, seed_globals
+from histobench.training.tracking import Tracker
+from histobench.training.tuning import freeze_early_stages, resolve
+
+
+def train_detector(
+    images: str | Path,
+    labels: Source,
+    out: str | Path,
+    *,
+    recipe: str | Path = "fast",
+    mpp: float | None = None,
+    **settings: Any,
+) -> DetectorResult:
+    """Train, resume, or return the finished run in `out`. `images` is an image table; `mpp` is for all of its
+    images; `settings` are keys of the recipe."""
+    sources = labels.sources if isinstance(labels, LabelSet) else [labels]
+    places = {"data": str(Path(images).absolute()), "labels": str(Path(sources[0]).absolute()) if sources else ""}
+    config = make_config(recipe, {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()} | places)
+    check_config(config)
+    RunFolder(Path(out)).refuse_other_files()
+    return run_detector(config, detection_data(config, labels, mpp), Path(out))
+
+
+def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorResult:
+    run_once(config, data.fingerprint, out, lambda begun, world: DetectorFit(begun, data, world))
+    return DetectorResult(out)
+
+
+class DetectorFit:
+    def __init__(self, config: DetectorConfig, data: DetectionData, world: World) -> None:
+        self.data, self.world, images = data, world, data.labels.images
+        if config.model_mpp == "native" and images["mpp"].notna().all():
+            config = config.model_copy(update={"model_mpp": float(data.split("train").images["mpp"].median())})
+        seed_globals(config.seed, Use.INITIAL_WEIGHTS)
+        self.model = build_detector(config)
+        self.config = self.model.config = resolve(self.model.config, self.model.backbone)
+        freeze_early_stages(self.model.backbone, int(self.config.freeze_stride))
+        rows = progress(images.itertuples(), what="Reading", unit="images", total=len(images))
+        self.pictures = {row.Index: Picture(row.file, row.mpp, config).keep_decoded(row.digest) for row in rows}
+
+    def begin(self, run: RunFolder, asked: DetectorConfig) -> None:
+        data = self.data
+        results.store_data(run, data)
+        for note in data.labels.notes:
+            log.info(f"note: {note}")
+        train = data.cells("train")
+        images, cases = counted(len(train.images), "training image"), counted(train.images["case"].nunique(), "case")
+        model = f"{self.config.model} (weights {self.config.weights}) on {self.world.device}"
+        log.info(f"{model}: {len(train.points):,} of the class {data.label} on {images} of {cases}.")
+
+    def run(self, run: RunFolder, tracker: Tracker) -> dict[str, Any]:
+        self.model.move_to(self.world.device)
+        task = DetectionTask(self.model, self.data, self.pictures, run.path / "mined", self.world)
+        loop = Loop(task, self.config, run, self.world)
+        loop.fit(tracker.epoch)
+        return loop.facts() | {"threshold": self.world.on_main(lambda: self._store(run))}
+
+    def _store(self, run: RunFolder) -> float:
+        """The threshold is fixed before the test images are looked at."""
+        data, config = self.data, self.config
+
+        def detected(*splits: str) -> LabelSet:
+            return in_images(self.model, self.pictures, data.split(*splits).images, data.label)
+
+        found = detected(*config.threshold_on)
+        threshold, _ = best_threshold(found, data.cells(*config.threshold_on), config)
+        save_detector(run.weights_file, TrainedDetector(self.model, data.label, threshold))
+        for split in ("val", "test"):
+            if len(names := data.split(split).images.index):
+                of_split = found.on_images(names) if split in config.threshold_on else detected(split)
+                results.store_predictions(run, split, of_split)
+        return threshold
+
+    def finish(self, run: RunFolder) -> dict[str, Estimate]:
+        result = results.score_and_report(run, self.data)
+        shutil.rmtree(run.path / "mined", ignore_errors=True)
+        figures = ("f1", "precision", "recall")
+        return {f"{split}/{key}": getattr(scores, key) for split, scores in result.scores.items() for key in figures}

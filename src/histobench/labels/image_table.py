@@ -1,0 +1,93 @@
+"""The image table as a detector needs it: every image with its file, size, case, split and mpp."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histobench.errors import CheckFailed, InputError, counted, listing
+from histobench.files.conventions import distinct_names, split_name
+from histobench.files.tables import read_table
+from histobench.images.slide import Slide
+from histobench.labels.formats.sources import files_under
+from histobench.labels.image_facts import with_images, with_mpp
+from histobench.labels.model import LabelSet
+from histobench.labels.names import SUFFIXES
+from histobench.labels.reading import Source, read_labels
+
+
+def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) -> LabelSet:
+    """The labels on all of the table's images, whose `split` is train unless the table says otherwise.
+
+    An optional column `file` says where an image is, if its name does not.
+    """
+    table = read_table(table_file, ["image"])
+    found = (
+        with_images(labels, table_file, None)
+        if isinstance(labels, LabelSet)
+        else read_labels(labels, images=table_file)
+    )
+    found = found if mpp is None else with_mpp(found, mpp)
+    found.require_positions()
+    names = table.text("image")
+    places = table.text("file") if "file" in table else names
+    splits = table.text("split").map(split_name) if "split" in table else pd.Series("train", index=names.index)
+    if splits.isna().any():
+        line = splits.isna().idxmax()
+        raise table.error(line, f"the split is {table.text('split')[line]}, not train, val or test.")
+    files = [str((table_file.parent / place.replace("\\", "/")).resolve()) for place in places]
+    images = _with_sizes(found.images.loc[names.tolist()].assign(file=files, split=splits.to_numpy(), in_source=True))
+    images = images.sort_index()
+    if unknown := int((images["case"] == "").sum()):
+        found = found.noting(f"No case is known for {counted(unknown, 'image')}: each counts as a case of its own.")
+    images["case"] = images["case"].where(images["case"] != "", images.index)
+    images["case"] = images["case"].groupby(images["case"].str.casefold()).transform("first")
+    refuse_shared(images, "case", "cases")
+    return replace(found, images=images)
+
+
+def _with_sizes(images: pd.DataFrame) -> pd.DataFrame:
+    facts, problems = [], []
+    for file, mpp in zip(images["file"], images["mpp"], strict=True):
+        try:
+            with Slide(file, None if np.isnan(mpp) else mpp) as slide:
+                facts.append((slide.width, slide.height, slide.mpp or np.nan))
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError("\n  ".join([f"{counted(len(problems), 'image')} cannot be read:", *problems[:200]]))
+    return images.assign(**dict(zip(("width", "height", "mpp"), np.array(facts, dtype=float).T, strict=True)))
+
+
+def refuse_shared(images: pd.DataFrame, column: str, what: str) -> None:
+    spread = images.groupby(column)["split"].transform("nunique") > 1
+    if spread.any():
+        named = images["case"][spread].unique() if column == "case" else images.index[spread]
+        raise CheckFailed(f"These {what} are in more than one split: {listing(named, 10)}. Split by case.")
+
+
+def outside_images(labels: LabelSet) -> np.ndarray:
+    size = labels.images[["width", "height"]].to_numpy()[labels.image_index]
+    return ((labels.xy < 0) | (labels.xy > size)).any(axis=1)
+
+
+def images_in(sources: list[Path], mpp: float | None, split: str | None) -> pd.DataFrame:
+    """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
+    if len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt"):
+        listed = with_images(LabelSet.build([]), sources[0], split)
+        files = [str(sources[0].parent / name.replace("\\", "/")) for name in listed.images.index]
+        listed = replace(listed, images=listed.images.assign(file=files, in_source=True))
+    else:
+        if split is not None:
+            raise InputError("--split needs an image table.")
+        if absent := [source for source in sources if not source.exists()]:
+            raise InputError(f"There is no image or folder {listing(absent)}.")
+        found = (
+            file for source in sources for file in (files_under(source, SUFFIXES) if source.is_dir() else [source])
+        )
+        files = list(dict.fromkeys(str(file.absolute()) for file in found))
+        if not files:
+            raise InputError(f"There are no images in {listing(sources)}.")
+        listed = LabelSet.build([], {"image": distinct_names(files), "file": files})
+    return (listed if mpp is None else with_mpp(listed, mpp)).images

@@ -1,0 +1,52 @@
+"""The labels, and the gaps in them, that detectors which never saw those cases speak against."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from histobench.labels.alignment import Distance, positions
+from histobench.labels.model import LabelSet
+from histobench.stats.matching import highest_nearby, nearest_distance
+
+DOUBTED, UNLABELLED = "doubted", "unlabelled"
+
+
+def cell_scores(cells: LabelSet, models: Mapping[str, LabelSet], radius: Distance) -> pd.DataFrame:
+    """A column for each model: its highest score within the radius of each cell, or 0. All sets share their images."""
+    at = positions(cells, radius.unit)
+    nearby = {
+        name: highest_nearby(at, positions(found, radius.unit), found.points["score"].to_numpy(), radius.value)
+        for name, found in models.items()
+    }
+    return pd.DataFrame(nearby).clip(lower=0)
+
+
+def _near(points: LabelSet, others: LabelSet, radius: Distance) -> np.ndarray:
+    if points.points.empty or others.points.empty:
+        return np.zeros(len(points.points), dtype=bool)
+    reach = radius.value * (1 + 1e-9) + 1e-9
+    return np.isfinite(nearest_distance(positions(points, radius.unit), positions(others, radius.unit), reach))
+
+
+def second_look(
+    cells: Mapping[str, LabelSet], every: Mapping[str, LabelSet], believed: Mapping[str, LabelSet], radius: Distance
+) -> pd.DataFrame:
+    """Each mapping is by label set: its cells, its model's detections, and those above the model's threshold.
+
+    `doubted`: a set's cell that no model believes, lowest score first. `unlabelled`: a detection that the set's own
+    model believes and the set lacks, highest first. `labelled_by` names the sets that have a cell there.
+    """
+    parts = []
+    for name, own in cells.items():
+        doubted = own.select(~np.any([_near(own, found, radius) for found in believed.values()], axis=0))
+        highest = cell_scores(doubted, every, radius).max(axis=1)
+        unlabelled = believed[name].select(~_near(believed[name], own, radius))
+        for kind, points, score in ((DOUBTED, doubted, highest), (UNLABELLED, unlabelled, unlabelled.points["score"])):
+            has = pd.DataFrame({other: _near(points, theirs, radius) for other, theirs in cells.items()})
+            names = ["; ".join(has.columns[row]) for row in has.to_numpy()]
+            rows = points.points.assign(label_set=name, kind=kind, score=score, labelled_by=names)
+            parts.append(rows.sort_values("score", ascending=kind == DOUBTED, kind="stable"))
+    return pd.concat(parts, ignore_index=True)[
+        ["label_set", "kind", "image", "x", "y", "label", "score", "labelled_by"]
+    ]

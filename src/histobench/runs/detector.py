@@ -1,0 +1,106 @@
+"""A detector's finished run, as a program sees it. Everything comes from the files in its folder."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histobench.files.documents import read_yaml
+from histobench.files.tables import read_table
+from histobench.labels.alignment import Distance, positions
+from histobench.labels.cross_table import DetectionScores, score_detections
+from histobench.labels.model import LabelSet
+from histobench.runs.folder import RunFolder
+from histobench.stats.matching import highest_nearby, match_points
+
+MISTAKES_SHOWN = 18
+
+
+def stored_points(file: Path, images: pd.DataFrame, name: str) -> LabelSet:
+    """Points that histobench wrote for exactly these images, perhaps none."""
+    table = read_table(file, ["image", "x", "y", "label"])
+    columns = {
+        key: table.numbers(key) if key in ("x", "y", "score") else table.text(key).to_numpy() for key in table.cells
+    }
+    return LabelSet.build(columns, images, name=name).on_images(images["image"])
+
+
+def stored_images(file: Path) -> pd.DataFrame:
+    table = read_table(file, ["image", "case", "split"])
+    numbers = {key: table.numbers(key, allow_empty=True) for key in ("mpp", "width", "height")}
+    return table.cells.assign(**numbers)
+
+
+def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> DetectionScores:
+    return score_detections(found, truth, **options | {f"radius_{distance.unit}": distance.value})
+
+
+@dataclass(frozen=True)
+class DetectorResult:
+    path: Path
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return RunFolder(self.path).record()
+
+    @property
+    def threshold(self) -> float:
+        return self.record["threshold"]
+
+    @cached_property
+    def distance(self) -> Distance:
+        return Distance.parse(read_yaml(RunFolder(self.path).config_file)["radius"])
+
+    @cached_property
+    def images(self) -> pd.DataFrame:
+        return stored_images(RunFolder(self.path).images_file)
+
+    def cells(self, split: str) -> LabelSet:
+        labels = stored_points(RunFolder(self.path).labels_file, self.images[self.images["split"] == split], "labels")
+        return labels.select(labels.points["label"] == self.record["label"])
+
+    def detections(self, split: str) -> LabelSet:
+        """Those below the threshold too."""
+        file = RunFolder(self.path).predictions_file(split)
+        return stored_points(file, self.images[self.images["split"] == split], "detections")
+
+    @cached_property
+    def scores(self) -> dict[str, DetectionScores]:
+        options = {"threshold": self.threshold, "label": self.record["label"]}
+        splits = RunFolder(self.path).scored_splits()
+        found = {split: scored(self.detections(split), self.cells(split), self.distance, **options) for split in splits}
+        optimistic = "The threshold was chosen on these cases, so these figures are optimistic."
+        return found | {"val": replace(found["val"], notes=[optimistic, *found["val"].notes])}
+
+    @property
+    def test(self) -> DetectionScores | None:
+        return self.scores.get("test")
+
+    @property
+    def val(self) -> DetectionScores:
+        return self.scores["val"]
+
+    @property
+    def main_split(self) -> str:
+        return "test" if self.test else "val"
+
+    @property
+    def report(self) -> Path:
+        return RunFolder(self.path).report_file
+
+    def mistakes(self) -> pd.DataFrame:
+        """The surest false positives, and the missed cells with the lowest scores."""
+        every, cells, distance = self.detections(self.main_split), self.cells(self.main_split), self.distance
+        scores, truth = every.points["score"].to_numpy(), positions(cells, distance.unit)
+        found = every.select(scores > self.threshold)
+        pairs = match_points(truth, positions(found, distance.unit), distance.value)
+        nearby = np.maximum(highest_nearby(truth, positions(every, distance.unit), scores, distance.value), 0)
+        false = found.points.drop(index=pairs.b).nlargest(MISTAKES_SHOWN, "score").assign(kind="false positive")
+        missed = cells.points.assign(score=nearby, kind="missed").drop(index=pairs.a).nsmallest(MISTAKES_SHOWN, "score")
+        return pd.concat([false, missed], ignore_index=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"run": self.path, "report": self.report, "threshold": self.threshold, "test": None} | self.scores

@@ -1,0 +1,90 @@
+"""The life of a run of any kind: claim its folder, begin or resume, fit, and mark it finished."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+from histobench.files.documents import read_yaml, write_yaml
+from histobench.progress import log
+from histobench.runs.environment import library_versions
+from histobench.runs.folder import RunFolder
+from histobench.stats.bootstrap import Estimate
+from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings
+from histobench.training.devices import World, choose_device, explaining_memory, join_world
+from histobench.training.identity import input_digests, is_finished
+from histobench.training.optimiser import check_optimiser
+from histobench.training.sources import check_sources
+from histobench.training.tracking import Tracker, check_tracking
+
+
+class Fit(Protocol):
+    """A model that is built and ready to fit. `config` has every `auto` value settled."""
+
+    @property
+    def config(self) -> Settings: ...
+
+    def begin(self, run: RunFolder, asked: Any) -> None:
+        """Store what is known of the data. On the main process only."""
+
+    def run(self, run: RunFolder, tracker: Tracker) -> dict[str, Any]:
+        """Fit, store the weights and predictions, and return the facts for `run.json`."""
+
+    def finish(self, run: RunFolder) -> dict[str, Estimate]:
+        """Write the metrics and the report, and return the figures to track. On the main process only."""
+
+
+def check_config(config: Settings) -> None:
+    """What can be checked without the data and without building the model."""
+    check_sources(config.model, config.weights)
+    choose_device(config.device)
+    if isinstance(config, LoopConfig):
+        check_optimiser(config.opt)
+    if config.wandb:
+        check_tracking()
+
+
+def run_once(config: Settings, data_fingerprint: str, out: Path, plan: Callable[[Any, World], Fit]) -> None:
+    """Does nothing if `out` holds this run, finished."""
+    run, world = RunFolder(out), join_world(config.device)
+    if world.on_main(lambda: is_finished(run, config, data_fingerprint)):
+        return log.info(f"{out} has finished already.")
+    smaller = f"Use --set batch_size={max(2, config.batch_size // 2)}, a smaller input or a smaller model"
+    with ExitStack() as stack, explaining_memory(f"{smaller}, with a new --out."):
+        fit = plan(_as_begun(run, config), world)  # a faulty model must not claim the folder
+        world.on_main(lambda: stack.enter_context(run.locked()))
+        if world.on_main(lambda: is_finished(run, config, data_fingerprint)):
+            return None
+        world.on_main(lambda: _begin(run, config, fit, data_fingerprint, world))
+        tracker = stack.enter_context(Tracker(run, fit.config, enabled=config.wandb and world.is_main))
+        try:
+            facts = fit.run(run, tracker)
+        except KeyboardInterrupt:
+            log.info("Interrupted. The same command resumes the run.")
+            raise
+        world.on_main(lambda: run.update(**facts))
+        tracker.summarise(world.on_main(lambda: fit.finish(run)))
+        world.on_main(run.mark_finished)
+
+
+def _as_begun(run: RunFolder, config: Settings) -> Settings:
+    """A resumed run keeps the values that `auto` had when it began."""
+    if not run.config_file.exists():
+        return config
+    return config.checked(read_yaml(run.config_file) | config.model_dump(include=set(CIRCUMSTANCES)))
+
+
+def _begin(run: RunFolder, asked: Settings, fit: Fit, data_fingerprint: str, world: World) -> None:
+    if not run.exists():
+        run.update(
+            kind=asked.kind,
+            state="running",
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=asked.identity(),
+            data_fingerprint=data_fingerprint,
+            inputs=input_digests(asked),
+        )
+    run.update(versions=library_versions(), hardware=world.hardware())
+    write_yaml(run.config_file, fit.config.model_dump(mode="json"))
+    fit.begin(run, asked)

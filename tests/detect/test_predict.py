@@ -1,0 +1,103 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from PIL import Image
+
+from histobench import InputError, compare_labels, detect_cells, read_labels
+from histobench.demo.synthetic_cells import write_cell_images
+from histobench.detect import inference
+from histobench.detect.pictures import Picture
+from histobench.detect.storage import load_detector
+
+
+def by_position(found):
+    return found.sort_values(["x", "y"])[["x", "y", "score"]].to_numpy()
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    write_cell_images(folder, n_cases=1, side_px=512, seed=3)
+    return folder
+
+
+@pytest.mark.parametrize("changes", [{}, {"test_views": 4}, {"nms_iou": 0.4}])
+def test_tiles_find_the_same_cells_as_one_pass(detector, large, tmp_path, changes):
+    Image.open(large / "case-00.png").crop((0, 0, 501, 407)).save(tmp_path / "odd.png")
+    found = []
+    for tile_px in (1024, 96):
+        model = load_detector(detector.path, tile_px=tile_px, context_px=64, min_score=0.02, **changes).model
+        found.append(by_position(inference.in_picture(model, Picture(tmp_path / "odd.png", 0.5, model.config))))
+    assert len(found[0]) > 20 and found[0].shape == found[1].shape
+    assert np.allclose(found[0][:, :2], found[1][:, :2], atol=0.11) and np.allclose(
+        found[0][:, 2], found[1][:, 2], atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("place", [(128, 128), (127, 60), (64, 129), (258, 250), (250, 259)])
+def test_a_cell_on_a_seam_or_in_the_last_strip_is_found_once(detector, large, tmp_path, place):
+    every = detect_cells(detector.path, large / "case-00.png", tmp_path / "all", mpp=0.5).cells.points
+    x, y = every.query("260 < x < 480 and 260 < y < 480").nlargest(1, "score")[["x", "y"]].round().astype(int).iloc[0]
+    left, top = x - place[0], y - place[1]
+    Image.open(large / "case-00.png").crop((left, top, left + 272, top + 272)).save(tmp_path / "a.png")
+    found = detect_cells(detector.path, tmp_path / "a.png", tmp_path / "out", mpp=0.5, tile_px=128).cells
+    assert (np.linalg.norm(found.xy - place, axis=1) < 15).sum() == 1
+
+
+def test_a_slide_is_read_at_the_models_mpp_and_answers_in_level_0_pixels(detector, large, tmp_path, monkeypatch):
+    scale, corner = 0.5 / 0.228, (3000, 1700)
+    canvas = Image.new("RGB", (4400, 3000), (243, 243, 243))
+    canvas.paste(Image.open(large / "case-00.png").resize((round(512 * scale),) * 2, Image.Resampling.BICUBIC), corner)
+    with tifffile.TiffWriter(tmp_path / "slide.tif") as writer:
+        for step in (1, 4):
+            options = {
+                "resolution": (1e4 / 0.228 / step,) * 2,
+                "resolutionunit": "centimeter",
+                "subfiletype": int(step > 1),
+            }
+            writer.write(np.asarray(canvas.reduce(step)), tile=(256, 256), photometric="rgb", **options)
+    in_tile, tiles = inference.in_tile, []
+    monkeypatch.setattr(inference, "in_tile", lambda *arguments: tiles.append(1) or in_tile(*arguments))
+    detect_cells(detector.path, tmp_path / "slide.tif", tmp_path / "out", tile_px=256)
+    labels = pd.read_csv(large / "labels.csv")
+    labels.assign(image="slide.tif", x=labels["x"] * scale + corner[0], y=labels["y"] * scale + corner[1]).to_csv(
+        tmp_path / "l.csv", index=False
+    )
+    assert compare_labels(tmp_path / "l.csv", tmp_path / "out/detections.csv", radius_px=12).f1.value > 0.75
+    assert len(tiles) <= 16  # of 48: glass is passed over
+
+
+def test_predicting_the_test_images_gives_the_runs_own_detections(cli, detector, cells, tmp_path):
+    outcome = cli(
+        "detect", "predict", detector.path, cells / "images.csv", "--split", "test", "--out", tmp_path, "--json"
+    )
+    assert sum(outcome.json["counts"].values()) == detector.test.tp + detector.test.fp
+    stored = pd.read_csv(detector.path / "predictions/test.csv").query(f"score > {detector.threshold}")
+    assert np.allclose(by_position(pd.read_csv(tmp_path / "detections.csv")), by_position(stored), atol=1e-4)
+
+
+@pytest.mark.parametrize("format", ["geojson", "coco", "midog", "sliderunner", "tupac"])
+def test_any_label_format_is_written(detector, cells, tmp_path, format):
+    found = detect_cells(detector.path, cells / "case-11.png", tmp_path, mpp=0.5, format=format)
+    assert np.allclose(np.sort(read_labels(found.output).xy, axis=0), np.sort(found.cells.xy, axis=0), atol=0.51)
+
+
+def test_a_damaged_image_does_not_stop_the_others(cli, detector, cells, tmp_path):
+    (tmp_path / "in").mkdir()
+    shutil.copy(cells / "case-11.png", tmp_path / "in/b.png")
+    (tmp_path / "in/a.png").write_bytes((cells / "case-10.png").read_bytes()[:9000])
+    Image.new("RGB", (40, 30), "white").save(tmp_path / "in/glass.png")
+    outcome = cli(
+        "detect", "predict", detector.path, tmp_path / "in", "--out", tmp_path / "out", "--mpp", 0.5, "--json"
+    )
+    assert (outcome.status, list(outcome.json["failed"])) == (1, ["a.png"])
+    assert outcome.json["counts"]["b.png"] > 0 and outcome.json["counts"]["glass.png"] == 0
+
+
+def test_an_image_without_a_resolution_names_the_option(detector, cells, tmp_path):
+    with pytest.raises(InputError, match="--mpp"):
+        detect_cells(detector.path, cells / "case-11.png", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
