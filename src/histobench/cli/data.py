@@ -109,3 +109,25 @@ def audit(
     found = audit_data(data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split)
     _print_audit(found, as_json)
     raise typer.Exit(0 if found.passed else 1)
+
+
+@app.command()
+def stitch(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of one case's tiles.")],
+    out: Annotated[Path, typer.Option(metavar="IMAGE.tif", help="The TIFF to write. The offsets go beside it.")],
+    offsets: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="Known positions (tile, x, y), in place of a search.")
+    ] = None,
+    mpp: Annotated[float | None, typer.Option(help="The tiles' micrometres per pixel, to write into the TIFF.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Join tiles that flank or overlap into a pyramidal TIFF. Tiles that fit nowhere are set apart."""
+    from histobench.images.stitching.run import stitch_tiles
+
+    result = stitch_tiles(folder, out, offsets=offsets, mpp=mpp)
+    if as_json:
+        return print_json(result)
+    rows = [(name, str(n), *result.tiles[name]) for n, group in enumerate(result.groups, 1) for name in group]
+    print_table(["Tile", "Group", "x", "y"], rows + [(name, "apart", *result.tiles[name]) for name in result.set_apart])
+    print_notes(result.notes)
+    print(f"Wrote {result.image} and {result.offsets}.")

@@ -1,0 +1,1 @@
+"""Join a folder of tiles into one pyramidal TIFF."""
