@@ -51,7 +51,7 @@ def convert(
         out,
         format=to,
         images_out=images_out,
-        offsets=reading.offsets,
+        offsets=None if labels.from_tiles and to != "tupac" else reading.offsets,
         box_px=box_px,
         threshold=threshold,
         overwrite=overwrite,

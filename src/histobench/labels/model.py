@@ -63,7 +63,8 @@ class LabelSet:
     - `votes`, in the order cast: `point` (a row of `points`), `reader` and `label`.
     - `readers`: their names, also of those who gave no vote.
 
-    What is unknown is NaN, or empty text. `notes` says what reading assumed or left out.
+    What is unknown is NaN, or empty text. `notes` says what reading assumed or left out. `from_tiles` says
+    that reading moved points from tiles onto stitched images.
     """
 
     images: pd.DataFrame
@@ -74,6 +75,7 @@ class LabelSet:
     format: str | None = None
     sources: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    from_tiles: bool = False
 
     @classmethod
     def build(

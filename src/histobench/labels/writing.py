@@ -10,6 +10,7 @@ from histobench.labels.image_facts import known, write_image_table
 from histobench.labels.model import LabelSet
 from histobench.labels.output import check_free, check_outside, new_folder
 from histobench.labels.reading import Source, as_labels
+from histobench.labels.tiles import unstitch
 
 
 def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) -> list[str]:
@@ -49,7 +50,7 @@ def write_labels(
     """Write labels, or convert a source. Returns notes on what was dropped or made up.
 
     - `images_out` also gets the image table, which keeps the facts that a format has no place for.
-    - `offsets`, for `tupac`, is the table of tile positions by which stitched images are taken apart.
+    - `offsets` is the table of tile positions by which stitched images are taken apart.
     - `box_px`, for `coco` and `midog`, is the side of each point's square.
     - `threshold`, for `midog-submission`, is the score above which a point is named a mitotic figure.
     """
@@ -63,6 +64,10 @@ def write_labels(
         raise InputError("--threshold takes a number, and only with --to midog-submission.")
     labels = as_labels(labels)
     labels.require_positions()
+    moved: list[str] = []
+    if offsets is not None and format != "tupac":
+        labels, moved = unstitch(labels, Path(offsets), as_tupac=False)
+        moved.insert(0, "The points moved from the stitched images onto their tiles.")
     options = WriteOptions(target.writes_folder(out), Path(offsets) if offsets else None, box_px, threshold)
     if images_out is not None:
         if Path(images_out).resolve() == out.resolve():
@@ -79,4 +84,4 @@ def write_labels(
         notes = target.write(labels, out, options)
     if images_out is not None:
         write_image_table(labels, Path(images_out))
-    return notes + _dropped(labels, target.holds, images_out is not None)
+    return moved + notes + _dropped(labels, target.holds, images_out is not None)
