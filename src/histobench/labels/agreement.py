@@ -176,7 +176,10 @@ def reader_agreement(
     resampler = _Resampler(group, len(classes), resamples, seed)
     pairable, overall = resampler.estimates(panel_statistics, votes, 2)
     if not len(pairable):
-        raise InputError(f"No cell of {source.name} has votes from two of {listing(chosen, 20)}.")
+        raise InputError(
+            f"No cell of {source.name} has votes from two of {listing(chosen, 20)}. If each reader placed their own "
+            "points, give each a file (`labels convert --where`), and match those with `labels compare`."
+        )
     complete, of_complete = pairable, overall
     if (pairable < 0).any():
         complete, of_complete = resampler.estimates(panel_statistics, votes, len(chosen))

@@ -134,9 +134,12 @@ def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
         images = images[named.all(axis=0)]
     for labels in sets:
         if len(absent := images.index[~images.index.isin(_named(labels))]):
+            # A table cannot name an image without points, so --common-images would drop its real misses too.
+            is_table = labels.format in ("csv", "votes")
+            remedy = "choose the images with --images and --split" if is_table else "pass --common-images"
             notes.append(
                 f"{labels.name} does not name {counted(len(absent), 'image')} ({listing(absent, 3)}): "
-                "it counts as having no points there. If it never covered them, pass --common-images."
+                f"it counts as having no points there. If it never covered them, {remedy}."
             )
     if images.empty:
         raise InputError(f"No image is in all of {listing(labels.name for labels in sets)}.")

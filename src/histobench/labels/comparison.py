@@ -193,7 +193,7 @@ def compare_labels(
     radius_px: float | None = None,
     radius_um: float | None = None,
     label: str | None = None,
-    detections: Sequence[Source] = (),
+    detections: Source | Sequence[Source] = (),
     common_images: bool = False,
     resamples: int = RESAMPLES,
     seed: int = 0,
@@ -219,7 +219,7 @@ def compare_labels(
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
         near = "within the radius of a point that is paired with another"
         notes.append(f"Among the unmatched: {counted(crowded, 'point')} {near}.")
-    models = [as_labels(source) for source in detections]
+    models = [as_labels(m, allow_empty=True) for m in ([detections] if isinstance(detections, Source) else detections)]
     model_scores = []
     if models:
         groups = _groups(one, other, (pairs.a, pairs.b), radius.value)

@@ -180,6 +180,8 @@ def score_detections(
     ]
     if threshold is None and any(row[0].best for row in grid):
         notes.insert(0, "With no --threshold, every detection counts, however low its score.")
+    if not any(row[0].best for row in grid) and truths[0].points["score"].notna().any() and len(models[0].points):
+        notes.insert(0, f"{truths[0].name} has scores and {models[0].name} has none. The detections must come first.")
     return DetectionScores(
         label=label,
         protocol=protocol,

@@ -6,13 +6,19 @@ from pathlib import Path
 import openslide
 from PIL import Image
 
+from histobench.errors import InputError
+from histobench.images.rgb import size_of
 from histobench.images.slide import Slide
 
 
 def slide_facts(path: Path) -> dict[str, float]:
-    """A slide's size, mpp and bounds. A plain image is not opened."""
+    """A slide's size, mpp and bounds. Of a plain image, only the size, from its header."""
     if openslide.OpenSlide.detect_format(path) is None:
-        return {"bounds_x": 0, "bounds_y": 0}
+        try:
+            size = dict(zip(("width", "height"), size_of(path), strict=True))
+        except InputError:  # the labels are still of use, and whatever needs the pixels reports it
+            size = {}
+        return {**size, "bounds_x": 0, "bounds_y": 0}
     with Slide(path) as slide:
         facts = {"width": slide.width, "height": slide.height, "bounds_x": slide.bounds[0], "bounds_y": slide.bounds[1]}
         return facts | ({"mpp": slide.mpp} if slide.mpp else {})

@@ -76,7 +76,7 @@ def read_labels(
     path = Path(source)
     if split is not None and (images is None or Path(images).is_dir()):
         raise InputError("--split needs --images with a table that has a split column.")
-    labels = _read_format(path, format, ReadOptions(columns or {}, where or {}, readers))
+    labels = _read_format(path, format, ReadOptions(columns or {}, where or {}, readers, image_name))
     if labels.images.empty and not allow_empty:
         raise InputError(f"{path} is empty: read as {labels.format}, it holds no images and no points.")
     labels = with_class_names(labels, classes or {})

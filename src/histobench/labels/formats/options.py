@@ -12,6 +12,7 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     where: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     readers: Sequence[str] = ()
+    image_name: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """Our CSV: `image,x,y`, with optional `label`, `score`, `case` and `mpp`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from histobench.files.tables import Table, write_table
+from histobench.errors import InputError, listing
+from histobench.files.tables import Table, column_key, write_table
 from histobench.labels.classes import has_no_classes
 from histobench.labels.formats.options import ReadOptions, WriteOptions
 from histobench.labels.formats.sources import open_table
-from histobench.labels.image_facts import facts_in, known
+from histobench.labels.image_facts import CASE_COLUMNS, facts_in, known
 from histobench.labels.model import LabelSet
 
 COLUMNS = ("image", "x", "y")
@@ -17,6 +19,7 @@ _LOOK_ALIKES = {
     "label": ("class", "class_name", "classification", "category", "labels", "type"),
     "score": ("confidence", "conf", "probability", "prob", "scores"),
 }
+_IMAGE_LOOK_ALIKES = ("file", "filename", "file_name", "image_name", "image_id", "path", "slide", "tile", "slice")
 
 
 def images_in(table: Table) -> pd.DataFrame:
@@ -44,9 +47,33 @@ def _other_names(table: Table) -> tuple[dict[str, str], list[str]]:
     return columns, notes
 
 
+def _unread(table: Table, columns: dict[str, str], options: ReadOptions) -> list[str]:
+    """With no class column, every row counts, even one that another column calls no mitosis."""
+    used = {*COLUMNS, *CASE_COLUMNS, "mpp", "split", *columns.values(), *map(column_key, options.where)}
+    unread = [name for name in table.cells.columns if column_key(name) not in used]
+    if "label" in columns or not unread:
+        return []
+    return [f"Columns not read: {listing(unread)}. If one holds the class, pass --column label=NAME."]
+
+
+def _open(path: Path, options: ReadOptions) -> Table:
+    """QuPath's and ImageJ's tables of points are of one image, and do not name it."""
+    table = open_table(path, options, COLUMNS, {"x", "y"}.issubset)
+    if "image" in table:
+        return table
+    if options.image_name is None or any(name in table for name in _IMAGE_LOOK_ALIKES):
+        single = "" if options.image_name else " If all points are on one image, name it with --image-name."
+        raise InputError(
+            f"{path} has no column named image. It has: {listing(table.cells.columns, 20)}. "
+            f"Choose one with --column image=NAME.{single}"
+        )
+    return replace(table, cells=table.cells.assign(image=options.image_name))
+
+
 def read(path: Path, options: ReadOptions) -> LabelSet:
-    table = open_table(path, options, COLUMNS, set(COLUMNS).issubset)
+    table = _open(path, options)
     columns, notes = _other_names(table)
+    notes += _unread(table, columns, options)
     points = {"image": table.text("image"), "x": table.numbers("x"), "y": table.numbers("y")}
     if "label" in columns:
         points["label"] = table.text(columns["label"], allow_empty=True)

@@ -60,7 +60,7 @@ def _of_table(path: Path, options: ReadOptions) -> str:
         return "mitos"
     if not rows:
         raise InputError(f"{path} is empty.")
-    if options.readers:
+    if options.readers or (not roles and votes.has_cells_without_positions(list(map(column_key, rows[0])))):
         return "votes"
     if _is_headerless(rows):
         raise _either_order(path)

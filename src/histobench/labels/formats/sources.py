@@ -14,6 +14,7 @@ from histobench.labels.formats.options import ReadOptions
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 COLUMN_ROLES = ("image", "x", "y", "label", "score", "case", "mpp", "cell", "reader", "vote")
+_PHYSICAL_UNIT = re.compile(r"(?<![^\W_])([u\N{GREEK SMALL LETTER MU}mn]m|microns?|micromet(er|re)s?)(?![^\W_])")
 T = TypeVar("T")
 
 
@@ -90,6 +91,12 @@ def open_table(
     """Read the rows that `where` chooses, with the user's columns under their roles' names."""
     if unknown := [role for role in options.columns if role not in COLUMN_ROLES]:
         raise InputError(f"--column has no role {unknown[0]}. The roles are: {', '.join(COLUMN_ROLES)}.")
+    for name in (options.columns.get(axis, "") for axis in "xy"):
+        if _PHYSICAL_UNIT.search(name.casefold()):
+            raise InputError(
+                f"The column {name} of {path} is not in pixels. Divide it by the size of a pixel into a new "
+                "column, or from QuPath export the objects as GeoJSON."
+            )
 
     def with_roles(keys: list[str]) -> list[str]:
         return keys + [role for role, name in options.columns.items() if column_key(name) in keys]

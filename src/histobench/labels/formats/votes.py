@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histobench.errors import InputError, listing
+from histobench.errors import InputError, counted, listing
 from histobench.files.tables import Table, column_key, first_rows
 from histobench.labels.classes import canonical
 from histobench.labels.formats.options import ReadOptions
@@ -30,6 +30,11 @@ _NO_VOTE = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 def is_vote_header(keys: list[str]) -> bool:
     a_row_per_vote = any(key in keys for key in _READER) and any(key in keys for key in _VOTE)
     return a_row_per_vote or sum(bool(_READER_COLUMN.fullmatch(key)) for key in keys) > 1
+
+
+def has_cells_without_positions(keys: list[str]) -> bool:
+    """Such a table can only be of votes, whatever its readers are called."""
+    return "cell" in keys and not any(re.search(r"(^|_)[xy]($|_)", key) for key in keys)
 
 
 def _width(row: list[str]) -> int:
@@ -123,6 +128,36 @@ def _unanimous(votes: pd.DataFrame, n_cells: int) -> pd.Series:
     return agreed.reindex(range(n_cells)).fillna(UNCLASSIFIED)
 
 
+def _settled(table: Table, column: str, cell: Indices) -> pd.Series:
+    """A cell's class may stand in some of its rows only, but may not differ between them."""
+    calls = pd.DataFrame({"cell": cell, "label": _calls(table, column)})
+    stated = calls[calls["label"] != ""]
+    stated = stated[~stated.assign(label=stated["label"].map(lambda call: canonical(call).casefold())).duplicated()]
+    if (again := stated["cell"].duplicated()).any():
+        raise table.error(again.idxmax(), f"this cell has another {column} here than in an earlier line.")
+    return stated.set_index("cell")["label"].reindex(np.unique(cell), fill_value="")
+
+
+def _repeated_cells(table: Table, places: pd.DataFrame) -> list[str]:
+    """A row per cell, where a cell may yet have a row for each scanner or session."""
+    column = _first_of(table, _CELL)
+    ids = places[["image"]].assign(cell=table.text(column, allow_empty=True) if column else "")
+    if not (repeats := int(ids[ids["cell"] != ""].duplicated().sum())):
+        return []
+    return [
+        f"Counted as further cells: {counted(repeats, 'row')} with an earlier row's {column}. --where chooses rows."
+    ]
+
+
+def _own_clicks(votes: pd.DataFrame, reader: str) -> list[str]:
+    if votes["reader"].nunique() < 2 or (votes.groupby("point")["reader"].nunique() > 1).mean() >= 0.5:
+        return []
+    return [
+        "Most cells have one reader's vote. If each reader placed their own points, a cell counts once for each "
+        f"of them: take one reader's with --where {reader}=NAME."
+    ]
+
+
 def read(path: Path, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     places, images = _places(table)
@@ -133,18 +168,20 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
         names = names.groupby(names.str.casefold()).transform("first")
         votes = pd.DataFrame({"point": cell, "reader": names, "label": _written(table, vote)})
         notes = [f"Read as a row per vote, by the columns {reader} and {vote}."]
+        notes += _own_clicks(votes, reader) if "x" in places else []
     else:
         cell, columns = np.arange(len(table)), _reader_columns(table, options)
         calls = pd.DataFrame({name: _written(table, name) for name in columns}).set_axis(cell).stack()
         votes = calls.rename_axis(["point", "reader"]).reset_index(name="label")
         notes = [] if options.readers else [f"Read as readers: {listing(columns, 20)}. --readers names others."]
+        notes += _repeated_cells(table, places)
     first_rows = np.unique(cell, return_index=True)[1]
     gap = _is_gap(votes["label"], table)
     if marks := votes["label"][gap & (votes["label"] != "")].value_counts().to_dict():
         notes.append(f"Read as no vote: {listing(f'{n:,} of {mark!r}' for mark, n in marks.items())}.")
     readers, votes = votes["reader"].unique(), votes[~gap]
     if settled := _first_of(table, tuple(name for name in _SETTLED if not (reader and name == vote))):
-        label = _calls(table, settled).iloc[first_rows]
+        label = _settled(table, settled, cell)
     else:
         label = _unanimous(votes, len(first_rows))
     points = places.iloc[first_rows].assign(label=label.to_numpy())
