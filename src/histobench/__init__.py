@@ -41,6 +41,12 @@ _PUBLIC = {
     "summarise_labels": "labels.summary",
     "write_label_report": "report.labels",
     "write_labels": "labels.writing",
+    "export_review": "review.export",
+    "init_review": "review.create",
+    "propose_cells": "review.propose",
+    "review_status": "review.status",
+    "revoke_link": "review.access",
+    "serve_review": "review.serve",
 }
 
 __all__ = ["__version__"]

@@ -1,0 +1,120 @@
+"""Write a project's labels, and beside them every vote."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histobench.errors import InputError, counted
+from histobench.files.tables import write_table
+from histobench.labels.formats.registry import format_named
+from histobench.labels.model import LabelSet, left_out
+from histobench.labels.output import check_free
+from histobench.labels.writing import write_labels
+from histobench.review.images import stored_images
+from histobench.review.merging import merge_marks
+from histobench.review.records import Records
+from histobench.review.settings import check_choice
+from histobench.review.store import Project, Store
+
+UNSETTLED = ("refuse", "omit", "unclassified")
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`counts` are of the cells handed to the format, and `unsettled` of those not settled, written or not."""
+
+    out: Path
+    votes_out: Path
+    counts: dict[str, int]
+    votes: int
+    unsettled: int
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def _marks_so_far(store: Store) -> Records:
+    """During screening there are no cells yet, but the marks are work that must not be locked in."""
+    cells, votes = merge_marks(store)
+    names = votes["reader"].map(dict(store.run("SELECT id, name FROM readers").fetchall()))
+    return Records(
+        cells.set_index("id").assign(round=0, state="open", label=None, score=None),
+        votes.assign(reader=names, entered_by=names, stage="screening").sort_values("cell", kind="stable"),
+    )
+
+
+def _vote_table(records: Records, labels: LabelSet) -> pd.DataFrame:
+    """A row per vote, in the `votes` format. `label` is the cell's, and only a settled cell shows its score."""
+    cells = labels.points[["image", "x", "y", "label"]].join(labels.images["case"], on="image")
+    facts = records.cells[["state", "round"]].assign(score=records.cells["score"].where(records.settled))
+    rows = records.votes.rename(columns={"label": "vote"}).join(cells.set_axis(facts.index).join(facts), on="cell")
+    order = ["cell", "image", "case", "x", "y", "reader", "vote", "stage", "entered_by", "time"]
+    return rows[[*order, "label", "state", "round", "score"]].convert_dtypes()
+
+
+def _check_settled(records: Records, stage: str | None, unsettled: str, format: str) -> None:
+    waiting = int(records.unsettled.sum())
+    if unsettled == "refuse" and (waiting or stage == "screening"):
+        raise InputError(
+            f"The stage {stage} is still open, with {counted(waiting, 'unsettled cell')}. "
+            "To export all the same, pass --unsettled omit or --unsettled unclassified."
+        )
+    # Points that all lack a class, with no votes beside them, are read as a detector's finds.
+    keeps_votes = format == "votes" or "votes" in format_named(format).holds
+    if not records.settled.any() and not (unsettled == "unclassified" and keeps_votes and len(records.votes)):
+        raise InputError(
+            "No cell is settled. Any votes so far can be had with --unsettled unclassified "
+            "and --to votes, sliderunner or midog."
+        )
+
+
+def export_review(
+    project: str | Path,
+    out: str | Path,
+    *,
+    to: str = "csv",
+    manual_only: bool = False,
+    unsettled: str = "refuse",
+    votes_out: str | Path | None = None,
+    images_out: str | Path | None = None,
+    offsets: str | Path | None = None,
+    overwrite: bool = False,
+) -> Exported:
+    """Write the labels in a format, and the vote table to `votes_out`: by default, `out` ending in .votes.csv.
+
+    Cells that are `unsettled` make it refuse, or are omitted, or are written as unclassified.
+    """
+    check_choice("--unsettled", unsettled, UNSETTLED)
+    opened, out = Project(project), Path(out)
+    if to == "votes" and (votes_out or images_out):
+        raise InputError("--to votes writes only the vote table, to --out.")
+    table = out if to == "votes" else Path(votes_out or out.resolve().with_suffix(".votes.csv"))
+    if to != "votes" and any(table.resolve().is_relative_to(Path(p).resolve()) for p in (out, images_out) if p):
+        raise InputError("--votes-out must lie apart from --out and --images-out.")
+    with opened.reading() as store:
+        stage = step["stage"] if (step := store.open_step()) else None
+        records = _marks_so_far(store) if stage == "screening" else Records.read(store)
+        readers = store.column("SELECT name FROM readers ORDER BY id")
+    if manual_only:
+        records = records.where(records.cells["round"] == 0)
+    _check_settled(records, stage, unsettled, to)
+    waiting = int(records.unsettled.sum())
+    notes = left_out((~records.settled & ~records.unsettled).sum(), "candidate", "that nobody has judged")
+    if unsettled == "omit":
+        notes += left_out(waiting, "unsettled cell", "and their votes. Scoring will take them for background")
+    elif waiting:
+        notes.append(f"Written as unclassified: {counted(waiting, 'unsettled cell')}.")
+    records = records.where(records.settled | (records.unsettled & (unsettled == "unclassified")))
+    labels = replace(records.label_set(stored_images(opened), opened.path.name, readers), sources=(opened.path,))
+    if table.is_dir():
+        raise InputError(f"The vote table is one file, and {table} is a folder.")
+    check_free(table, labels.sources, overwrite=overwrite)
+    if to != "votes":
+        dropped = write_labels(labels, out, format=to, images_out=images_out, offsets=offsets, overwrite=overwrite)
+        votes_dropped = f"Dropped: all {counted(len(labels.votes), 'vote')}."
+        notes += [note for note in dropped if note != votes_dropped]
+    write_table(table, _vote_table(records, labels))
+    return Exported(out, table, labels.counts, len(labels.votes), waiting, notes)

@@ -1,0 +1,118 @@
+"""A project's images: from the image table into the project, and back to their files."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histobench.errors import InputError, counted, listing
+from histobench.images.slide import Slide
+from histobench.labels.formats.geojson import move_by_bounds
+from histobench.labels.image_facts import with_images, with_mpp
+from histobench.labels.model import LabelSet, left_out
+from histobench.labels.names import resolve
+from histobench.progress import progress
+from histobench.review.store import Project, Store
+
+MAX_IMAGES = 100_000
+_SIZE = ["width", "height"]
+
+
+def read_image_table(table: Path, split: str | None = None, mpp: float | None = None) -> LabelSet:
+    """A set with no points, whose images have their files' own sizes."""
+    if table.is_dir():
+        raise InputError(f"{table} is a folder. Give an image table: a CSV file with the columns image, case and mpp.")
+    listed = with_images(LabelSet.build([]), table, split)
+    listed = listed if mpp is None else with_mpp(listed, mpp)
+    images = listed.images
+    if len(images) > MAX_IMAGES:
+        raise InputError(f"{table} lists {len(images):,} images, and the limit is {MAX_IMAGES:,}.")
+    if len(absent := images.index[images["file"] == ""]):
+        raise InputError(
+            f"There is no file for {counted(len(absent), 'image')} of {table}: {listing(absent, 3)}. "
+            "Paths are relative to the table."
+        )
+    sizes = []
+    for file in progress(images["file"], what="Opening", unit="images"):
+        with Slide(file) as slide:
+            sizes.append((slide.width, slide.height))
+    return replace(listed, images=images.assign(**dict(zip(_SIZE, np.transpose(sizes), strict=True))))
+
+
+def _paths(file: str, project: Path) -> tuple[str, str]:
+    absolute = os.path.abspath(file)  # noqa: PTH100 (a link keeps its own name)
+    try:
+        return Path(os.path.relpath(absolute, project.resolve().parent)).as_posix(), absolute
+    except ValueError:  # on another drive
+        return absolute, absolute
+
+
+def store_images(store: Store, images: pd.DataFrame, project: Path) -> None:
+    relative, absolute = zip(*(_paths(file, project) for file in images["file"]), strict=True)
+    rows = images[[*_SIZE, "mpp", "bounds_x", "bounds_y"]].assign(id=range(len(images)), name=images.index)
+    store.insert_frame("images", rows.assign(case_name=images["case"], relative_path=relative, absolute_path=absolute))
+
+
+def file_of(project: Project, image: Any) -> Path:
+    near = project.path.resolve().parent / image["relative_path"]
+    return near if near.is_file() else Path(image["absolute_path"])
+
+
+def stored_images(project: Project) -> pd.DataFrame:
+    """As `LabelSet.images`, in the order of their ids."""
+    with project.reading() as store:
+        rows = store.dicts("SELECT *, name AS image, case_name AS 'case' FROM images ORDER BY id")
+    return LabelSet.build([], [row | {"file": str(file_of(project, row))} for row in rows]).images
+
+
+def require_files(images: pd.DataFrame) -> None:
+    if absent := [file for file in images["file"] if not Path(file).is_file()]:
+        raise InputError(
+            f"Missing: {counted(len(absent), 'image')}, such as {absent[0]}. "
+            "If they have moved, give their table once with `histobench review serve --images TABLE`."
+        )
+
+
+def relink(project: Project, table: Path) -> None:
+    """Find the project's images where the table says they are now."""
+    ours, theirs = stored_images(project), read_image_table(table).images
+    found = resolve(ours.index, theirs.index, source=project.path, target=table)
+    if absent := [name for name in ours.index if name not in found]:
+        raise InputError(f"{table} does not list the project's {listing(absent, 3)}.")
+    theirs = theirs.loc[[found[name] for name in ours.index]].set_axis(ours.index)
+    _check_sizes(theirs, ours, table)
+    with project.writing() as store:
+        for name, file in theirs["file"].items():
+            paths = _paths(file, project.path)
+            store.run("UPDATE images SET relative_path = ?, absolute_path = ? WHERE name = ?", *paths, name)
+
+
+def _check_sizes(theirs: pd.DataFrame, ours: pd.DataFrame, source: object) -> None:
+    stated = theirs[_SIZE].dropna()
+    if (differs := (stated != ours.loc[stated.index, _SIZE]).any(axis=1)).any():
+        name = differs.idxmax()
+        one, other = (" x ".join(f"{side:.0f}" for side in images.loc[name, _SIZE]) for images in (theirs, ours))
+        raise InputError(f"{name} is {one} px in {source}, but {other} px here: positions would not carry over.")
+
+
+def on_images(labels: LabelSet, images: pd.DataFrame) -> LabelSet:
+    """Put labels on the project's images. Points on other images are left out, with a note."""
+    labels.require_positions()
+    found = resolve(labels.images.index, images.index, source=labels.name, target="the project")
+    if len(labels.images) and not found:
+        raise InputError(
+            f"{labels.name} has none of the project's images: it has {labels.images.index[0]}, "
+            f"and the project {images.index[0]}."
+        )
+    kept = labels.on_images(found).renaming_images(found)
+    _check_sizes(kept.images, images, labels.name)
+    if labels.format == "geojson":  # QuPath measures from a slide's bounds, and reading added only those it knew
+        bounds = images.loc[kept.images.index, ["bounds_x", "bounds_y"]]
+        kept = kept.shifted(bounds.where(kept.images[bounds.columns].isna(), 0).to_numpy())
+        outdated = move_by_bounds(labels, 0)[1]
+        kept = replace(kept, notes=tuple(note for note in kept.notes if note not in outdated))
+    notes = left_out(len(labels.points) - len(kept.points), "point", "on images that the project does not have")
+    return replace(kept, images=images).noting(*notes)

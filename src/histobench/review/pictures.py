@@ -1,0 +1,58 @@
+"""Pixels for the browser: tiles to screen, and crops round cells."""
+
+import io
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from histobench.errors import InputError
+from histobench.images.slide import Rgb, Slide
+from histobench.review.images import file_of
+from histobench.review.seats import Refused
+from histobench.review.store import Project
+
+TILE_PX = 512
+MAX_CONTEXT = 4
+_MAX_CROP_PX = 1024
+_OPEN_IMAGES = 8
+
+
+def _encoded(pixels: Rgb, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, **options)
+    return buffer.getvalue()
+
+
+class Pictures:
+    def __init__(self, project: Project) -> None:
+        self._project, self._opening = project, threading.Lock()
+        self._opened = lru_cache(_OPEN_IMAGES)(self._open)
+
+    @staticmethod
+    def _open(file: Path, width: int, height: int) -> Slide:
+        slide = Slide(file)
+        if (slide.width, slide.height) != (width, height):
+            raise InputError(f"{file} is no longer the image of {width} x {height} px that the project was made with.")
+        slide.region(0, 0, 1, 1)  # an ordinary image is decoded here once, and not by each of a field's tiles
+        return slide
+
+    def _slide(self, image: Any) -> Slide:
+        with self._opening:
+            return self._opened(file_of(self._project, image), image["width"], image["height"])
+
+    def tile(self, image: Any, level: int, column: int, row: int) -> bytes:
+        """A JPEG. Each level halves the resolution, up to the one at which a tile holds the whole image."""
+        span, width, height = TILE_PX << level, image["width"], image["height"]
+        if column * span >= width or row * span >= height or (level and span >= 2 * max(width, height)):
+            raise Refused("The image has no such tile.", 404)
+        pixels = self._slide(image).region(column * span, row * span, TILE_PX, TILE_PX, 1 << level)
+        return _encoded(pixels, format="JPEG", quality=95, subsampling=0)
+
+    def crop(self, image: Any, x: float, y: float, context: int) -> bytes:
+        """A PNG. Each level of context doubles the side."""
+        side = self._project.settings.crop_px << context
+        shown = min(side, _MAX_CROP_PX)
+        return _encoded(self._slide(image).around(x, y, shown, side / shown), format="PNG", compress_level=1)

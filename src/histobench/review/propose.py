@@ -1,0 +1,142 @@
+"""Queue a model's finds that nobody has labelled, as a round of search."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histobench.errors import InputError, counted, listing
+from histobench.labels.alignment import positions, scores_of
+from histobench.labels.classes import of_class
+from histobench.labels.image_table import outside_images
+from histobench.labels.model import LabelSet, left_out
+from histobench.labels.reading import Source, as_labels
+from histobench.review.images import on_images, require_files, stored_images
+from histobench.review.records import Records
+from histobench.review.settings import MAX_CELLS, Settings, check_range
+from histobench.review.stages import open_queue
+from histobench.review.store import Project, Store
+from histobench.runs.folder import RunFolder
+from histobench.stats.matching import near_pairs, ranks, suppress
+
+MAX_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Proposed:
+    """`round` is None if nothing was left to queue. `dropped` and `queued` add up to `detections`."""
+
+    round: int | None
+    detections: int
+    dropped: dict[str, int]
+    queued: int
+    classifier: Path | None
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def _next_round(store: Store) -> int:
+    if step := store.open_step():
+        raise InputError(f"The stage {step['stage']} is still open. A search starts once every cell is settled.")
+    return store.value("SELECT max(id) + 1 FROM rounds")
+
+
+def _detections(source: Source, images: pd.DataFrame, threshold: float | None, device: str) -> LabelSet:
+    if isinstance(source, LabelSet) or not (run := RunFolder(Path(source))).exists():
+        return as_labels(source, allow_empty=True)
+    if run.record().get("kind") != "detector":
+        raise InputError(f"{source} is a run, but not a detector's.")
+    require_files(images)
+    from histobench.detect.predict import find_cells
+
+    return replace(find_cells(run.path, images, threshold=threshold, device=device), name=run.path.resolve().name)
+
+
+def _new_cells(
+    found: LabelSet, labelled: LabelSet, settings: Settings, threshold: float | None
+) -> tuple[LabelSet, dict[str, int]]:
+    """Labelled cells are dropped before suppression, so that one cannot take an unlabelled neighbour with it."""
+    dropped, radius, unit = {}, settings.radius, settings.radius_unit
+
+    def keep(reason: str, wanted: np.ndarray) -> None:
+        nonlocal found
+        found, dropped[reason] = found.select(wanted), int((~wanted).sum())
+
+    keep("other_class", of_class(found, settings.classes[0]))
+    keep("outside_image", ~outside_images(found))
+    keep("below_threshold", ~(found.points["score"].to_numpy() <= (-np.inf if threshold is None else threshold)))
+    near = near_pairs(positions(found, unit), positions(labelled, unit), radius)
+    keep("already_labelled", ~np.isin(np.arange(len(found.points)), near.a))
+    keep("duplicate", suppress(positions(found, unit), found.points["score"].fillna(0).to_numpy(), radius))
+    return found, dropped
+
+
+def _check_options(threshold: float | None, limit: int | None, batch: int, rescore: bool, training: object) -> None:
+    check_range("--batch", batch, 1, MAX_BATCH)
+    check_range("--limit", MAX_CELLS if limit is None else limit, 1, MAX_CELLS)
+    if threshold is not None and not math.isfinite(threshold):
+        raise InputError("--threshold takes a finite number.")
+    if training and not rescore:
+        raise InputError("--set changes the classifier of --rescore. Pass both, or neither.")
+
+
+def propose_cells(
+    project: str | Path,
+    source: Source,
+    *,
+    threshold: float | None = None,
+    rescore: bool = False,
+    training: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    batch: int = 25,
+    device: str = "auto",
+) -> Proposed:
+    """Queue the new cells among a detector run's finds, or among detections, in batches by falling score.
+
+    With `rescore`, the scores are those of a classifier trained on the settled cells, with the settings `training`.
+    """
+    _check_options(threshold, limit, batch, rescore, training)
+    opened = Project(project)
+    settings, images = opened.settings, stored_images(opened)
+    with opened.reading() as store:
+        number, records = _next_round(store), Records.read(store)
+    labelled = records.where(records.settled).label_set(images, opened.path.name, [])
+    given = _detections(source, images, threshold, device)
+    found = on_images(given, images)
+    scores_of(found, "--threshold" if threshold is not None else None if rescore else "A queue without --rescore")
+    if len(found.points) and not of_class(found, sought := settings.classes[0]).any():
+        raise InputError(f"{found.name} has no {sought}, only {listing(found.counts)}. Rename with --map OLD={sought}.")
+    dropped = {"other_image": len(given.points) - len(found.points)}
+    found, filtered = _new_cells(found, labelled, settings, threshold)
+    n = len(found.points)
+    if len(records.cells) + (n if rescore else min(n, limit or n)) > MAX_CELLS:
+        raise InputError(f"{n:,} candidates would take the project past {MAX_CELLS:,} cells. Raise --threshold.")
+    scores, classifier = found.points["score"].to_numpy(), None
+    if rescore and n:
+        from histobench.review.rescore import rescored
+
+        require_files(images)
+        scores, classifier = rescored(opened, number, labelled, found, {"device": device, **(training or {})})
+    rank = ranks(positions(found, "px"), scores)
+    cells = found.points[["x", "y"]].assign(image=found.image_index, detector_score=found.points["score"])
+    cells = cells.assign(score=scores, batch=rank // batch, round=number)[rank < (limit or n)]
+    dropped |= filtered | {"beyond_limit": n - len(cells)}
+    notes = [*found.notes, *left_out(dropped["outside_image"], "detection", "outside the image. Check the resolution")]
+    if len(cells):
+        origin = {"source": found.name, "threshold": threshold, "rescored": rescore}
+        with opened.writing() as store:
+            if _next_round(store) != number:
+                raise InputError("Another search was made in the meantime. Run the command again.")
+            store.add("rounds", id=number, batch=batch, origin=json.dumps(origin))
+            store.insert_frame("cells", cells.sort_values(["image", "y", "x"]))
+            open_queue(store, number, "search", store.reader_ids("reader"))
+    else:
+        notes.append(f"Nothing new is among the {counted(len(given.points), 'detection')}, so no search was opened.")
+    return Proposed(number if len(cells) else None, len(given.points), dropped, len(cells), classifier, notes)

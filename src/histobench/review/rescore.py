@@ -1,0 +1,69 @@
+"""Score candidates with a patch classifier trained on the settled cells. The only part that needs PyTorch."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from histobench.classify.inference import outputs
+from histobench.classify.storage import load_classifier
+from histobench.classify.train import train
+from histobench.datasets.pixels import scan
+from histobench.errors import InputError
+from histobench.files.tables import write_table
+from histobench.images.slide import Slide
+from histobench.labels.model import LabelSet
+from histobench.progress import progress
+from histobench.review.store import Project
+from histobench.runs.folder import RunFolder
+from histobench.stats.bootstrap import Floats
+from histobench.stats.classification import softmax
+from histobench.training.devices import World, choose_device, explaining_memory
+
+MIN_EXAMPLES = 5
+_SOUGHT, _OTHER = "sought", "other"
+
+
+def _write_crops(cells: LabelSet, folder: Path, side_px: int) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"{row}.png" for row in range(len(cells.points))]
+    for name, points in progress(cells.points.groupby("image"), what="Cropping", unit="images"):
+        with Slide(cells.images.loc[name, "file"]) as slide:
+            for point in points.itertuples():
+                Image.fromarray(slide.around(point.x, point.y, side_px)).save(files[point.Index], compress_level=1)
+    return files
+
+
+def _train(project: Project, round: int, labelled: LabelSet, training: dict[str, Any]) -> RunFolder:
+    sought = project.settings.classes[0]
+    is_sought = labelled.points["label"] == sought
+    if min(is_sought.sum(), (~is_sought).sum()) < MIN_EXAMPLES:
+        raise InputError(
+            f"--rescore needs at least {MIN_EXAMPLES} settled cells of {sought} and as many of other classes. "
+            f"The project has {is_sought.sum():,} and {(~is_sought).sum():,}."
+        )
+    folder = project.path.with_name(f"{project.path.name}.rescoring") / f"search-{round}-{project.settings.id[:8]}"
+    files = _write_crops(labelled, folder / "crops", project.settings.crop_px)
+    table = labelled.points[[]].assign(path=[f"crops/{file.name}" for file in files], split="train")
+    table["label"] = np.where(is_sought, _SOUGHT, _OTHER)
+    write_table(folder / "crops.csv", table)
+    settings = {"seed": project.settings.seed, **training, "positive": _SOUGHT}
+    name = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:8]  # the same settings resume
+    return RunFolder(train(folder / "crops.csv", folder / f"run-{name}", **settings).path)
+
+
+def rescored(
+    project: Project, round: int, labelled: LabelSet, candidates: LabelSet, training: dict[str, Any]
+) -> tuple[Floats, Path]:
+    """Each candidate's probability of the first class, and the classifier's run."""
+    run = _train(project, round, labelled, training)
+    classifier = load_classifier(run.weights_file, model=training.get("model"))
+    world = World(choose_device(training["device"]))
+    classifier.move_to(world.device)
+    with tempfile.TemporaryDirectory(dir=run.path.parent) as scratch, explaining_memory("Try --device cpu."):
+        files = _write_crops(candidates, Path(scratch), project.settings.crop_px)
+        logits = outputs(classifier, scan(list(map(str, files)), keep_pixels=False), np.arange(len(files)), world)
+    return softmax(logits)[:, classifier.classes.index(_SOUGHT)], run.path

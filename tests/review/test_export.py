@@ -1,0 +1,102 @@
+import pandas as pd
+import pytest
+
+from histobench import InputError, export_review, propose_cells, read_labels, reader_agreement, review_status
+from histobench.labels.formats.registry import FORMATS
+
+MF, HN = "mitosis", "hard-negative"
+READABLE = ["votes", *(name for name, format in FORMATS.items() if format.write and format.read)]
+
+
+def cells_in(path, format):
+    rows = read_labels(path, format=format).points.itertuples()
+    return {(row.image.rpartition("/")[2].removesuffix(".png") + ".png", row.x, row.y): row.label for row in rows}
+
+
+@pytest.fixture
+def disputed(study, spots):
+    """Two cells are agreed and one is not."""
+    project = study({spots[0]: MF, spots[1]: HN, spots[40]: MF})
+    project["reader-b"].judge({spots[0]: MF, spots[1]: HN, spots[40]: HN}.get)
+    return project
+
+
+def test_every_format_gets_the_settled_labels_with_all_votes_beside_them(disputed, spots, tmp_path):
+    disputed["reader-b"].judge(HN)
+    for format in READABLE:
+        result = export_review(disputed.path, tmp_path / f"{format}.json", to=format)
+        assert cells_in(result.out, format) == {spots[0]: MF, spots[1]: HN, spots[40]: HN}
+        assert read_labels(result.votes_out, format="votes").votes["reader"].value_counts().to_dict() == {
+            "reader-a": 3,
+            "reader-b": 3,
+            "Consensus": 1,
+        }
+        assert not any("vote" in note for note in result.notes if format != "midog")
+    assert len(read_labels(tmp_path / "sliderunner.json").votes) == 7
+    joint = pd.read_csv(tmp_path / "csv.votes.csv").iloc[-1]
+    assert joint[["reader", "entered_by", "state", "case"]].tolist() == ["Consensus", "reader-b", "consensus", "B"]
+    ours = review_status(disputed.path).rounds[0]["agreement"].pairs
+    assert reader_agreement(tmp_path / "csv.votes.csv").pairs == ours
+
+
+def test_an_unsettled_cell_never_passes_for_a_settled_one(disputed, spots, tmp_path, cli):
+    disputed["reader-a"].judge(MF, hand_in=False)  # this can still be undone
+    refused = cli("review", "export", disputed.path, "--out", tmp_path / "new" / "labels.csv")
+    assert refused.status == 2 and "1 unsettled cell" in refused.err and not (tmp_path / "new").exists()
+    agreed = {spots[0]: MF, spots[1]: HN}
+    for format in READABLE:
+        for choice in ("omit", "unclassified"):
+            result = export_review(disputed.path, tmp_path / f"{format}-{choice}.json", to=format, unsettled=choice)
+            kept = {spots[40]: "unclassified"} if choice == "unclassified" and format != "tupac" else {}
+            assert cells_in(result.out, format) == agreed | kept
+            assert result.unsettled == 1 and "1 unsettled cell" in result.notes[0]
+    export_review(disputed.path, tmp_path / "submission", to="midog-submission", unsettled="unclassified")
+    assert '"points": []' in (tmp_path / "submission" / "b.json").read_text()
+
+
+def test_marks_can_be_had_during_screening_but_only_as_unsettled_votes(study, spots, tmp_path):
+    project = study()
+    with pytest.raises(InputError, match="screening is still open"):
+        export_review(project.path, tmp_path / "labels.csv")
+    project["reader-a"].mark(spots[0], MF)
+    with pytest.raises(InputError, match="No cell is settled"):
+        export_review(project.path, tmp_path / "labels.csv", unsettled="unclassified")
+    export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified")
+    so_far = read_labels(tmp_path / "votes.csv", format="votes")
+    assert so_far.counts == {"unclassified": 1} and so_far.votes["label"].tolist() == [MF]
+
+
+def test_during_a_search_the_manual_labels_are_still_whole(study, spots, points, tmp_path):
+    project = study({spots[0]: MF}, labels_as="settled")
+    propose_cells(project.path, points({spots[1]: 0.9, spots[2]: 0.8}))
+    project["reader-a"].judge(MF, 1)
+    assert export_review(project.path, tmp_path / "manual.csv", manual_only=True).counts == {MF: 1}
+    result = export_review(project.path, tmp_path / "all.csv", unsettled="unclassified")
+    assert result.counts == {MF: 1, "unclassified": 1} and "1 candidate that nobody has judged" in result.notes[0]
+    assert pd.read_csv(result.votes_out)["score"].isna().all()
+
+
+def test_nothing_is_overwritten_unasked_and_the_project_never(disputed, tmp_path):
+    disputed["reader-a"].judge(MF)
+    before, out = disputed.path.read_bytes(), tmp_path / "labels.csv"
+    for target, options in [(disputed.path, {}), (disputed.path, {"to": "votes"}), (out, {"votes_out": disputed.path})]:
+        with pytest.raises(InputError, match="would change the input"):
+            export_review(disputed.path, target, overwrite=True, **options)
+    with pytest.raises(InputError, match="apart"):
+        export_review(disputed.path, out, votes_out=out)
+    (tmp_path / "labels.votes.csv").write_text("mine")
+    with pytest.raises(InputError, match="exists"):
+        export_review(disputed.path, out)
+    assert disputed.path.read_bytes() == before and not out.exists()
+
+
+def test_names_stay_text_in_the_store_and_in_spreadsheets(study, spots, tmp_path, cli):
+    readers, classes = ["=1+1", "x'); DROP TABLE votes; --"], ["@sum", "[bold]007"]
+    project = study({spots[0]: classes[0]}, readers=readers, classes=classes)
+    project[readers[1]].judge(classes[1])
+    project[readers[0]].judge(classes[0])
+    result = export_review(project.path, tmp_path / "labels.csv")
+    written = pd.read_csv(result.votes_out)
+    assert (written["reader"][0], written["vote"][0], written["label"][0]) == ("'=1+1", "'@sum", "'@sum")
+    assert read_labels(result.votes_out, format="votes").readers[:2] == tuple(readers)
+    assert all(name in cli("review", "status", project.path).out for name in readers + classes)
