@@ -11,7 +11,7 @@ from histobench.cli.output import AsJson, print_json, print_notes, print_table
 if TYPE_CHECKING:
     from histobench.datasets.audit import Audit
 
-app = typer.Typer(no_args_is_help=True, help="Prepare, split and audit patch datasets.")
+app = typer.Typer(no_args_is_help=True, help="Prepare, split and audit patch datasets, and stitch tiles.")
 
 
 def _print_audit(audit: "Audit", as_json: bool) -> None:

@@ -43,4 +43,5 @@ def retina_loss(logits: Tensor, offsets: Tensor, boxes: Tensor, config: Detector
     focal = sigmoid_focal_loss(logits, positive.float(), config.focal_alpha, config.focal_gamma)
     matched = torch.where(positive[..., None], boxes.gather(1, nearest[..., None].expand(-1, -1, 4)), anchors)
     box = functional.smooth_l1_loss(offsets, encode(matched, anchors), beta=_SMOOTH_L1_BETA, reduction="none")
-    return ((focal * counts).sum() + (box.mean(dim=-1) * positive).sum()) / positive.sum().clamp(min=1)
+    total = (focal * counts).sum() + config.box_weight * (box.mean(dim=-1) * positive).sum()
+    return total / positive.sum().clamp(min=1)

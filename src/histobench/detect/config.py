@@ -35,12 +35,14 @@ class DetectorConfig(LoopConfig):
     negative_iou: Share = 0.4
     focal_alpha: Share = 0.25
     focal_gamma: NotNegative = 2
+    box_weight: NotNegative = 1
 
     epochs: Count = 10
     crop_px: OnGrid = 512
     crops_per_epoch: Annotated[int, Field(ge=2, le=10_000_000)] = 5000
     at_cell: Share = 0.5
     at_hard_negative: Share = 0.4
+    case_balance: Share = 0
     jitter_px: NotNegative = 0
     rotation_degrees: Annotated[float, Field(ge=0, le=180)] = 0
     zoom: tuple[Annotated[float, Field(ge=0.25)], Positive] = (1, 1)

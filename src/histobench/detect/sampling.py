@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
@@ -27,6 +28,8 @@ class Sites:
         places, own = np.column_stack([image, labels.xy / scale[image, None]]), labels.points["label"] == label
         self.cells, self.labelled_negatives = places[own], places[~own]
         self.cells_on = [self.cells[self.cells[:, 0] == index, 1:] for index in range(len(self.pictures))]
+        case = pd.factorize(labels.images["case"])[0][image[own]]
+        self._cells_in_case = np.bincount(case)[case]
         self.mined = np.empty((0, 4))  # with a score
         self._tissue = [np.flatnonzero(picture.tissue.mask).astype(np.int32) for picture in self.pictures]
 
@@ -34,7 +37,8 @@ class Sites:
         """Hard negatives are labelled or mined, half each. Where there are none, the crop is taken anywhere."""
         chance, n_labelled = rng.random(), len(self.labelled_negatives)
         if chance < config.at_cell:
-            place = rng.choice(self.cells)
+            weights = self._cells_in_case ** -float(config.case_balance)
+            place = rng.choice(self.cells, p=weights / weights.sum())
         elif chance >= config.at_cell + config.at_hard_negative or not n_labelled + len(self.mined):
             return self._anywhere(rng)
         elif n_labelled and (not len(self.mined) or rng.random() < 0.5):

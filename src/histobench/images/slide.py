@@ -33,6 +33,10 @@ class Slide:
         self.width, self.height = self._levels.size
         self.mpp, self.bounds = mpp or self._levels.mpp, self._levels.bounds
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, float | None]]:
+        """A loader's worker opens the file anew."""
+        return type(self), (self.path, self.mpp)
+
     def __enter__(self) -> Self:
         return self
 

@@ -87,7 +87,7 @@ def find_entries(root: Path) -> list[Entry]:
     records = {folder: RunFolder(root / folder).record() for folder in run_folders(root)}
     records = {folder: record for folder, record in records.items() if record.get("kind") == "classifier"}
     if not records:
-        raise InputError(f"{root} is no run and no sweep, and holds no runs.")
+        raise InputError(f"{root} is no run, sweep or study, and holds no runs of classifiers.")
     sources = {}
     for folder, record in records.items():
         config = RunFolder(root / folder).config_file

@@ -5,32 +5,34 @@ model: resnet18
 weights: imagenet
 seed: 42
 
-model_mpp: 0.35
+model_mpp: 0.45
 stride: 8
 deepest_stride: 16
 head_channels: 96
 head_depth: 1
 
-box_px: 36
-anchors_px: [36]
-positive_iou: 0.5
-negative_iou: 0.25
+box_px: 28
+anchors_px: [28]
+positive_iou: 0.45
+negative_iou: 0.15
 focal_alpha: 0.5
 focal_gamma: 2
+box_weight: 0.1
 
-crop_px: 96
-crops_per_epoch: 4000
+crop_px: 64
+crops_per_epoch: 6000
 at_cell: 0.35
 at_hard_negative: 0.45
-jitter_px: 28
+case_balance: 0.5
+jitter_px: 14
 rotation_degrees: 180
 zoom: [0.85, 1.2]
 blur_px: 1.0
 stain_scale: 0.3
 stain_shift: 0.075
-mine_tiles: 40
+mine_tiles: 27
 
-epochs: 10
+epochs: 6
 batch_size: 32
 opt: adamw
 lr: auto
