@@ -68,7 +68,7 @@ def test_an_independent_screener_sees_no_trace_of_the_others_marks(study, spots)
 def test_a_search_shows_neither_scores_nor_the_others_yield(study, spots, points):
     def seen(scores, others_vote):
         project = study({spots[-1]: MF}, labels_as="settled")
-        propose_cells(project.path, points(dict(zip(spots, scores, strict=False))), batch=3)
+        propose_cells(project.path, points(dict(zip(spots, scores, strict=False))), batch=3, threshold=min(scores) / 2)
         project["reader-a"].judge(others_vote)
         return project["reader-b"].judge(MF, 4), everything(project, "reader-b")
 

@@ -105,7 +105,10 @@ def screen(a):
         a.showing(position)
         a.press("Space")
     a.showing(3)
-    expect(a.page.locator(".minimap")).to_have_attribute("aria-label", "Minimap: 1 of 2 fields seen")
+    expect(minimap := a.page.locator(".minimap")).to_be_visible()
+    expect(minimap).to_have_attribute("aria-label", "Minimap: 1 of 2 fields seen")
+    seen, unseen = (minimap.evaluate(PIXEL, [85, y])[2] for y in (40, 150))  # the image's blue is 100 all over
+    assert unseen < 70 < seen
     centre = a.under()
     for key in "++d":
         a.press(key)
@@ -137,6 +140,7 @@ def test_two_readers_go_through_all_four_stages(study, sit, points, cli, tmp_pat
     b.press("c")
     b.showing(0)
     assert b.under(100, 100)[1] - b.under()[1] > 1.5 * narrow
+    b.press("v")
     b.judge(marks | {overruled: HN}, range(4))
     b.hand_in()
 
@@ -152,7 +156,7 @@ def test_two_readers_go_through_all_four_stages(study, sit, points, cli, tmp_pat
     for reader, opinions in [(a, found), (b, found | {("b.png", 90, 30): HN})]:
         reader.sees("Your yield")
         reader.judge(opinions, range(3))
-        reader.sees(f"{list(opinions.values()).count(MF)} mitosis in 3 cells")
+        reader.sees(f"mitosis: {list(opinions.values()).count(MF)} of 3")
         reader.press("s")
         reader.hand_in()
     b.sees("Decide together")

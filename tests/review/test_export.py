@@ -45,11 +45,13 @@ def test_an_unsettled_cell_never_passes_for_a_settled_one(disputed, spots, tmp_p
     assert refused.status == 2 and "1 unsettled cell" in refused.err and not (tmp_path / "new").exists()
     agreed = {spots[0]: MF, spots[1]: HN}
     for format in READABLE:
-        for choice in ("omit", "unclassified"):
+        for choice in ("unclassified",) if format == "votes" else ("omit", "unclassified"):
             result = export_review(disputed.path, tmp_path / f"{format}-{choice}.json", to=format, unsettled=choice)
             kept = {spots[40]: "unclassified"} if choice == "unclassified" and format != "tupac" else {}
             assert cells_in(result.out, format) == agreed | kept
             assert result.unsettled == 1 and "1 unsettled cell" in result.notes[0]
+            assert sum(result.counts.values()) == len(agreed | kept)
+            assert cells_in(result.votes_out, "votes") == agreed | {spots[40]: "unclassified"}
     export_review(disputed.path, tmp_path / "submission", to="midog-submission", unsettled="unclassified")
     assert '"points": []' in (tmp_path / "submission" / "b.json").read_text()
 

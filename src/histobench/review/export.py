@@ -8,6 +8,7 @@ import pandas as pd
 
 from histobench.errors import InputError, counted
 from histobench.files.tables import write_table
+from histobench.labels.classes import mitosis_classes_only
 from histobench.labels.formats.registry import format_named
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.output import check_free
@@ -23,7 +24,7 @@ UNSETTLED = ("refuse", "omit", "unclassified")
 
 @dataclass(frozen=True)
 class Exported:
-    """`counts` are of the cells handed to the format, and `unsettled` of those not settled, written or not."""
+    """`counts` are of the cells in `out`, and `unsettled` of those not settled, written or not."""
 
     out: Path
     votes_out: Path
@@ -89,8 +90,8 @@ def export_review(
     """
     check_choice("--unsettled", unsettled, UNSETTLED)
     opened, out = Project(project), Path(out)
-    if to == "votes" and (votes_out or images_out):
-        raise InputError("--to votes writes only the vote table, to --out.")
+    if to == "votes" and (votes_out or images_out or offsets or unsettled == "omit"):
+        raise InputError("--to votes writes the whole vote table to --out, and nothing else.")
     table = out if to == "votes" else Path(votes_out or out.resolve().with_suffix(".votes.csv"))
     if to != "votes" and any(table.resolve().is_relative_to(Path(p).resolve()) for p in (out, images_out) if p):
         raise InputError("--votes-out must lie apart from --out and --images-out.")
@@ -104,17 +105,20 @@ def export_review(
     waiting = int(records.unsettled.sum())
     notes = left_out((~records.settled & ~records.unsettled).sum(), "candidate", "that nobody has judged")
     if unsettled == "omit":
-        notes += left_out(waiting, "unsettled cell", "and their votes. Scoring will take them for background")
+        notes += left_out(waiting, "unsettled cell", "that scoring will take for background. The vote table has them")
     elif waiting:
-        notes.append(f"Written as unclassified: {counted(waiting, 'unsettled cell')}.")
-    records = records.where(records.settled | (records.unsettled & (unsettled == "unclassified")))
+        notes.append(f"Given no class: {counted(waiting, 'unsettled cell')}.")
+    records = records.where(records.settled | records.unsettled)
     labels = replace(records.label_set(stored_images(opened), opened.path.name, readers), sources=(opened.path,))
+    rows = _vote_table(records, labels)  # whole in any case: without its disputes it would show perfect agreement
     if table.is_dir():
         raise InputError(f"The vote table is one file, and {table} is a folder.")
     check_free(table, labels.sources, overwrite=overwrite)
     if to != "votes":
+        labels = labels.select(records.settled) if unsettled == "omit" else labels
         dropped = write_labels(labels, out, format=to, images_out=images_out, offsets=offsets, overwrite=overwrite)
         votes_dropped = f"Dropped: all {counted(len(labels.votes), 'vote')}."
         notes += [note for note in dropped if note != votes_dropped]
-    write_table(table, _vote_table(records, labels))
-    return Exported(out, table, labels.counts, len(labels.votes), waiting, notes)
+    write_table(table, rows)
+    written = mitosis_classes_only(labels, to)[0] if to in ("tupac", "midog-submission") else labels
+    return Exported(out, table, written.counts, len(rows), waiting, notes)

@@ -15,11 +15,12 @@ from histobench.datasets.pixels import scan
 from histobench.errors import InputError
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
+from histobench.labels.cases import cases_of
 from histobench.labels.model import LabelSet
 from histobench.progress import progress
 from histobench.review.store import Project
 from histobench.runs.folder import RunFolder
-from histobench.stats.bootstrap import Floats
+from histobench.stats.bootstrap import MIN_GROUPS, Floats
 from histobench.stats.classification import softmax
 from histobench.training.devices import World, choose_device, explaining_memory
 
@@ -49,6 +50,9 @@ def _train(project: Project, round: int, labelled: LabelSet, training: dict[str,
     files = _write_crops(labelled, folder / "crops", project.settings.crop_px)
     table = labelled.points[[]].assign(path=[f"crops/{file.name}" for file in files], split="train")
     table["label"] = np.where(is_sought, _SOUGHT, _OTHER)
+    cases = cases_of(labelled.images).of_image[labelled.image_index]
+    if len(np.unique(cases[is_sought])) >= MIN_GROUPS:  # with fewer, holding a case out would cost too much
+        table["group"] = cases
     write_table(folder / "crops.csv", table)
     settings = {"seed": project.settings.seed, **training, "positive": _SOUGHT}
     name = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:8]  # the same settings resume

@@ -16,7 +16,7 @@ from histobench.review.store import Project, Store
 from histobench.review.views import progress_of
 
 _DISPUTED = ("disputed", "panel", "consensus")
-_FIGURES = ("cells", "passes", "votes", "agreed", "disputed", "settled", "unjudged", "agreement", "yield")
+_FIGURES = ("origin", "cells", "passes", "votes", "agreed", "disputed", "settled", "unjudged", "agreement", "yield")
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,11 @@ def status_of(project: Project, *, unblind: bool) -> ReviewStatus:
         blinded = stage in BLIND_STAGES and step["round"] == number
         figures: dict[str, Any] = dict.fromkeys(_FIGURES)
         if unblind or not blinded:
-            figures |= _of_votes(own, images, readers, settings.classes) | {"passes": None if number else passes}
+            figures |= _of_votes(own, images, readers, settings.classes)
+            figures |= {"origin": json.loads(row["origin"]), "passes": None if number else passes}
         if not blinded:
             figures |= _of_outcomes(own.cells, settings.classes, number > 0)
-        rounds.append({"round": number, "blinded": blinded, "origin": json.loads(row["origin"]), **figures})
+        rounds.append({"round": number, "blinded": blinded, **figures})
         notes += figures["agreement"].notes if figures["agreement"] else []
     if stage in BLIND_STAGES and not unblind:
         notes.insert(0, "The counts and the agreement of this round stay hidden until every reader has handed in.")

@@ -13,6 +13,7 @@ export function fill(node, ...children) {
 
 export const byId = (id) => document.getElementById(id);
 export const number = (value) => value.toLocaleString("en");
+export const fileName = (path) => path.split(/[/\\]/).at(-1);
 export const quiet = (text) => el("p", { class: "quiet" }, text);
 export const bar = (done, total) => el("progress", { value: done, max: total || 1 });
 export const card = (title, ...children) => el("section", { class: "card" }, el("h1", {}, title), ...children);

@@ -16,8 +16,8 @@ export function surface(canvas, width = canvas.clientWidth, height = canvas.clie
   return context;
 }
 
-export function strokeWithEdge(context, colour, width = 2.5) {
-  for (const [strokeStyle, lineWidth] of [["#000000b0", width + 2], [colour, width]]) {
+export function strokeWithEdge(context, colour, width = 2.5, edge = 1) {
+  for (const [strokeStyle, lineWidth] of [["#000000d0", width + 2 * edge], [colour, width]]) {
     Object.assign(context, { strokeStyle, lineWidth }).stroke();
   }
 }
@@ -48,9 +48,9 @@ export function drawTicks(context, x, y, clear) {
   context.beginPath();
   for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
     context.moveTo(x + dx * clear, y + dy * clear);
-    context.lineTo(x + dx * (clear + 18), y + dy * (clear + 18));
+    context.lineTo(x + dx * (clear + 26), y + dy * (clear + 26));
   }
-  strokeWithEdge(context, "#ffffff");
+  strokeWithEdge(context, "#ffffff", 3, 2);
 }
 
 /** `scale` is screen pixels per image pixel. The bar's lower left corner is at x, y. */

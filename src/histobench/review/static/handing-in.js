@@ -13,8 +13,9 @@ export function handInCard(state, title, handIn, ...others) {
     const text = "This page moves on by itself when the others have handed in too.";
     return card("Handed in", el("p", {}, text), el("div", {}, progressList(state.progress)), more);
   }
-  const text = state.progress.length > 1 ? "Once everyone has handed in" : "Once you hand in";
-  return card(title, quiet(`${text}, this stage closes and can no longer be changed.`), button(handIn, { class: "primary" }), more);
+  const when = state.progress.length > 1 ? "Once everyone has handed in" : "Once you hand in";
+  const text = `${when}, this stage closes and can no longer be changed.`;
+  return card(title, quiet(text), button(handIn, { class: "primary" }), more);
 }
 
 /** Put a card in place, unless it says the same as the one there: replacing it would swallow a click. */

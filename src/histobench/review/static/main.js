@@ -7,7 +7,8 @@ import { Session } from "./session.js";
 import { Voting } from "./voting.js";
 
 const STAGES = { screening: "Screening", read: "Blinded read", consensus: "Consensus", search: "Search" };
-const ACTIONS = { vote: "vote", undo: "undo", mark: "change to a mark", seen: "step to the next field", stop: "stop", finish: "hand-in" };
+const ACTIONS = { mark: "change to a mark", seen: "step to the next field", finish: "hand-in" };
+const inWords = ({ action }) => ACTIONS[action] ?? action;
 
 let page = null;
 let pageStep;
@@ -24,14 +25,21 @@ const session = new Session({
   },
   onChange() {
     const { trouble, outbox } = session;
-    const unsaved = outbox.length === 1 ? `Your last ${ACTIONS[outbox[0].body.action]} is` : `Your last ${outbox.length} changes are`;
-    const kept = outbox.length ? `${unsaved} not saved yet, but kept in this browser.` : page ? "Everything so far is saved." : "";
-    const text = trouble ? `${trouble.message} ${kept} ${trouble.status === 401 ? "" : "Trying again…"}` : "";
+    const next = trouble?.status === 401 ? "" : "Trying again…";
+    const text = trouble ? `${trouble.message} ${whatIsSaved()} ${next}` : "";
     if (byId("trouble").textContent !== text) Object.assign(byId("trouble"), { textContent: text, hidden: !trouble });
-    byId("saved").textContent = outbox.length ? (trouble ? "Not saved" : "Saving…") : trouble ? "Not connected" : "All saved";
+    const [well, badly] = outbox.length ? ["Saving…", "Not saved"] : ["All saved", "Not connected"];
+    byId("saved").textContent = trouble ? badly : well;
   },
-  onRefused: (failure, { action }) => notice(`Your ${ACTIONS[action]} was not recorded. ${failure.message}`),
+  onRefused: (failure, action) => notice(`Your ${inWords(action)} was not recorded. ${failure.message}`),
 });
+
+function whatIsSaved() {
+  const { outbox } = session;
+  if (!outbox.length) return page ? "Everything so far is saved." : "";
+  const unsaved = outbox.length === 1 ? `${inWords(outbox[0].body)} is` : `${outbox.length} changes are`;
+  return `Your last ${unsaved} not saved yet, but kept in this browser.`;
+}
 
 /** The session as a page sees it: once its step has closed, late pictures and keys find the last state of that step. */
 function pageSession(first) {

@@ -32,10 +32,13 @@ export class Marking {
     if (mark) this.#change(mark, { ...mark, label: null });
   }
 
-  /** Only on the image in view: a change elsewhere would go unnoticed. */
+  /** Only on this image, and within view: a change elsewhere would go unnoticed. */
   undo() {
     const index = this.#history.findLastIndex(({ image }) => image === this.viewer.image.id);
-    if (index >= 0 && !this.session.trouble) this.#put(this.#history.splice(index, 1)[0].before);
+    if (index < 0 || this.session.trouble) return;
+    const [{ before }] = this.#history.splice(index, 1);
+    this.viewer.reveal(before.x, before.y);
+    this.#put(before);
   }
 
   #change(before, after) {
@@ -88,10 +91,15 @@ export class Marking {
     const press = this.#press, { viewer } = this, dragged = { ...press?.mark };
     this.#cancel();
     if (!press || press.image !== viewer.image) return;
-    if (press.moved) return press.mark && this.#change(press.before, { ...dragged, ...this.#place(dragged.x, dragged.y) });
-    if (press.mark) return press.mark.label === this.label || this.#change(press.before, { ...dragged, label: this.label });
+    if (press.mark && press.moved) this.#change(press.before, { ...dragged, ...this.#place(dragged.x, dragged.y) });
+    else if (press.mark && dragged.label !== this.label) this.#change(press.before, { ...dragged, label: this.label });
+    else if (!press.mark && !press.moved) this.#add(at);
+  }
+
+  #add(at) {
+    const { viewer } = this;
     // With the markers hidden, a click could mark a cell a second time.
-    if (viewer.markersHidden) return this.onChange({ showMarkers: true });
+    if (viewer.markersHidden) return viewer.hideMarkers(false);
     const point = viewer.toImage(...at);
     if (viewer.within(...point).some((value, axis) => value !== point[axis])) return;
     const mark = { mark: randomName(), ...this.#place(...point) };

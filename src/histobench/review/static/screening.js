@@ -1,7 +1,7 @@
 // Guided screening: the route of fields, and the panel beside the viewer.
 
 import { get } from "./api.js";
-import { bar, button, el, fill, number, quiet, shortcuts } from "./dom.js";
+import { bar, button, el, fileName, fill, number, quiet, shortcuts } from "./dom.js";
 import { swatch } from "./drawing.js";
 import { handInCard, handInCommand, showCard } from "./handing-in.js";
 import { Marking } from "./marking.js";
@@ -21,10 +21,7 @@ export class Screening {
     const { step, project } = session.state;
     this.session = session;
     this.viewer = new Viewer(step, project.classes, () => this.#drawn());
-    this.marking = new Marking(this.viewer, session, ({ showMarkers } = {}) => {
-      if (showMarkers) this.viewer.markersHidden = false;
-      this.#render();
-    });
+    this.marking = new Marking(this.viewer, session, () => this.#render());
     this.#makeCommands(project.classes);
     this.parts = { card: el("div"), place: el("div"), classes: el("div", { class: "buttons" }) };
     this.minimap = el("canvas", { class: "minimap", role: "img" });
@@ -37,7 +34,7 @@ export class Screening {
   #makeCommands(classes) {
     const { viewer, marking } = this;
     const choose = (label) => () => ((marking.label = label), this.#render());
-    const pan = (key, dx, dy) => ({ keys: [key], repeats: true, run: () => viewer.image && viewer.pan(dx * PAN_PX, dy * PAN_PX) });
+    const pan = (key, dx, dy) => ({ keys: [key], repeats: true, run: () => viewer.pan(dx * PAN_PX, dy * PAN_PX) });
     this.choices = classes.map((label, index) => ({ keys: [`${index + 1}`], label, run: choose(label) }));
     this.next = { keys: [" ", "ArrowRight"], shown: "Space", label: "Next field", run: () => this.#forward() };
     this.back = { keys: ["ArrowLeft"], shown: "←", label: "Previous field", run: () => this.#backward() };
@@ -50,13 +47,13 @@ export class Screening {
       { keys: ["f"], label: "Fit the field", run: () => viewer.fit() },
       { ...pan("d", 1, 0), shown: "WASD", label: "Pan" },
       { keys: ["x", "Delete", "Backspace"], label: "Remove mark", run: () => marking.remove(viewer.hovered) },
-      { keys: ["h"], label: "Hide markers", run: () => ((viewer.markersHidden = !viewer.markersHidden), viewer.redraw()) },
+      { keys: ["h"], label: "Hide markers", run: () => viewer.hideMarkers(!viewer.markersHidden) },
     ];
-    for (const command of this.others) {
+    const pans = [pan("a", -1, 0), pan("w", 0, -1), pan("s", 0, 1)];
+    for (const command of [...this.others, ...pans]) {
       const { run } = command;
       command.run = () => viewer.image && !marking.dragging && run();
     }
-    const pans = [pan("a", -1, 0), pan("w", 0, -1), pan("s", 0, 1)];
     this.commands = [...this.choices, this.next, this.handIn, ...this.others, ...pans];
   }
 
@@ -85,10 +82,9 @@ export class Screening {
 
   async #go(position, reload = false) {
     const place = Math.min(position, this.#task.total - 1);
-    const holds = (image) => image && place >= image.first_position && place < image.first_position + image.fields.length;
     let { image } = this.viewer;
     this.#wanted = position;
-    if (reload || !holds(image)) {
+    if (reload || !image?.fields[place - image.first_position]) {
       this.#position = this.viewer.image = null; // nothing can be marked on an image that is leaving
       this.#render();
       // Marks on their way would be missing from the answer. `update` comes back here when they are saved.
@@ -113,8 +109,8 @@ export class Screening {
   }
 
   #renderCard() {
-    const ended = this.#position === this.#task.total;
-    showCard(this.parts.card, ended ? handInCard(this.session.state, "Every field is screened", this.handIn, this.back) : null);
+    const ended = this.#position === this.#task.total, title = "Every field is screened";
+    showCard(this.parts.card, ended ? handInCard(this.session.state, title, this.handIn, this.back) : null);
   }
 
   #render() {
@@ -124,10 +120,11 @@ export class Screening {
     if (!image) return;
     const each = total / passes, field = (Math.min(this.#position, total - 1) % each) + 1;
     const heading = `Field ${number(field)} of ${number(each)} · pass ${image.pass} of ${passes}`;
-    fill(this.parts.place, el("h2", {}, heading), bar(done, total), quiet(image.name));
+    fill(this.parts.place, el("h2", {}, heading), bar(done, total), quiet(fileName(image.name)));
     fill(this.parts.classes, this.choices.map((choice, index) => {
-      const count = el("span", { class: "count" }, number(image.marks.filter((mark) => mark.label === choice.label).length));
-      return button(choice, { "aria-pressed": choice.label === this.marking.label }, swatch(index), choice.label, count);
+      const { label } = choice, marks = image.marks.filter((mark) => mark.label === label);
+      const count = el("span", { class: "count", title: "On this image" }, number(marks.length));
+      return button(choice, { "aria-pressed": label === this.marking.label }, swatch(index), label, count);
     }));
     this.viewer.redraw();
   }

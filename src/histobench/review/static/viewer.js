@@ -33,7 +33,7 @@ export class Viewer {
   }
 
   show(image, field) {
-    Object.assign(this, { image, field, shown: false, hovered: null });
+    Object.assign(this, { image, field, shown: false, hovered: null, markersHidden: false });
     this.fit();
   }
 
@@ -57,6 +57,16 @@ export class Viewer {
     const { x, y, scale } = this.view;
     [this.view.x, this.view.y] = this.within(x + dx / scale, y + dy / scale);
     this.#fitted = false;
+    this.redraw();
+  }
+
+  reveal(x, y) {
+    const [across, down] = this.toScreen(x, y), [width, height] = this.size;
+    if (across < 0 || down < 0 || across > width || down > height) this.pan(width / 2 - across, height / 2 - down);
+  }
+
+  hideMarkers(hidden) {
+    this.markersHidden = hidden;
     this.redraw();
   }
 
@@ -137,16 +147,15 @@ export class Viewer {
     for (const tile of tiles) if (tile.bitmap) context.drawImage(tile.bitmap, ...this.#onScreen(tile.box));
     context.restore();
     if (!this.markersHidden) this.#drawOverlay(context);
-    const scale = drawScaleBar(context, 10, height - 10, view.scale, image.mpp);
     const failure = tiles.find((tile) => tile.failure)?.failure;
     if (!complete) drawMessage(context, width / 2, height - 22, failure?.message ?? "Loading…");
     this.shown ||= complete && this.#fitted;
-    this.canvas.setAttribute("aria-label", `${image.name}, with a scale bar of ${scale}`);
     this.onDraw();
   }
 
   #drawOverlay(context) {
-    const field = this.#onScreen(this.field), [width, height] = this.size;
+    const [left, top, across, down] = this.#onScreen(this.field), [width, height] = this.size;
+    const field = [left - 2, top - 2, across + 4, down + 4]; // the frame covers none of it
     context.beginPath();
     context.rect(0, 0, width, height);
     context.rect(...field);
@@ -161,5 +170,7 @@ export class Viewer {
       if (x < -reach || y < -reach || x > width + reach || y > height + reach) continue;
       drawMarker(context, this.classes.indexOf(mark.label), x, y, clear, mark === this.hovered ? 4.5 : 2.5);
     }
+    const length = drawScaleBar(context, 10, height - 10, this.view.scale, this.image.mpp);
+    this.canvas.setAttribute("aria-label", `${this.image.name}, with a scale bar of ${length}`);
   }
 }

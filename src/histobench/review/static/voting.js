@@ -1,7 +1,7 @@
 // One cell at a time: the blinded read, the search, the panel and consensus.
 
 import { Pictures } from "./api.js";
-import { bar, button, el, fill, number, quiet, shortcuts } from "./dom.js";
+import { bar, button, el, fileName, fill, number, quiet, shortcuts } from "./dom.js";
 import { drawMessage, drawScaleBar, drawTicks, surface, swatch } from "./drawing.js";
 import { handInCard, handInCommand, showCard } from "./handing-in.js";
 
@@ -10,9 +10,10 @@ const MAX_CONTEXT = 4;
 const MAX_SIDE = 640;
 // After a colleague's vote brings up another cell, a key that was meant for the last one must not count.
 const SURPRISE_MS = 800;
+const STOPPING = "You have stopped. What is left belongs to batches that a reader has begun.";
 const HINTS = {
   read: "What is the cell between the ticks? Nobody sees your votes until everyone has handed in.",
-  search: "A model found these cells, and the likelier ones come first. Nobody sees your votes until everyone has handed in.",
+  search: "A model found these cells, and likelier ones come first. Stop when the yield is no longer worth your time.",
   panel: "The readers did not agree on this cell. The panel's majority settles it.",
   consensus: "Decide together, and let one of you press the key: it counts for all.",
 };
@@ -25,9 +26,9 @@ function yieldChart({ found, recent }, done, sought) {
     return el("div", { title }, String(block.found), column);
   });
   const last = recent.slice(-2), sum = (key) => last.reduce((total, block) => total + block[key], 0);
-  const lately = recent.length > 2 ? `, and ${sum("found")} in the last ${sum("judged")}` : "";
-  const text = `${number(found)} ${sought} in ${number(done)} cells${lately}.`;
-  return [el("h3", {}, "Your yield, by batch"), el("div", { class: "bars" }, bars), el("p", {}, text)];
+  const lately = recent.length > 2 ? `, lately ${sum("found")} of ${sum("judged")}` : "";
+  const text = `${sought}: ${number(found)} of ${number(done)}${lately}`;
+  return [el("h3", {}, "Your yield"), el("div", { class: "bars" }, bars), el("p", {}, text)];
 }
 
 export class Voting {
@@ -44,21 +45,31 @@ export class Voting {
     Object.assign(this, { session, classes: project.classes, canvas: el("canvas", { role: "img" }) });
     this.pictures = new Pictures(24, () => this.#draw());
     this.#makeCommands(stage);
-    this.parts = { card: el("div"), place: el("div"), votes: el("div", { class: "votes" }), last: quiet(""), yield: el("div") };
-    const { card, place, votes, last } = this.parts;
-    const choices = el("div", { class: "buttons" }, this.choices.map((choice, index) => button(choice, {}, swatch(index), choice.label)));
+    const card = el("div"), place = el("div"), chart = el("div");
+    const votes = el("div", { class: "votes" }), last = quiet("");
+    this.parts = { card, place, chart, votes, last };
+    const choices = this.choices.map((choice, index) => button(choice, {}, swatch(index), choice.label));
+    const panel = [place, votes, el("div", { class: "buttons" }, choices), last, chart];
     this.stage = el("div", { class: "stage" }, this.canvas, card);
-    fill(root, this.stage, el("aside", {}, place, votes, choices, last, this.parts.yield, shortcuts(this.others), quiet(HINTS[stage])));
+    fill(root, this.stage, el("aside", {}, panel, shortcuts(this.others), quiet(HINTS[stage])));
     new ResizeObserver(() => this.#draw()).observe(this.canvas);
   }
 
   #makeCommands(stage) {
     const { session } = this;
-    const act = (action, details) => session.busy || performance.now() < this.#readyAt || session.act(action, details);
-    const vote = (label) => () => this.#task.cell && this.#shown === this.#task.done && act("vote", { position: this.#shown, label });
-    const widen = (by) => () => ((this.#context = Math.min(Math.max(this.#context + by, 0), MAX_CONTEXT)), this.#draw());
+    const act = (action, details) => {
+      if (!session.busy && performance.now() >= this.#readyAt) session.act(action, details);
+    };
+    const vote = (label) => () => {
+      if (this.#task.cell && this.#shown === this.#task.done) act("vote", { position: this.#shown, label });
+    };
+    const undo = () => this.#task.done && act("undo", { position: this.#task.done - 1 });
+    const widen = (by) => () => {
+      this.#context = Math.min(Math.max(this.#context + by, 0), MAX_CONTEXT);
+      this.#draw();
+    };
     this.choices = this.classes.map((label, index) => ({ keys: [`${index + 1}`], label, run: vote(label) }));
-    this.undo = { keys: ["z", "Backspace"], label: "Undo", run: () => this.#task.done && act("undo", { position: this.#task.done - 1 }) };
+    this.undo = { keys: ["z", "Backspace"], label: "Undo", run: undo };
     this.stop = { keys: ["s"], label: "Stop or go on", run: () => act("stop", { stopped: !this.#task.stopped }) };
     this.handIn = handInCommand(session, () => !this.#task.cell);
     this.others = [
@@ -78,25 +89,28 @@ export class Voting {
   update(state, { asked }) {
     const { task } = state, { parts } = this;
     this.pictures.retry();
-    const ways = [task.done > 0 && this.undo, task.total < task.queued && { ...this.stop, label: "Go on with the search" }];
-    showCard(parts.card, task.cell ? null : handInCard(state, "No cells are left", this.handIn, ...ways.filter(Boolean)));
+    const goOn = { ...this.stop, label: "Go on with the search" };
+    const ways = [task.done > 0 && this.undo, task.total < task.queued && goOn].filter(Boolean);
+    showCard(parts.card, task.cell ? null : handInCard(state, "No cells are left", this.handIn, ...ways));
     if (JSON.stringify(task) === this.#rendered) return;
     this.#rendered = JSON.stringify(task);
     if (task.done !== this.#position) {
       if (!asked && this.#position !== null) this.#readyAt = performance.now() + SURPRISE_MS;
-      [this.#position, this.#context, this.#shown] = [task.done, 0, null];
+      [this.#position, this.#shown] = [task.done, null];
     }
-    const heading = task.cell ? `Cell ${number(task.done + 1)} of ${number(task.total)}` : `${number(task.done)} judged`;
-    const stopping = task.stopped && task.cell && "You have stopped. These cells are left of the batches that a reader has begun.";
-    fill(parts.place, el("h2", {}, heading), bar(task.done, task.total), [task.cell?.image, stopping].filter(Boolean).map(quiet));
-    fill(parts.votes, task.cell?.votes && [el("h3", {}, "Votes"), ...task.cell.votes.map((vote) => this.#voteRow(vote))]);
+    const heading = task.cell ? `Cell ${number(task.done + 1)} of ${number(task.total)}` : "All judged";
+    const { image, votes } = task.cell ?? {};
+    const remark = task.cell && task.stopped ? STOPPING : image && fileName(image);
+    fill(parts.place, el("h2", {}, heading), bar(task.done, task.total), remark && quiet(remark));
+    fill(parts.votes, votes && [el("h3", {}, "Votes"), ...votes.map((vote) => this.#voteRow(vote))]);
     fill(parts.last, task.last_vote && `Last vote: ${task.last_vote}`);
-    fill(parts.yield, task.yield && yieldChart(task.yield, task.done, this.classes[0]));
+    fill(parts.chart, task.yield && yieldChart(task.yield, task.done, this.classes[0]));
     this.#draw();
   }
 
   #voteRow({ reader, label }) {
-    return el("div", {}, el("span", {}, reader), label && swatch(this.classes.indexOf(label)), el("b", {}, label ?? "not marked"));
+    const shape = label && swatch(this.classes.indexOf(label));
+    return el("div", {}, el("span", {}, reader), shape, el("b", {}, label ?? "not marked"));
   }
 
   #want(position, context) {
@@ -108,15 +122,16 @@ export class Voting {
     const context = surface(this.canvas), { cell, done, total } = this.#task;
     delete this.stage.dataset.showing;
     if (!cell) return;
-    const [x, y] = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2], { bitmap, failure } = this.#want(done, this.#context);
+    const [x, y] = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2];
+    const { bitmap, failure } = this.#want(done, this.#context);
     if (!bitmap) return drawMessage(context, x, y, failure?.message ?? "Loading…");
     const side = Math.min(2 * x - 32, 2 * y - 32, this.#context ? Infinity : MAX_SIDE);
     const scale = side / (this.session.state.project.crop_px * 2 ** this.#context);
     context.drawImage(bitmap, x - side / 2, y - side / 2, side, side);
-    if (!this.#ticksHidden) drawTicks(context, x, y, Math.min(2 * cell.radius_px * scale, side / 2));
+    if (!this.#ticksHidden) drawTicks(context, x, y, Math.min(1.7 * cell.radius_px * scale, side / 2));
     const length = drawScaleBar(context, x - side / 2, y + side / 2, scale, cell.mpp);
     this.canvas.setAttribute("aria-label", `The cell, with a scale bar of ${length}`);
     this.stage.dataset.showing = this.#shown = done;
-    for (let next = done + 1; next <= done + AHEAD && next < total; next++) this.#want(next, 0);
+    for (let next = done + 1; next <= done + AHEAD && next < total; next++) this.#want(next, this.#context);
   }
 }
