@@ -178,7 +178,7 @@ def test_two_readers_go_through_all_four_stages(study, sit, points, cli, tmp_pat
 
 
 def test_with_the_server_down_the_page_says_so_and_loses_nothing(study, sit, spots):
-    project = study(dict.fromkeys(spots[:4], MF)).serve()
+    project = study(dict.fromkeys(spots[:5], MF)).serve()
     b = sit(project.links["reader-b"])
 
     def votes():
@@ -210,10 +210,17 @@ def test_with_the_server_down_the_page_says_so_and_loses_nothing(study, sit, spo
     b.saved()
     assert votes() == [HN, MF, HN]
 
+    # Another window votes on the same cell first.
+    b.page.route("**/actions", lambda route: (project["reader-b"].judge(HN, 1), route.continue_()), times=1)
+    b.press("1")
+    b.sees("Your vote was not recorded")
+    b.showing(4)
+    assert votes() == [HN, MF, HN, HN]
+
     token = revoke_link(project.path, "reader-b")
     b.sees("This link is not valid")
     b.page.goto(f"{b.page.url}#{token}")
-    b.sees("Cell 4 of 4")
+    b.sees("Cell 5 of 5")
     b.saved()
     project.kill()
     b.sees("The server does not answer. Everything so far is saved.")

@@ -76,6 +76,8 @@ def test_during_a_search_the_manual_labels_are_still_whole(study, spots, points,
     result = export_review(project.path, tmp_path / "all.csv", unsettled="unclassified")
     assert result.counts == {MF: 1, "unclassified": 1} and "1 candidate that nobody has judged" in result.notes[0]
     assert pd.read_csv(result.votes_out)["score"].isna().all()
+    result = export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified")
+    assert result.counts == {"unclassified": 1} and "1 cell with no vote" in result.notes[-1]
 
 
 def test_nothing_is_overwritten_unasked_and_the_project_never(disputed, tmp_path):

@@ -114,7 +114,10 @@ def export_review(
     if table.is_dir():
         raise InputError(f"The vote table is one file, and {table} is a folder.")
     check_free(table, labels.sources, overwrite=overwrite)
-    if to != "votes":
+    if to == "votes":
+        voted = records.cells.index.isin(records.votes["cell"])
+        labels, notes = labels.select(voted), notes + left_out((~voted).sum(), "cell", "with no vote")
+    else:
         labels = labels.select(records.settled) if unsettled == "omit" else labels
         dropped = write_labels(labels, out, format=to, images_out=images_out, offsets=offsets, overwrite=overwrite)
         votes_dropped = f"Dropped: all {counted(len(labels.votes), 'vote')}."

@@ -104,7 +104,8 @@ def status_of(project: Project, *, unblind: bool) -> ReviewStatus:
         if not blinded:
             figures |= _of_outcomes(own.cells, settings.classes, number > 0)
         rounds.append({"round": number, "blinded": blinded, **figures})
-        notes += figures["agreement"].notes if figures["agreement"] else []
+        if figures["agreement"]:  # a project's classes cannot be misspelt
+            notes += [note for note in figures["agreement"].notes if "--map" not in note]
     if stage in BLIND_STAGES and not unblind:
         notes.insert(0, "The counts and the agreement of this round stay hidden until every reader has handed in.")
     if settings.protocol == "independent" and rounds[0]["agreement"]:
