@@ -1,4 +1,4 @@
-from histobench import run_demo
+from histobench import review_status, run_demo
 
 
 def test_the_demo_learns_and_says_that_it_is_synthetic_and_takes_own_data(cli, tmp_path, write_patches):
@@ -7,6 +7,7 @@ def test_the_demo_learns_and_says_that_it_is_synthetic_and_takes_own_data(cli, t
     assert all(board["standings"][0]["auroc"]["low"] > 0.7 for board in outcome.json["datasets"])
     assert "The data is synthetic" in (tmp_path / "demo/report.html").read_text()
     assert outcome.json["study"]["cross_table"]["f1"]["value"] > 0.7
+    assert review_status(outcome.json["project"]).stage == "screening"
 
     own = run_demo(tmp_path / "demo", data=write_patches(tmp_path / "mine", {"": 10}), group_pattern=r"(P\d+)_")
     assert not own.failed and [board.name for board in own.report.leaderboard.datasets] == ["mine"]

@@ -102,3 +102,6 @@ def demo(
         print_study(result.study)
         print()
     _finish(result, as_json)
+    if result.study and not as_json:
+        print(f"The detection study: {result.study.report}")
+        print(f"To try labelling in the browser: histobench review serve {result.project}")

@@ -9,6 +9,7 @@ from histobench.datasets.load import load_patches
 from histobench.datasets.patches import UNSPLIT
 from histobench.datasets.split import split_data
 from histobench.demo import synthetic
+from histobench.demo.review import make_review_demo
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.errors import InputError
 from histobench.files.documents import write_yaml
@@ -28,12 +29,13 @@ _OWN_TRAINING_PATCHES = 600
 
 @dataclass(frozen=True)
 class DemoResult(SweepResult):
-    """The sweep's result, and without the user's own data a detection study too."""
+    """The sweep's result, and without the user's own data also a detection study and a labelling project."""
 
     study: StudyResult | None = None
+    project: Path | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"study": self.study}
+        return super().to_dict() | {"study": self.study, "project": self.project}
 
 
 def run_demo(
@@ -71,7 +73,9 @@ def run_demo(
     write_yaml(root / "demo.yaml", spec)
     log.info(f"The sweep is {root / 'demo.yaml'}, which you can copy and change.")
     sweep = run_sweep(root / "demo.yaml", out)
-    return DemoResult(sweep.runs, sweep.report, _study(Path(out)) if data is None else None)
+    if data is not None:
+        return DemoResult(sweep.runs, sweep.report)
+    return DemoResult(sweep.runs, sweep.report, _study(Path(out)), make_review_demo(Path(out) / "review"))
 
 
 def _study(root: Path) -> StudyResult:
