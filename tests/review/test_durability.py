@@ -13,7 +13,8 @@ MF, HN = "mitosis", "hard-negative"
 
 
 def votes_in(path):
-    export_review(path, out := path.with_name("votes.csv"), to="votes", unsettled="unclassified", overwrite=True)
+    out = path.with_name("votes.csv")
+    export_review(path, out, to="votes", unsettled="unclassified", unblind=True, overwrite=True)
     return {(row.reader, (row.image, row.x, row.y)): row.vote for row in pd.read_csv(out).itertuples()}
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 
@@ -63,7 +65,9 @@ def test_marks_can_be_had_during_screening_but_only_as_unsettled_votes(study, sp
     project["reader-a"].mark(spots[0], MF)
     with pytest.raises(InputError, match="No cell is settled"):
         export_review(project.path, tmp_path / "labels.csv", unsettled="unclassified")
-    export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified")
+    with pytest.raises(InputError, match="need --unblind"):
+        export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified")
+    export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified", unblind=True)
     so_far = read_labels(tmp_path / "votes.csv", format="votes")
     assert so_far.counts == {"unclassified": 1} and so_far.votes["label"].tolist() == [MF]
 
@@ -73,10 +77,10 @@ def test_during_a_search_the_manual_labels_are_still_whole(study, spots, points,
     propose_cells(project.path, points({spots[1]: 0.9, spots[2]: 0.8}))
     project["reader-a"].judge(MF, 1)
     assert export_review(project.path, tmp_path / "manual.csv", manual_only=True).counts == {MF: 1}
-    result = export_review(project.path, tmp_path / "all.csv", unsettled="unclassified")
+    result = export_review(project.path, tmp_path / "all.csv", unsettled="unclassified", unblind=True)
     assert result.counts == {MF: 1, "unclassified": 1} and "1 candidate that nobody has judged" in result.notes[0]
-    assert pd.read_csv(result.votes_out)["score"].isna().all()
-    result = export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified")
+    assert pd.read_csv(result.votes_out)["model_score"].isna().tolist() == [True]
+    result = export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified", unblind=True)
     assert result.counts == {"unclassified": 1} and "1 cell with no vote" in result.notes[-1]
 
 
@@ -104,3 +108,43 @@ def test_names_stay_text_in_the_store_and_in_spreadsheets(study, spots, tmp_path
     assert (written["reader"][0], written["vote"][0], written["label"][0]) == ("'=1+1", "'@sum", "'@sum")
     assert read_labels(result.votes_out, format="votes").readers[:2] == tuple(readers)
     assert all(name in cli("review", "status", project.path).out for name in readers + classes)
+
+
+def test_the_vote_table_is_recognised_and_counts_each_cell_once(disputed, tmp_path):
+    disputed["reader-b"].judge(HN)
+    result = export_review(disputed.path, tmp_path / "labels.csv")
+    assert read_labels(result.votes_out).counts == result.counts == {MF: 1, HN: 2}
+
+
+@pytest.mark.parametrize("unsettled", ["omit", "unclassified"])
+def test_blind_votes_are_exported_only_on_request(study, spots, points, tmp_path, unsettled):
+    project = study({spots[0]: MF}, panel=["c", "d"])
+    project["reader-b"].judge(MF)
+
+    def exported(**options):
+        out = tmp_path / "labels.sqlite"
+        result = export_review(project.path, out, to="sliderunner", unsettled=unsettled, overwrite=True, **options)
+        stages = pd.read_csv(result.votes_out)["stage"].tolist()
+        assert len(read_labels(out).votes) == (2 if unsettled == "omit" else len(stages))
+        assert result.unsettled == 1
+        return stages[2:], [note for note in result.notes if "--unblind" in note]
+
+    propose_cells(project.path, points({spots[1]: 0.9}))
+    project["reader-a"].judge(MF)
+    assert exported() == ([], ["Left out: 1 vote still blind (--unblind)."])
+    assert exported(unblind=True) == (["search"], [])
+    project["reader-b"].judge(HN)
+    project["c"].judge(HN)
+    assert exported()[0] == ["search", "search"]
+    assert exported(unblind=True)[0] == ["search", "search", "panel"]
+
+
+def test_an_export_is_what_its_name_and_options_say(study, spots, tmp_path, cli):
+    project = study({spots[0]: MF}, labels_as="settled")
+    with pytest.raises(InputError, match="with --to"):
+        export_review(project.path, tmp_path / "labels.sqlite")
+    with pytest.raises(InputError, match="no votes"):
+        export_review(project.path, tmp_path / "votes.csv", to="votes")
+    out = tmp_path / "labels.json"
+    assert cli("review", "export", project.path, "--to", "coco", "--out", out, "--box-px", "20").status == 0
+    assert json.loads(out.read_text())["annotations"][0]["bbox"][2:] == [20, 20]

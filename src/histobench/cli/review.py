@@ -178,13 +178,15 @@ def export(
     project: Project,
     out: Annotated[Path, Option(help="The file to write, or a new folder for a format of a file per image.")],
     to: Annotated[
-        str, Option(help="csv, tupac, sliderunner, midog, midog-submission, coco, geojson or votes.")
-    ] = "csv",
+        str | None, Option(help="csv (default), tupac, sliderunner, midog, midog-submission, coco, geojson or votes.")
+    ] = None,
     manual_only: Annotated[bool, Option("--manual-only", help="Leave out what the searches added.")] = False,
     unsettled: Annotated[str, Option(help="With unsettled cells: refuse, omit or unclassified.")] = "refuse",
+    unblind: Annotated[bool, Option("--unblind", help="Also write votes that are blind. Not for readers.")] = False,
     votes_out: Annotated[Path | None, Option(help="The vote table. Default: --out, ending in .votes.csv.")] = None,
     images_out: Annotated[Path | None, Option(help="Also write the image table to this file.")] = None,
     offsets: Offsets = None,
+    box_px: Annotated[float, Option(help="For coco and midog: the side of each point's square.")] = 50,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -197,9 +199,11 @@ def export(
         to=to,
         manual_only=manual_only,
         unsettled=unsettled,
+        unblind=unblind,
         votes_out=votes_out,
         images_out=images_out,
         offsets=offsets,
+        box_px=box_px,
         overwrite=overwrite,
     )
     if as_json:

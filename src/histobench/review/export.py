@@ -9,6 +9,7 @@ import pandas as pd
 from histobench.errors import InputError, counted
 from histobench.files.tables import write_table
 from histobench.labels.classes import mitosis_classes_only
+from histobench.labels.formats.options import BOX_PX
 from histobench.labels.formats.registry import format_named
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.output import check_free
@@ -17,9 +18,11 @@ from histobench.review.images import stored_images
 from histobench.review.merging import merge_marks
 from histobench.review.records import Records
 from histobench.review.settings import check_choice
+from histobench.review.stages import BLIND_STAGES
 from histobench.review.store import Project, Store
 
 UNSETTLED = ("refuse", "omit", "unclassified")
+_NOT_TABLES = (".sqlite", ".sqlite3", ".db", ".json", ".geojson")
 
 
 @dataclass(frozen=True)
@@ -48,48 +51,69 @@ def _marks_so_far(store: Store) -> Records:
 
 
 def _vote_table(records: Records, labels: LabelSet) -> pd.DataFrame:
-    """A row per vote, in the `votes` format. `label` is the cell's, and only a settled cell shows its score."""
+    """A row per vote, in the `votes` format. `label` is the cell's, and only a settled cell shows its score.
+
+    With a column named `score` the table would be recognised as detections, and each vote counted as a cell.
+    """
     cells = labels.points[["image", "x", "y", "label"]].join(labels.images["case"], on="image")
-    facts = records.cells[["state", "round"]].assign(score=records.cells["score"].where(records.settled))
+    facts = records.cells[["state", "round"]].assign(model_score=records.cells["score"].where(records.settled))
     rows = records.votes.rename(columns={"label": "vote"}).join(cells.set_axis(facts.index).join(facts), on="cell")
     order = ["cell", "image", "case", "x", "y", "reader", "vote", "stage", "entered_by", "time"]
-    return rows[[*order, "label", "state", "round", "score"]].convert_dtypes()
+    return rows[[*order, "label", "state", "round", "model_score"]].convert_dtypes()
 
 
-def _check_settled(records: Records, stage: str | None, unsettled: str, format: str) -> None:
-    waiting = int(records.unsettled.sum())
+def _without_blind_votes(records: Records, step: Any) -> Records:
+    """Those of a round that is still read blind, or of a panel whose members have not all handed in."""
+    if step is None or step["stage"] not in (*BLIND_STAGES, "panel"):
+        return records
+    blind = records.votes["cell"].map(records.cells["round"]) == step["round"]
+    if step["stage"] == "panel":
+        blind &= records.votes["stage"] == "panel"
+    return Records(records.cells, records.votes[~blind])
+
+
+def _check_settled(records: Records, stage: str | None, waiting: int, unsettled: str, format: str) -> None:
     if unsettled == "refuse" and (waiting or stage == "screening"):
+        count = "" if stage == "screening" else f", with {counted(waiting, 'unsettled cell')}"
+        omit = "--unsettled omit or " if format != "votes" and records.settled.any() else ""
         raise InputError(
-            f"The stage {stage} is still open, with {counted(waiting, 'unsettled cell')}. "
-            "To export all the same, pass --unsettled omit or --unsettled unclassified."
+            f"The stage {stage} is still open{count}. To export all the same, pass {omit}--unsettled unclassified."
         )
     # Points that all lack a class, with no votes beside them, are read as a detector's finds.
     keeps_votes = format == "votes" or "votes" in format_named(format).holds
     if not records.settled.any() and not (unsettled == "unclassified" and keeps_votes and len(records.votes)):
         raise InputError(
             "No cell is settled. Any votes so far can be had with --unsettled unclassified "
-            "and --to votes, sliderunner or midog."
+            "and --to votes, sliderunner or midog. Those that are still blind also need --unblind."
         )
+    if format == "votes" and records.votes.empty:
+        raise InputError("There are no votes to write. Choose another --to for the labels.")
 
 
 def export_review(
     project: str | Path,
     out: str | Path,
     *,
-    to: str = "csv",
+    to: str | None = None,
     manual_only: bool = False,
     unsettled: str = "refuse",
+    unblind: bool = False,
     votes_out: str | Path | None = None,
     images_out: str | Path | None = None,
     offsets: str | Path | None = None,
+    box_px: float = BOX_PX,
     overwrite: bool = False,
 ) -> Exported:
     """Write the labels in a format, and the vote table to `votes_out`: by default, `out` ending in .votes.csv.
 
-    Cells that are `unsettled` make it refuse, or are omitted, or are written as unclassified.
+    Cells that are `unsettled` make it refuse, or are omitted, or are written as unclassified. Votes that are
+    still blind are written only with `unblind`.
     """
     check_choice("--unsettled", unsettled, UNSETTLED)
     opened, out = Project(project), Path(out)
+    if to is None and out.suffix.lower() in _NOT_TABLES:
+        raise InputError(f"{out} is not named like a CSV file, the default format. Name its format with --to.")
+    to = to or "csv"
     if to == "votes" and (votes_out or images_out or offsets or unsettled == "omit"):
         raise InputError("--to votes writes the whole vote table to --out, and nothing else.")
     table = out if to == "votes" else Path(votes_out or out.resolve().with_suffix(".votes.csv"))
@@ -101,14 +125,16 @@ def export_review(
         readers = store.column("SELECT name FROM readers ORDER BY id")
     if manual_only:
         records = records.where(records.cells["round"] == 0)
-    _check_settled(records, stage, unsettled, to)
-    waiting = int(records.unsettled.sum())
+    waiting, given = int(records.unsettled.sum()), len(records.votes)
     notes = left_out((~records.settled & ~records.unsettled).sum(), "candidate", "that nobody has judged")
     if unsettled == "omit":
-        notes += left_out(waiting, "unsettled cell", "that scoring will take for background. The vote table has them")
+        notes += left_out(waiting, "unsettled cell", "that scoring will take for background")
     elif waiting:
         notes.append(f"Given no class: {counted(waiting, 'unsettled cell')}.")
     records = records.where(records.settled | records.unsettled)
+    records = records if unblind else _without_blind_votes(records, step)
+    notes += left_out(given - len(records.votes), "vote", "still blind (--unblind)")
+    _check_settled(records, stage, waiting, unsettled, to)
     labels = replace(records.label_set(stored_images(opened), opened.path.name, readers), sources=(opened.path,))
     rows = _vote_table(records, labels)  # whole in any case: without its disputes it would show perfect agreement
     if table.is_dir():
@@ -119,7 +145,9 @@ def export_review(
         labels, notes = labels.select(voted), notes + left_out((~voted).sum(), "cell", "with no vote")
     else:
         labels = labels.select(records.settled) if unsettled == "omit" else labels
-        dropped = write_labels(labels, out, format=to, images_out=images_out, offsets=offsets, overwrite=overwrite)
+        dropped = write_labels(
+            labels, out, format=to, images_out=images_out, offsets=offsets, box_px=box_px, overwrite=overwrite
+        )
         votes_dropped = f"Dropped: all {counted(len(labels.votes), 'vote')}."
         notes += [note for note in dropped if note != votes_dropped]
     write_table(table, rows)
