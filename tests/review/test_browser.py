@@ -159,6 +159,8 @@ def test_two_readers_go_through_all_four_stages(study, sit, points, cli, tmp_pat
         reader.sees(f"mitosis: {list(opinions.values()).count(MF)} of 3")
         reader.press("s")
         reader.hand_in()
+        if reader is a:
+            a.sees("you will get those cells too")
     b.sees("Decide together")
     b.judge(found, [0])
     b.hand_in()
@@ -255,3 +257,23 @@ def test_names_stay_text_and_marks_outlast_an_outage(study, sit, table, tmp_path
     a.press("p")
     a.sees(f"Votes of b{hostile}")
     assert a.page.locator("img").count() == 0 and a.page.title() == f"study · a{hostile}"
+
+
+def test_the_page_points_out_a_double_mark_a_new_stage_and_a_missing_link(study, sit):
+    project = study(passes=1).serve()
+    a = sit(project.links["reader-a"])
+    a.showing(0)
+    a.click(0, 0)
+    expect(a.page.locator("#notice")).to_be_hidden()
+    a.click(21, 0)  # about 8.5 px of the image: beside the mark's centre, and within the radius
+    a.sees("very near another")
+    a.press("z")
+    a.saved()
+    assert len(project.sql("SELECT * FROM standing_marks")) == 1
+
+    a.press("p")
+    a.sees("Screening is under way")
+    project["reader-a"].screen()
+    a.sees("The blinded read is under way")
+
+    sit(a.page.url, a.page.context).sees("Open the link that you were sent")

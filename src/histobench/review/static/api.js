@@ -21,6 +21,7 @@ export class Failure extends Error {
 }
 
 async function request(path, read, waitMs, body) {
+  if (!token) throw new Failure("Open the link that you were sent. This address alone does not say who you are.", 401);
   let response;
   try {
     response = await fetch(`api/v1/${path}`, {

@@ -11,7 +11,9 @@ export function handInCard(state, title, handIn, ...others) {
   const more = el("div", { class: "buttons" }, others.map((command) => button(command)));
   if (state.task.finished) {
     const text = "This page moves on by itself when the others have handed in too.";
-    return card("Handed in", el("p", {}, text), el("div", {}, progressList(state.progress)), more);
+    const mayGrow = state.task.total < state.task.queued;
+    const caveat = mayGrow && quiet("If a colleague searches further than you did, you will get those cells too.");
+    return card("Handed in", el("p", {}, text), caveat, el("div", {}, progressList(state.progress)), more);
   }
   const when = state.progress.length > 1 ? "Once everyone has handed in" : "Once you hand in";
   const text = `${when}, this stage closes and can no longer be changed.`;

@@ -20,6 +20,7 @@ const session = new Session({
       const Page = !state.task ? Waiting : state.stage === "screening" ? Screening : Voting;
       page = new Page(byId("work"), pageSession(state));
       showHeader(state);
+      if (!byId("status").hidden) showStatus(byId("status"));
     }
     page.update(state, how);
   },

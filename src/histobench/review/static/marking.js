@@ -1,6 +1,7 @@
 // The pointer on the viewer: marking, moving, removing and panning. Each change is sent at once.
 
 import { randomName } from "./api.js";
+import { notice } from "./dom.js";
 
 const CLICK_SLACK = 5;
 
@@ -103,7 +104,9 @@ export class Marking {
     const point = viewer.toImage(...at);
     if (viewer.within(...point).some((value, axis) => value !== point[axis])) return;
     const mark = { mark: randomName(), ...this.#place(...point) };
+    const doubled = viewer.image.marks.some(({ x, y }) => Math.hypot(x - mark.x, y - mark.y) <= viewer.image.radius_px);
     this.#change({ ...mark, label: null }, { ...mark, label: this.label });
+    if (doubled && !this.session.trouble) notice("That mark is very near another. If both are on one cell, press Z.");
   }
 
   #cancel() {
