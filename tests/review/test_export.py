@@ -3,7 +3,15 @@ import json
 import pandas as pd
 import pytest
 
-from histobench import InputError, export_review, propose_cells, read_labels, reader_agreement, review_status
+from histobench import (
+    InputError,
+    export_review,
+    init_review,
+    propose_cells,
+    read_labels,
+    reader_agreement,
+    review_status,
+)
 from histobench.labels.formats.registry import FORMATS
 
 MF, HN = "mitosis", "hard-negative"
@@ -148,3 +156,10 @@ def test_an_export_is_what_its_name_and_options_say(study, spots, tmp_path, cli)
     out = tmp_path / "labels.json"
     assert cli("review", "export", project.path, "--to", "coco", "--out", out, "--box-px", "20").status == 0
     assert json.loads(out.read_text())["annotations"][0]["bbox"][2:] == [20, 20]
+
+
+def test_cells_that_may_be_one_are_pointed_out(table, points, tmp_path):
+    labels = points({("a.png", 20, 20): MF, ("a.png", 40, 20): MF, ("b.png", 20, 20): HN})
+    made = init_review(table, tmp_path / "a.review", readers=["a", "b"], labels=labels, labels_as="settled")
+    for result in (made, export_review(made.project, tmp_path / "labels.csv")):
+        assert any("2 cells within 25 px of another, such as (20, 20) on a.png" in note for note in result.notes)

@@ -86,6 +86,7 @@ def test_stopping_leaves_no_cell_half_judged_and_the_rest_can_be_proposed_again(
 
     status = review_status(searching.path)
     assert (status.stage, status.unsettled, status.rounds[1]["unjudged"]) == ("done", 0, 10)
+    assert not any("fewer than two votes" in note for note in status.notes)
     assert export_review(searching.path, tmp_path / "all.csv").counts == {MF: 1, HN: 20}
     assert export_review(searching.path, tmp_path / "manual.csv", manual_only=True).counts == {MF: 1}
     again = propose_cells(searching.path, points(dict.fromkeys(spots[:30], 0.5)))
@@ -103,7 +104,7 @@ def test_detections_that_cannot_be_used_open_no_search(study, spots, points, tmp
         "128 x 128 px": (halved, {}),
         "not a detector's": (tmp_path / "run", {}),
         "--batch": (points({spots[1]: 0.5}), {"batch": 0}),
-        "at least 5 settled": (points({spots[1]: 0.5}), {"rescore": True}),
+        "at least 5 settled": (tmp_path / "run", {"rescore": True}),
     }
     for message, (source, options) in problems.items():
         with pytest.raises(InputError, match=message):
@@ -134,6 +135,7 @@ def test_a_detectors_run_and_the_rescoring_classifier_find_the_mitoses_that_were
     training = {"model": "test_resnet", "weights": "none", "epochs": 12, "batch_size": 16, "lr": 5e-3}
     result = propose_cells(project.path, poor, rescore=True, training=training, batch=1, device="cpu")
     assert result.queued == len(drawn) - len(known.points) and (result.classifier / "model.safetensors").exists()
+    assert "held-out cells the classifier's AUROC is" in result.notes[-1]
     queued = "SELECT name, x, y FROM cells JOIN images ON images.id = image WHERE round = 1 ORDER BY batch"
     order = pd.DataFrame(project.sql(queued), columns=["image", "x", "y"]).merge(drawn)["label"]
     assert (order[: (order == MF).sum()] == MF).mean() > 0.75

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score
 
-from histobench import export_review, review_status
+from histobench import export_review, init_review, review_status
 
 MF, HN = "mitosis", "hard-negative"
 
@@ -148,3 +148,17 @@ def test_imported_labels_can_be_screened_further_or_be_read_by_everyone(study, s
     for name in project.tokens:
         project[name].judge(HN)
     assert settled(project) == dict.fromkeys(labels, HN)
+
+
+def test_a_pass_under_way_is_not_counted_as_a_whole_one(study, spots, cli):
+    project = study()
+    project["reader-a"].screen({spots[0]: MF}, fields=5)
+    shown = cli("review", "status", project.path, "--unblind").out
+    assert "after pass 1" in shown and "so far, in pass 2" in shown
+
+
+def test_labels_of_one_class_are_said_to_spoil_the_blinding(table, points, spots, tmp_path):
+    for second, warned in [(MF, True), (HN, False)]:
+        labels = points({spots[0]: MF, spots[1]: second})
+        made = init_review(table, tmp_path / f"{second}.review", readers=["a", "b"], labels=labels)
+        assert any("not blind" in note for note in made.notes) == warned

@@ -17,6 +17,7 @@ from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelS
 from histobench.labels.reading import Source, read_labels
 from histobench.review import stages
 from histobench.review.access import new_token
+from histobench.review.doubles import doubles_note
 from histobench.review.fields import plan_fields
 from histobench.review.images import on_images, read_image_table, store_images
 from histobench.review.settings import CONSENSUS, MAX_CELLS, MAX_READERS, Settings, check_choice, check_names
@@ -28,6 +29,10 @@ _MEANINGS = {
     "cells": "Only the labels' positions are used: every reader reads each cell blind.",
     "settled": "The labels count as settled. The next stage is `histobench review propose`.",
 }
+_ONE_CLASS = (
+    "Every label is {name}, so a reader who knows that is not blind, and kappa will say nothing. "
+    "With --passes 1 the first reader adds look-alikes."
+)
 
 
 @dataclass(frozen=True)
@@ -154,7 +159,9 @@ def init_review(
     if labels is not None:
         given = labels if isinstance(labels, LabelSet) else read_labels(labels, images=table, split=split)
         given = _usable(on_images(given, listed.images), settings.classes, labels_as)
-        notes += [*given.notes, _MEANINGS[labels_as].format(first=people[0][0])]
+        notes += [*given.notes, *doubles_note(given, settings), _MEANINGS[labels_as].format(first=people[0][0])]
+        if labels_as == "marks" and not settings.passes and len(given.counts) == 1:
+            notes.append(_ONE_CLASS.format(name=next(iter(given.counts))))
     fields = pd.DataFrame(columns=["id"])
     if settings.passes:
         fields, about_fields = plan_fields(listed.images, settings, whole_images=whole_images)

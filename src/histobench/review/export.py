@@ -14,6 +14,7 @@ from histobench.labels.formats.registry import format_named
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.output import check_free
 from histobench.labels.writing import write_labels
+from histobench.review.doubles import doubles_note
 from histobench.review.images import stored_images
 from histobench.review.merging import merge_marks
 from histobench.review.records import Records
@@ -152,4 +153,4 @@ def export_review(
         notes += [note for note in dropped if note != votes_dropped]
     write_table(table, rows)
     written = mitosis_classes_only(labels, to)[0] if to in ("tupac", "midog-submission") else labels
-    return Exported(out, table, written.counts, len(rows), waiting, notes)
+    return Exported(out, table, written.counts, len(rows), waiting, notes + doubles_note(labels, opened.settings))

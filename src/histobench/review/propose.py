@@ -108,6 +108,10 @@ def propose_cells(
     with opened.reading() as store:
         number, records = _next_round(store), Records.read(store)
     labelled = records.where(records.settled).label_set(images, opened.path.name, [])
+    if rescore:
+        from histobench.review import rescore as rescoring
+
+        rescoring.check_examples(labelled, settings.classes[0])  # before a detector runs, which can take hours
     given = _detections(source, images, threshold, device)
     found = on_images(given, images)
     scores_of(found, "--threshold" if threshold is not None else None if rescore else "A queue without --rescore")
@@ -120,15 +124,14 @@ def propose_cells(
         raise InputError(f"{n:,} candidates would take the project past {MAX_CELLS:,} cells. Raise --threshold.")
     scores, classifier = found.points["score"].to_numpy(), None
     if rescore and n:
-        from histobench.review.rescore import rescored
-
         require_files(images)
-        scores, classifier = rescored(opened, number, labelled, found, {"device": device, **(training or {})})
+        scores, classifier = rescoring.rescored(opened, number, labelled, found, {"device": device, **(training or {})})
     rank = ranks(positions(found, "px"), scores)
     cells = found.points[["x", "y"]].assign(image=found.image_index, detector_score=found.points["score"])
     cells = cells.assign(score=scores, batch=rank // batch, round=number)[rank < (limit or n)]
     dropped |= filtered | {"beyond_limit": n - len(cells)}
     notes = [*found.notes, *left_out(dropped["outside_image"], "detection", "outside the image. Check the resolution")]
+    notes += rescoring.held_out_note(classifier) if classifier else []
     if len(cells):
         origin = {"source": found.name, "threshold": threshold, "rescored": rescore}
         with opened.writing() as store:

@@ -12,7 +12,7 @@ from histobench.classify.inference import outputs
 from histobench.classify.storage import load_classifier
 from histobench.classify.train import train
 from histobench.datasets.pixels import scan
-from histobench.errors import InputError
+from histobench.errors import InputError, counted
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
 from histobench.labels.cases import cases_of
@@ -20,6 +20,7 @@ from histobench.labels.model import LabelSet
 from histobench.progress import progress
 from histobench.review.store import Project
 from histobench.runs.folder import RunFolder
+from histobench.runs.result import RunResult
 from histobench.stats.bootstrap import MIN_GROUPS, Floats
 from histobench.stats.classification import softmax
 from histobench.training.devices import World, choose_device, explaining_memory
@@ -38,14 +39,28 @@ def _write_crops(cells: LabelSet, folder: Path, side_px: int) -> list[Path]:
     return files
 
 
-def _train(project: Project, round: int, labelled: LabelSet, training: dict[str, Any]) -> RunFolder:
-    sought = project.settings.classes[0]
+def check_examples(labelled: LabelSet, sought: str) -> None:
     is_sought = labelled.points["label"] == sought
     if min(is_sought.sum(), (~is_sought).sum()) < MIN_EXAMPLES:
         raise InputError(
             f"--rescore needs at least {MIN_EXAMPLES} settled cells of {sought} and as many of other classes. "
             f"The project has {is_sought.sum():,} and {(~is_sought).sum():,}."
         )
+
+
+def held_out_note(run: Path) -> list[str]:
+    """Readers stop where the yield falls, so a poor order costs them cells."""
+    val = RunResult(run).val
+    if val is None:
+        return []
+    return [
+        f"On {counted(val.n, 'held-out cell')} the classifier's AUROC is {val.auroc}. "
+        "Near 0.5 its order is chance, and a falling yield is no reason to stop."
+    ]
+
+
+def _train(project: Project, round: int, labelled: LabelSet, training: dict[str, Any]) -> RunFolder:
+    is_sought = labelled.points["label"] == project.settings.classes[0]
     folder = project.path.with_name(f"{project.path.name}.rescoring") / f"search-{round}-{project.settings.id[:8]}"
     files = _write_crops(labelled, folder / "crops", project.settings.crop_px)
     table = labelled.points[[]].assign(path=[f"crops/{file.name}" for file in files], split="train")

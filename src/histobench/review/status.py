@@ -69,7 +69,8 @@ def _yield(cells: pd.DataFrame, sought: str) -> list[dict[str, int]]:
 
 def _of_votes(records: Records, images: pd.DataFrame, readers: list[str], classes: list[str]) -> dict[str, Any]:
     """Only the votes given blind are independent."""
-    blind = Records(records.cells, records.votes[records.votes["stage"].isin(BLIND_STAGES)])
+    judged = records.cells[records.cells["state"] != "unseen"]
+    blind = Records(judged, records.votes[records.votes["stage"].isin(BLIND_STAGES)])
     votes, agreement = blind.votes, None
     if votes["cell"].duplicated().any():
         agreement = reader_agreement(blind.label_set(images, "the project", readers), readers=readers)

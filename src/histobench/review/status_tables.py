@@ -27,7 +27,7 @@ def headline(status: ReviewStatus) -> str:
     return _STAGES[status.stage]
 
 
-def _counts(round: dict[str, Any], classes: list[str]) -> list[list[object]]:
+def _counts(round: dict[str, Any], classes: list[str], screening: bool) -> list[list[object]]:
     def by_class(name: str, counts: dict[str, int]) -> list[object]:
         return [name, *counts.values(), sum(counts.values())]
 
@@ -36,8 +36,10 @@ def _counts(round: dict[str, Any], classes: list[str]) -> list[list[object]]:
 
     rows = [in_all("Candidates", round["cells"])] if round["round"] and round["cells"] else []
     rows += [in_all("Not reached", round["unjudged"])] if round["unjudged"] else []
+    latest = {marks["reader"]: marks for marks in round["passes"] or []}
     for marks in round["passes"] or []:
         when = f"after pass {marks['pass']}" if marks["pass"] else "as imported"
+        when = f"so far, in pass {marks['pass']}" if screening and marks is latest[marks["reader"]] else when
         rows.append(by_class(f"Marks of {marks['reader']} {when}", marks["counts"]))
     rows += [by_class(f"Votes of {name}", counts) for name, counts in (round["votes"] or {}).items()]
     if round["votes"] and round["agreed"]:
@@ -74,7 +76,7 @@ def tables(status: ReviewStatus) -> list[Table]:
     for round in status.rounds:
         title = f"Search {round['round']}" if round["round"] else "Manual labels"
         found += [
-            Table(title, ["", *classes, "All"], _counts(round, classes)),
+            Table(title, ["", *classes, "All"], _counts(round, classes, status.stage == "screening")),
             Table(
                 f"{title}: agreement of the blind votes, with 95% intervals",
                 ["Readers", "Cells", "Agreement", "Kappa"],
