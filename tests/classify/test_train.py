@@ -174,3 +174,32 @@ def test_a_model_from_the_best_device_predicts_the_same_on_the_cpu(tmp_path, pat
     histobench.evaluate(run, data=patches, out=tmp_path / "e", device="cpu")
     first, second = (pd.read_csv(folder / "predictions/test.csv")["prob_tumour"] for folder in (run, tmp_path / "e"))
     assert np.allclose(first, second, atol=1e-3)
+
+
+def test_evaluating_other_data_keeps_the_runs_groups(run, tmp_path, write_patches):
+    scores = histobench.evaluate(run, data=write_patches(tmp_path / "new", seed=9), split="all", out=tmp_path / "e")
+    assert scores.groups == 17 and "11 groups scored here" in scores.notes[0]
+
+
+def test_runs_on_a_folder_and_on_its_table_are_paired(run, tmp_path, patches, tiny):
+    histobench.split_data(patches, tmp_path / "s.csv", group_pattern=tiny["group_pattern"], keep_test=True)
+    other = train(tmp_path / "s.csv", tmp_path / "run", epochs=1, **tiny)
+    expected = histobench.score(run).auroc.value - other.test.auroc.value
+    assert histobench.compare(run, other.path).auroc_difference.value == pytest.approx(expected)
+
+
+def test_a_run_repeated_from_its_configuration_is_another_seed_of_the_same_model(run, tmp_path, patches):
+    shutil.copytree(run, tmp_path / "a")
+    train(patches, tmp_path / "b", recipe=run / "config.yaml", seed=1)
+    assert [len(s.runs) for s in histobench.write_report(tmp_path).leaderboard.datasets[0].standings] == [2]
+
+
+def test_a_weights_file_is_known_by_its_content(run, tmp_path, patches, tiny, monkeypatch):
+    shutil.copy(run / "model.safetensors", tmp_path / "w.safetensors")
+    monkeypatch.chdir(tmp_path)
+    first = train(patches, tmp_path / "probe", recipe="probe", **tiny | {"weights": "w.safetensors"})
+    monkeypatch.chdir(patches)
+    assert histobench.evaluate(first.path, data=patches).auroc == first.test.auroc
+    moved = (tmp_path / "w.safetensors").rename(tmp_path / "moved.safetensors")
+    assert train(patches, first.path, recipe="probe", **tiny | {"weights": moved}).test == first.test
+    assert histobench.evaluate(first.path, data=patches, weights=str(moved)).auroc == first.test.auroc

@@ -96,3 +96,11 @@ def test_patients_and_sites_come_from_real_tcga_names(real_data, tmp_path):
     rows = load_patches(tmp_path / "t.csv").rows
     assert (len(rows), rows["group"].nunique()) == (40, 37)
     assert (rows["site"] == rows["group"].str[5:7]).all()
+
+
+def test_a_slide_column_does_not_hide_a_tcga_patient(tmp_path):
+    rows = [f"{n}.png,x,TCGA-AA-000{n // 2}-01Z-00-DX{n}" for n in range(4)]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,SlideID", *rows]))
+    assert load_patches(tmp_path / "t.csv").rows["group"].tolist() == ["TCGA-AA-0000"] * 2 + ["TCGA-AA-0001"] * 2
+    chosen = load_patches(tmp_path / "t.csv", group_column="SlideID")
+    assert chosen.rows["group"].nunique() == 4 and "can hide leakage" in chosen.notes[0]

@@ -14,7 +14,7 @@ from histobench.detect.anchors import anchors_for, corners, decode, encode, reti
 from histobench.detect.config import DetectorConfig, make_config
 from histobench.detect.network import build_detector
 from histobench.detect.pictures import Picture
-from histobench.detect.sampling import Sites, crop
+from histobench.detect.sampling import Sites, crop, mosaic
 from histobench.detect.threshold import best_threshold
 from histobench.training.augment import VIEWS, orient, orient_back
 
@@ -29,7 +29,7 @@ def test_tupac_is_the_papers_network():
     assert anchors_for(logits, TUPAC)[1, 2].tolist() == [
         pytest.approx([40, 24, s, s]) for s in (38.4, 44.8, 51.2, 57.6)
     ]
-    assert not any("Norm" in type(layer).__name__ for layer in [*model.class_head, *model.box_head])
+    assert not any("Norm" in type(layer).__name__ for layer in [*model.merge, *model.class_head, *model.box_head])
 
 
 @pytest.mark.parametrize(
@@ -122,3 +122,12 @@ def test_the_threshold_has_the_best_f1(seed):
 def test_the_manual_explains_every_setting(request):
     manual = "".join((request.config.rootpath / "docs" / page).read_text() for page in ("recipes.md", "detection.md"))
     assert not {name for name in set(DetectorConfig.model_fields) - {"data", "labels"} if f"`{name}`" not in manual}
+
+
+@pytest.mark.parametrize("n", [6, 7, 32])
+def test_a_mosaic_keeps_each_box_on_its_cell(n):
+    images, boxes = torch.zeros(n, 32, 32, 3), torch.tensor([[[5.0, 20, 9, 9], [-2, 20, 9, 9]]] * n)
+    images[:, 20, 5, 0] = torch.arange(1, n + 1)
+    (image,), (moved,) = mosaic(images, boxes)
+    x, y = moved[moved[:, 2] > 0, :2].long().T
+    assert image[y, x, 0].tolist() == list(range(1, n + 1))

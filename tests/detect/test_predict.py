@@ -101,3 +101,20 @@ def test_an_image_without_a_resolution_names_the_option(detector, cells, tmp_pat
     with pytest.raises(InputError, match="--mpp"):
         detect_cells(detector.path, cells / "case-11.png", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_tiffs_own_resolution_is_used_and_replacing_it_is_said(detector, cells, tmp_path):
+    Image.open(cells / "case-11.png").save(tmp_path / "a.tif", dpi=(50_800, 50_800))
+    (tmp_path / "i.csv").write_text("image,file\nfirst,a.tif\n")
+    own = detect_cells(detector.path, tmp_path / "i.csv", tmp_path / "own")
+    assert own.cells.images["mpp"].to_dict() == {"first": 0.5}
+    other = detect_cells(detector.path, tmp_path / "a.tif", tmp_path / "other", mpp=0.25)
+    assert "--mpp 0.25 replaces the 0.5 um/px" in other.notes[0]
+
+
+def test_nothing_is_found_on_glass_beside_tissue(detector, cells, tmp_path):
+    canvas = Image.new("RGB", (700, 256), (240, 238, 241))
+    canvas.paste(Image.open(cells / "case-11.png"))
+    canvas.save(tmp_path / "a.png")
+    x = detect_cells(detector.path, tmp_path / "a.png", tmp_path / "out", mpp=0.5, threshold=0).cells.xy[:, 0]
+    assert 200 < x.max() < 300

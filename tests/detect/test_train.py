@@ -4,7 +4,9 @@ import shutil
 import pandas as pd
 import pytest
 
-from histobench import CheckFailed, InputError, train_detector, write_report
+from histobench import CheckFailed, InputError, train_detector, write_labels, write_report
+from histobench.detect.config import make_config
+from histobench.detect.data import detection_data
 from histobench.detect.task import DetectionTask
 
 
@@ -87,6 +89,7 @@ def test_tupac_learns_another_class_in_pixels_alone(copy, tmp_path, small):
         ("images.csv", lambda t: t.assign(case="one", split="train"), InputError, "at least two cases"),
         ("labels.csv", lambda t: t.assign(x=t["x"].mask(t.index == 0, 999)), InputError, r"1 label outside .*\(999,"),
         ("labels.csv", lambda t: t[t["image"] > "case-07"], InputError, "have no mitosis"),
+        ("labels.csv", lambda t: t[t["image"] < "case-07"], InputError, "none of the test images"),
     ],
 )
 def test_faults_in_the_data_are_named_before_training(copy, small, tmp_path, file, change, error, message):
@@ -115,3 +118,19 @@ def test_a_table_as_a_spreadsheet_saves_it_is_the_same_data(detector, copy, smal
     table = pd.read_csv(copy / "images.csv").rename(columns=str.title).replace({"test": "Test"})[::-1]
     (copy / "images.csv").write_text("Our images;;;\n" + table.to_csv(index=False, sep=";", decimal=","))
     assert train_detector(copy / "images.csv", copy / "labels.csv", detector.path, **small).test.tp == detector.test.tp
+
+
+def test_an_image_that_nobody_labelled_does_not_pass_for_an_empty_one(cli, copy, tmp_path):
+    rewrite(copy / "labels.csv", lambda labels: labels[labels["image"] != "case-11.png"])
+    data = detection_data(make_config("fast", {"data": str(copy / "images.csv")}), copy / "labels.csv")
+    assert "does not name 1 image of the table (case-11.png)" in " ".join(data.labels.notes)
+    write_labels(copy / "labels.csv", tmp_path / "part.sqlite", format="sliderunner")
+    outcome = cli(
+        "detect", "train", copy / "images.csv", "--labels", tmp_path / "part.sqlite", "--out", tmp_path / "run"
+    )
+    assert outcome.status == 2 and "does not name 1 image" in outcome.err
+
+
+def test_boxes_that_no_anchor_fits_are_refused():
+    with pytest.raises(InputError, match="nothing to learn"):
+        make_config("fast", {"box_px": 80})

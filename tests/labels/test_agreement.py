@@ -115,3 +115,14 @@ def test_kappa_of_one_class_is_undefined_with_the_reason(write):
 def test_a_table_that_gives_no_agreement_says_why(write, table, message):
     with pytest.raises(InputError, match=message):
         reader_agreement(write("votes.csv", table))
+
+
+def test_a_panel_is_no_independent_reader_and_a_score_does_not_hide_the_votes(cli, tmp_path):
+    rows = ["1,1,a,x,read", "1,1,b,y,read", "1,1,c,x,panel", "2,2,a,y,read", "2,2,b,y,read"]
+    (tmp_path / "v.csv").write_text(
+        "\n".join(["image,score,cell,x,reader,vote,stage,y", *(f"i,0.5,{r},0" for r in rows)])
+    )
+    assert [pair["readers"] for pair in cli("labels", "agreement", tmp_path / "v.csv", "--json").json["pairs"]] == [
+        ["a", "b"]
+    ]
+    assert sum(cli("labels", "summary", tmp_path / "v.csv", "--json").json["counts"].values()) == 2

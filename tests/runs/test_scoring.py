@@ -148,3 +148,9 @@ def test_a_model_does_not_differ_from_itself(saved):
 def test_compare_refuses_different_patches(saved, other, message):
     with pytest.raises(InputError, match=message):
         histobench.compare(saved(predictions(), "a.csv"), saved(other, "b.csv"))
+
+
+@pytest.mark.parametrize("more", [{}, {"slide": np.arange(180) // 3}])
+def test_tcga_ids_give_the_patients(saved, more):
+    ids = [f"blk-{n}-TCGA-AA-{n // 6:04}-01Z.png" for n in range(180)]
+    assert histobench.score(saved(predictions().drop(columns="group").assign(id=ids, **more))).groups == 30

@@ -141,6 +141,7 @@ def test_a_wandb_grid_gives_champkits_seven_runs(plan):
     ("old", "new", "message"),
     [
         ("opt:", "aug-splits:", "does not support: aug-splits"),
+        ("opt:", "weights:", "weights is no option of ChampKit"),
         ("--amp", "--jsd-loss", "does not support: jsd-loss"),
         ("method: grid", "method: bayes", "bayes"),
         ("{value: adamw}", "{min: 0, max: 1}", "opt needs either value or values"),
@@ -150,3 +151,13 @@ def test_a_wandb_grid_gives_champkits_seven_runs(plan):
 def test_what_a_wandb_grid_cannot_have_is_refused_by_name(plan, old, new, message):
     with pytest.raises(InputError, match=message):
         plan(WANDB_GRID.replace(old, new))
+
+
+def test_another_model_keeps_each_entrys_other_settings(plan):
+    runs = plan("datasets: [a]\nmodels: [{model: resnet18, weights: none}, resnet50]", model="resnet34")
+    assert [run.arm for run in runs] == ["resnet34, none", "resnet34, imagenet"]
+
+
+def test_a_users_own_model_has_no_imagenet_weights(plan, stalling_model):
+    runs = plan(f"datasets: [a]\nmodel: {stalling_model}\nweights: [none, imagenet, pretrained]")
+    assert [run.config.weights for run in runs] == ["none", "pretrained"]

@@ -47,6 +47,8 @@ def translate(options: Mapping[str, Any]) -> dict[str, Any] | None:
     pretrained, checkpoint = given.pop("pretrained", False), given.pop("initial_checkpoint", "")
     if not isinstance(pretrained, bool):
         raise InputError(f"The option pretrained is true or false, not {pretrained!r}.")
+    if ours := [key for key in ("weights", "recipe", "data") if key in given]:
+        raise InputError(f"{listing(ours)} is no option of ChampKit. Use pretrained, initial-checkpoint and data-dir.")
     if "data_dir" in given:
         given["data"] = given.pop("data_dir")
     if unsupported := [key.replace("_", "-") for key in given if key not in FinetuneConfig.model_fields]:

@@ -15,7 +15,7 @@ from histobench.training.config import (
     Settings,
     Share,
 )
-from histobench.training.recipes import Recipes, by_setting_name
+from histobench.training.recipes import Recipes
 
 RECIPES = Recipes("classify", ("fast", "champkit", "champkit-code", "probe"))
 Interpolation = Literal["auto", "nearest", "bilinear", "bicubic", "lanczos"]
@@ -94,5 +94,5 @@ def config_class(values: Mapping[str, Any]) -> type[ClassifierConfig]:
 
 
 def make_config(recipe: str | Path, settings: Mapping[str, Any]) -> ClassifierConfig:
-    values = RECIPES.values(recipe) | by_setting_name(settings)
+    values = RECIPES.values(recipe, settings)
     return config_class(values).checked(values)

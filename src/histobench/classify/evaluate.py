@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,7 @@ def evaluate(
     group_pattern: str | None = None,
     group_column: str | None = None,
     model: str | None = None,
+    weights: str | None = None,
     device: str = "auto",
 ) -> Scores:
     """Evaluate a run of ours or of ChampKit, always with the preprocessing that it was trained with.
@@ -51,35 +53,36 @@ def evaluate(
         trained = read_champkit_run(folder.path).model_dump()
     else:
         folder.finished_record("classifier", "evaluation")
-        if data is None and not (out or group_pattern or group_column) and split != "train":
+        if data is None and not (out or group_pattern or group_column) and split not in ("train", UNSPLIT):
             return score(folder.path, split=split or "test")
         trained = read_yaml(folder.config_file)
-    if data is None and not (group_pattern or group_column):
-        group_pattern, group_column = trained["group_pattern"], trained["group_column"]
-    patches = load_patches(
-        data or trained["data"],
-        group_pattern=group_pattern,
-        group_column=group_column,
-        paper_split=trained["paper_split"],
-    )
+    load = partial(load_patches, data or trained["data"], paper_split=trained["paper_split"])
+    if group_pattern or group_column:
+        patches = load(group_pattern=group_pattern, group_column=group_column)
+    else:
+        try:
+            patches = load(group_pattern=trained["group_pattern"], group_column=trained["group_column"])
+        except InputError as error:
+            patches = load()
+            log.warning(f"The run's own groups do not apply to this data. {error}")
     split = split or (UNSPLIT if patches.splits == [UNSPLIT] else "test")
     if split == UNSPLIT:
         patches = replace(patches, rows=patches.rows.assign(split=UNSPLIT))
     if split not in patches.splits:
         raise InputError(f"{patches.source} has no {split} split. Choose with --split: {listing(patches.splits)}.")
-    classifier = _load(folder, patches, model)
+    classifier = _load(folder, patches, model, weights)
     audited = _audited(folder, _in_the_classes_of(classifier, patches), split)
     return _predict(folder, classifier, audited, split, Path(out) if out else None, device).scores[split]
 
 
-def _load(run: RunFolder, patches: PatchSet, model: str | None) -> "Classifier":
+def _load(run: RunFolder, patches: PatchSet, model: str | None, weights: str | None) -> "Classifier":
     from histobench.classify.model import build_classifier
     from histobench.classify.storage import load_classifier
     from histobench.training.sources import model_source
     from histobench.training.weights import load_exactly, read_state
 
     if not is_champkit_run(run.path):
-        return load_classifier(run.weights_file, model=model)
+        return load_classifier(run.weights_file, model=model, weights=weights)
     config = read_champkit_run(run.path)
     if model is None and model_source(config.model).kind != "timm":
         raise InputError(f"{config.model} is not a timm model. If you trust it, pass it as --model.")

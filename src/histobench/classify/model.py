@@ -111,6 +111,7 @@ def _fit_size(
         sizes = [config.img_size if isinstance(config.img_size, int) else own_px]
         if sizes[0] % stride:
             raise InputError(f"img_size must be a multiple of {stride} for {config.model}, not {sizes[0]}.")
+    problems = []
     for size_px in sizes:
         try:
             if hasattr(backbone.module, "set_input_size") and sizes != [own_px]:
@@ -120,11 +121,11 @@ def _fit_size(
         except Exception as error:  # a model of fixed size objects in whatever way its author chose
             if isinstance(error, HistobenchError) or is_out_of_memory(error):
                 raise
-            problem = error
+            problems.append(error)
             continue
         if not isinstance(output, torch.Tensor) or output.ndim != 2:
             raise InputError(f"{config.model} must return one tensor of shape (batch, classes).")
         if config.img_size == "native" and size_px != native_px:
             log.info(f"Patches of {native_px} px are resized to {size_px} px for {config.model}.")
         return size_px, output.shape[1]
-    raise InputError(f"{config.model} does not run on patches of {sizes[0]} px ({problem}). Set another img_size.")
+    raise InputError(f"{config.model} does not run on patches of {sizes[0]} px ({problems[0]}). Set another img_size.")

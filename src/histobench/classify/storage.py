@@ -36,13 +36,15 @@ def save_classifier(path: Path, classifier: Classifier, *, encoder_digest: str |
     save_with_facts(path, tensors, facts)
 
 
-def load_classifier(path: Path, *, model: str | None = None) -> Classifier:
-    """`model` says where the model's code or folder is now. Code runs only if it is named here."""
+def load_classifier(path: Path, *, model: str | None = None, weights: str | None = None) -> Classifier:
+    """`model` and a probe's `weights` say where those files are now. Code runs only if it is named here."""
     state, facts = read_with_facts(path)
     values, encoder_digest = facts["config"], facts["encoder_digest"]
     if model is None and model_source(values["model"]).kind == "custom":
         raise InputError(f"This model is built by code. If you trust it, pass --model {values['model']}.")
-    changes = {"model": model or values["model"]} | ({} if encoder_digest else {"weights": "none"})
+    changes = {"model": model or values["model"]} | {
+        "weights": (weights or values["weights"]) if encoder_digest else "none"
+    }
     seed_globals(0, Use.INITIAL_WEIGHTS)  # as a probe's encoder was built
     classifier = build_classifier(config_class(values).checked(values | changes), tuple(facts["classes"]))
     if encoder_digest:

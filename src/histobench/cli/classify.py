@@ -104,6 +104,7 @@ def evaluate(
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
     model: Annotated[str | None, typer.Option(help="Where the code or folder of your own model is.")] = None,
+    weights: Annotated[str | None, typer.Option(help="Where a probe's weights file is, if it has moved.")] = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -118,6 +119,7 @@ def evaluate(
         group_pattern=group_pattern,
         group_column=group_column,
         model=model,
+        weights=weights,
         device=device or "auto",
     )
     _print_scores(scores, as_json)

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, with_reading
 from histobench.cli.output import AsJson
+from histobench.errors import InputError
 
 app = Typer(no_args_is_help=True, help="Train cell detectors, run them, and score detections.")
 
@@ -48,6 +49,8 @@ def score(
     from histobench.report import label_tables as tables
 
     models, truths = [detections, *(more_detections or [])], [labels, *(more_labels or [])]
+    if runs := [path for path in models if (path / "run.json").is_file()]:
+        raise InputError(f"{runs[0]} is a run. Its detections are in {runs[0] / 'predictions' / 'test.csv'}.")
     shared.check_out(out, models + truths, overwrite)
     result = score_detections(
         [reading.read_detections(path, detections_format) for path in models],

@@ -56,13 +56,21 @@ def train(
 ) -> None:
     """Train a cell detector, choose its threshold, test it and write a report. The same command resumes."""
     settings = settings_from(
-        assignments, model=model, weights=weights, seed=seed, epochs=epochs, label=label, device=device, wandb=wandb
+        assignments,
+        model=model,
+        weights=weights,
+        seed=seed,
+        epochs=epochs,
+        label=label,
+        mpp=mpp,
+        device=device,
+        wandb=wandb,
     )
     points = _read(labels, images, format, renames, offsets)
     from histobench.detect.train import train_detector
     from histobench.report import label_tables as tables
 
-    result = train_detector(images, points, out, recipe=recipe, mpp=mpp, **settings)
+    result = train_detector(images, points, out, recipe=recipe, **settings)
     if os.environ.get("RANK", "0") != "0":
         return
     if as_json:
@@ -139,6 +147,7 @@ def study(
     label: Label = None,
     assignments: SetValues = None,
     mpp: Mpp = None,
+    format: Format = None,
     renames: Renames = None,
     offsets: Offsets = None,
     ray: Ray = None,
@@ -146,12 +155,12 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Train on each label set, score against each, and list labels worth a second look. The same command resumes."""
-    settings = settings_from(assignments, model=model, weights=weights, seed=seed, epochs=epochs, label=label)
-    sets = [_read(source, images, None, renames, offsets) for source in labels]
+    settings = settings_from(assignments, model=model, weights=weights, seed=seed, epochs=epochs, label=label, mpp=mpp)
+    sets = [_read(source, images, format, renames, offsets) for source in labels]
     from histobench.sweep.study import run_study
 
     k = int(folds) if folds.isdecimal() else Path(folds)
-    result = run_study(images, sets, out, folds=k, recipe=recipe, mpp=mpp, ray=ray, devices=words(devices), **settings)
+    result = run_study(images, sets, out, folds=k, recipe=recipe, ray=ray, devices=words(devices), **settings)
     print_json(result) if as_json else print_study(result)
 
 

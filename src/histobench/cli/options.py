@@ -25,11 +25,11 @@ Devices = Annotated[
 ]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Ray cluster at HOST:PORT, or auto.")]
 
-_NOT_SETTINGS = ("data", "images", "labels", "out", "recipe", "mpp", "spec", "shard", "only", "ray", "devices", "folds")
+_NOT_SETTINGS = ("data", "images", "labels", "out", "recipe", "spec", "shard", "only", "ray", "devices", "folds")
 _TEXT_SETTINGS = ("label", "model", "weights", "positive", "group_pattern", "group_column", "wandb_project")
 
 
-def settings_from(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+def settings_from(assignments: list[str] | None, allowed: tuple[str, ...] = (), **flags: Any) -> dict[str, Any]:
     """Values are YAML. A flag counts if it was given."""
     from histobench.files.documents import parse_yaml
     from histobench.training.config import setting_name
@@ -40,7 +40,9 @@ def settings_from(assignments: list[str] | None, **flags: Any) -> dict[str, Any]
         key = setting_name(written)
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as lr=1e-3, not {assignment}.")
-        if key in settings or key in _NOT_SETTINGS:
+        if key in _NOT_SETTINGS and key not in allowed:
+            raise InputError(f"{key} cannot be given with --set. It has its own option, or its place in the command.")
+        if key in settings:
             raise InputError(f"{key} is set by another option too. Give it once.")
         settings[key] = text if key in _TEXT_SETTINGS else parse_yaml(text, source=f"--set {key}")
     return settings

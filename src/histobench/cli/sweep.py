@@ -54,7 +54,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Train a grid of datasets, models and seeds, and write its leaderboard. The same command resumes."""
-    settings = settings_from(assignments, allow_leakage=allow_leakage, wandb=wandb)
+    settings = settings_from(assignments, ("recipe",), allow_leakage=allow_leakage, wandb=wandb)
     if dry_run:
         from histobench.sweep.spec import plan_sweep
 

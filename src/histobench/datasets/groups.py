@@ -7,16 +7,21 @@ import pandas as pd
 
 from histobench.datasets.patches import PatchSet, loosely
 from histobench.errors import InputError, counted, listing
+from histobench.files.conventions import patients_behind, tcga_patients
 
-_LAST_TCGA_PATIENT = r"^.*(TCGA-([A-Z0-9]{2})-[A-Z0-9]{4})"  # the second field is the site
 
-
-def with_groups(patches: PatchSet, pattern: str | None) -> PatchSet:
-    """Take groups from the pattern, or else from the table, or else from TCGA names."""
+def with_groups(patches: PatchSet, pattern: str | None, *, as_given: bool = False) -> PatchSet:
+    """From the pattern, or else the table, or else TCGA names. `as_given` says that the user chose the column."""
     if pattern is not None:
         patches = replace(patches, rows=patches.rows.assign(group=_from_pattern(patches.rows["id"], pattern)))
     elif not patches.has_groups:
         return _from_tcga_names(patches)
+    if (patients := patients_behind(patches.rows["group"], patches.rows["id"])) is not None:
+        note = "Some TCGA patients have several groups, such as slides. Each patient is taken as one group."
+        if as_given or pattern is not None:
+            patches = patches.with_note("Some TCGA patients have several of these groups, which can hide leakage.")
+        else:
+            patches = replace(patches, rows=patches.rows.assign(group=patients)).with_note(note)
     return _in_one_spelling(patches)
 
 
@@ -44,13 +49,13 @@ def _from_pattern(ids: pd.Series, pattern: str) -> list[str]:
 
 def _from_tcga_names(patches: PatchSet) -> PatchSet:
     ids = patches.rows["id"]
-    found = ids.str.upper().str.extract(_LAST_TCGA_PATIENT)
-    unnamed = int(found[0].isna().sum())
+    found = tcga_patients(ids)
+    unnamed = int(found.isna().sum())
     if unnamed == len(ids):
         return patches
-    rows = patches.rows.assign(group=found[0].fillna(ids))
+    rows = patches.rows.assign(group=found.fillna(ids))
     if "site" not in rows:
-        rows["site"] = found[1].fillna("")
+        rows["site"] = found.fillna("").str[5:7]
     patches = replace(patches, rows=rows)
     if unnamed:
         return patches.with_note(

@@ -30,7 +30,8 @@ def load_patches(
     if group_column is not None and (group_pattern is not None or path.is_dir()):
         raise InputError("A group column goes with a patch table, and not together with a group pattern.")
     patches = read_folders(path.resolve()) if path.is_dir() else read_patch_table(path.absolute(), group_column)
-    patches = replace(with_groups(patches, group_pattern), synthetic=(path / SYNTHETIC_MARKER).exists())
+    patches = with_groups(patches, group_pattern, as_given=group_column is not None)
+    patches = replace(patches, synthetic=(path / SYNTHETIC_MARKER).exists())
     if task:
         return _as_task(patches, task, papers_way=paper_split or task.layout != "msi")
     for task in tasks().values():

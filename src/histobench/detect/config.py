@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from histobench.labels.alignment import Distance
 from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share
-from histobench.training.recipes import Recipes, by_setting_name
+from histobench.training.recipes import Recipes
 
 RECIPES = Recipes("detect", ("fast", "tupac"))
 GRID_PX = 32  # every crop and tile is a multiple of this, and every tile starts at one
@@ -21,6 +21,7 @@ class DetectorConfig(LoopConfig):
     data: str = ""
     labels: str = ""
     label: str | None = None
+    mpp: Positive | None = None
     drop_outside: bool = False
 
     model_mpp: Positive | Literal["native"] = "native"
@@ -28,6 +29,7 @@ class DetectorConfig(LoopConfig):
     deepest_stride: Literal[4, 8, 16, 32] = 32
     head_channels: Count = 128
     head_depth: CountOrZero = 3
+    head_norm: bool = False
 
     box_px: Positive = 50
     anchors_px: Annotated[tuple[Positive, ...], Field(min_length=1)] = (50,)
@@ -44,6 +46,8 @@ class DetectorConfig(LoopConfig):
     at_hard_negative: Share = 0.4
     case_balance: Share = 0
     jitter_px: NotNegative = 0
+    glass: bool = False
+    mosaic: bool = False
     rotation_degrees: Annotated[float, Field(ge=0, le=180)] = 0
     zoom: tuple[Annotated[float, Field(ge=0.25)], Positive] = (1, 1)
     blur_px: NotNegative = 0
@@ -65,9 +69,10 @@ class DetectorConfig(LoopConfig):
     @field_validator("radius", mode="before")
     @classmethod
     def _with_unit(cls, value: Any) -> Any:
-        if not str(value).lower().endswith(("px", "um", "µm")):
+        text = str(value).casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+        if not text.endswith(("px", "um")):
             raise ValueError("it needs a unit, as in 7.5um or 25px")
-        return str(value).lower().replace("µ", "u")
+        return text
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -80,9 +85,19 @@ class DetectorConfig(LoopConfig):
             "zoom is [lowest, highest]": self.zoom,
             "threshold_range is [lowest, highest]": self.threshold_range,
         }
+        if not any(self._iou_near(side) > self.positive_iou for side in self.anchors_px):
+            raise ValueError(
+                f"a box_px of {self.box_px:g} seldom overlaps any of anchors_px by positive_iou at a stride of "
+                f"{self.stride}, so there would be nothing to learn. Bring their sizes closer, or lower the stride"
+            )
         if problems := [problem for problem, (low, high) in ordered.items() if low > high]:
             raise ValueError("; ".join(problems))
         return self
+
+    def _iou_near(self, anchor_px: float) -> float:
+        """For a cell at the typical distance from the nearest anchor."""
+        shared = max(0, min(anchor_px, self.box_px, (anchor_px + self.box_px) / 2 - self.stride / 4)) ** 2
+        return shared / (anchor_px**2 + self.box_px**2 - shared)
 
     @property
     def distance(self) -> Distance:
@@ -91,4 +106,4 @@ class DetectorConfig(LoopConfig):
 
 
 def make_config(recipe: str | Path, settings: Mapping[str, Any]) -> DetectorConfig:
-    return DetectorConfig.checked(RECIPES.values(recipe) | by_setting_name(settings))
+    return DetectorConfig.checked(RECIPES.values(recipe, settings))

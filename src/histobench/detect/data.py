@@ -83,9 +83,9 @@ def _inside(labels: LabelSet, drop: bool) -> LabelSet:
     return labels.select(~outside).noting(f"{problem} They are left out.")
 
 
-def checked_labels(config: DetectorConfig, source: Source, mpp: float | None) -> tuple[LabelSet, str]:
+def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
     """The labels on the table's images, as cells of one class and hard negatives, and that class."""
-    labels = _inside(labelled_images(Path(config.data), source, mpp), config.drop_outside)
+    labels = _inside(labelled_images(Path(config.data), source, config.mpp), config.drop_outside)
     images = labels.images.assign(digest=labels.images["file"].map(file_digest))
     refuse_shared(images, "digest", "identical images")
     unknown = images.index[images["mpp"].isna()]
@@ -95,18 +95,16 @@ def checked_labels(config: DetectorConfig, source: Source, mpp: float | None) ->
     own = of_class(labels, label)
     label = "cell" if label == UNCLASSIFIED else label
     if label == HARD_NEGATIVE:
-        raise InputError(f"{labels.name} has no cells to find but hard negatives.")
+        raise InputError(
+            f"Hard negatives are what a detector must not find. Choose from the other classes of {labels.name}."
+        )
     points = labels.points.assign(label=np.where(own, label, HARD_NEGATIVE), score=np.nan)
     points = points[own | (labels.points["label"] != UNCLASSIFIED)].sort_values(["image", "y", "x"], ignore_index=True)
     return replace(labels, images=images, points=points, votes=labels.votes[:0]).noting(*notes), label
 
 
-def detection_data(config: DetectorConfig, source: Source | None = None, mpp: float | None = None) -> DetectionData:
-    labels, label = checked_labels(config, config.labels if source is None else source, mpp)
-    return as_data(labels, label)
-
-
-def as_data(labels: LabelSet, label: str) -> DetectionData:
+def detection_data(config: DetectorConfig, source: Source | None = None) -> DetectionData:
+    labels, label = checked_labels(config, config.labels if source is None else source)
     labels = with_validation(labels, label)
     facts = labels.images[["case", "split", "mpp", "digest"]].to_csv() + labels.points.to_csv(index=False)
     data = DetectionData(labels, label, hashlib.sha256(facts.encode()).hexdigest())

@@ -58,7 +58,7 @@ def in_tile(model: Detector, picture: Picture, corner: tuple[int, int], side_px:
     home, centre = (values[kept, :2].cpu().numpy() + start for values in (anchors, boxes))
     found = np.column_stack([np.clip(centre, 0, (picture.width, picture.height)), scores[kept].cpu().numpy()])
     own = ((home >= corner) & (home < np.add(corner, side_px))).all(axis=1)
-    return found[own & (found[:, 2] > config.min_score)]
+    return found[own & (found[:, 2] > config.min_score) & picture.tissue.holds(found[:, :2])]
 
 
 def suppressed(model: Detector, picture: Picture, parts: Iterable[Floats]) -> Floats:

@@ -18,10 +18,17 @@ from histobench.training.sources import model_source
 _PRIOR = 0.01  # what every anchor scores at first, so that the background does not swamp the first steps
 
 
+def _convolution(config: DetectorConfig) -> nn.Sequential:
+    width = config.head_channels
+    if config.head_norm:
+        return nn.Sequential(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width))
+    return nn.Sequential(nn.Conv2d(width, width, 3, padding=1))
+
+
 def _head(config: DetectorConfig, outputs: int, bias: float) -> nn.Sequential:
     width, layers = config.head_channels, nn.Sequential()
     for _ in range(config.head_depth):
-        layers.extend([nn.Conv2d(width, width, 3, padding=1), nn.ReLU()])
+        layers.extend([*_convolution(config), nn.ReLU()])
     last: Any = nn.Conv2d(width, outputs * len(config.anchors_px), 3, padding=1)
     nn.init.zeros_(last.weight)
     nn.init.constant_(last.bias, bias)
@@ -36,7 +43,7 @@ class Detector(nn.Module):
         self.backbone, self.preprocessing, self.config = backbone, preprocessing, config
         width = config.head_channels
         self.laterals = nn.ModuleList(nn.Conv2d(channels, width, 1) for channels in backbone.feature_info.channels())
-        self.merge = nn.Conv2d(width, width, 3, padding=1)
+        self.merge = _convolution(config)
         self.class_head, self.box_head = _head(config, 1, math.log(_PRIOR / (1 - _PRIOR))), _head(config, 4, 0)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

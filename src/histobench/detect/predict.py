@@ -1,6 +1,7 @@
 """Run a trained detector on images and slides."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from histobench.detect.storage import TrainedDetector, load_detector
 from histobench.errors import InputError, listing
 from histobench.files.atomic import write_text
 from histobench.files.documents import to_json
+from histobench.images.slide import Slide
 from histobench.labels.formats.registry import FORMATS
 from histobench.labels.image_facts import write_image_table
 from histobench.labels.image_table import images_in
@@ -75,6 +77,16 @@ def _detect(trained: TrainedDetector, images: pd.DataFrame, failed: dict[str, st
     return as_detections(found, images, trained.label)
 
 
+def _replaced_mpp(images: pd.DataFrame, mpp: float) -> list[str]:
+    notes = []
+    for name, file, stated in zip(images.index, images["file"], images["mpp"], strict=True):
+        with suppress(InputError), Slide(file, None if np.isnan(stated) else stated) as slide:
+            if slide.mpp and abs(slide.mpp / mpp - 1) > 0.01:
+                notes.append(f"--mpp {mpp:g} replaces the {slide.mpp:g} um/px that is stated for {name}.")
+                log.warning(notes[-1])
+    return notes
+
+
 def find_cells(run: Path, images: pd.DataFrame, *, threshold: float | None = None, device: str = "auto") -> LabelSet:
     """`images` is indexed by name, with `file` and `mpp`. The threshold is by default the run's own."""
     return _detect(_loaded(Path(run), threshold, device), images)
@@ -97,12 +109,17 @@ def detect_cells(
     out, writable = Path(out), [name for name, known in FORMATS.items() if known.write]
     if format not in writable:
         raise InputError(f"Detections cannot be written as {format}. Choose from: {listing(writable, 10)}.")
+    if mpp is not None and not 0 < mpp < np.inf:
+        raise InputError(f"--mpp must be above 0, not {mpp:g}.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
-    listed = images_in([Path(images)] if isinstance(images, str | Path) else list(map(Path, images)), mpp, split)
+    listed = images_in([Path(images)] if isinstance(images, str | Path) else list(map(Path, images)), split)
     changes = {key: value for key, value in (("test_views", test_views), ("tile_px", tile_px)) if value is not None}
     trained, failed = _loaded(Path(run), threshold, device, **changes), dict[str, str]()
     notes = ["The model knows no mpp, so images are used at their own."] * (trained.model.config.model_mpp == "native")
+    if mpp is not None:
+        notes += _replaced_mpp(listed, mpp)
+        listed = listed.assign(mpp=mpp)
     cells, output = _detect(trained, listed, failed), out / _OUTPUTS.get(format, "detections")
     write_image_table(cells, out / "images.csv")
     try:
@@ -112,7 +129,7 @@ def detect_cells(
         )
     except InputError as error:
         write_labels(cells, out / _OUTPUTS["csv"], format="csv", overwrite=True)
-        raise InputError(f"{error} The detections are in {out / _OUTPUTS['csv']}.") from error
+        raise InputError(f"{error} The detections are in {out / _OUTPUTS['csv']}, for `labels convert`.") from error
     result = Detections(cells, trained.threshold, output, failed, notes)
     write_text(out / "result.json", to_json(result))
     return result

@@ -1,5 +1,6 @@
 """Training crops: where they are taken, and how they are turned, zoomed and blurred."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -89,7 +90,28 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
         rng, sites = generator(seed, Use.TRANSFORM, epoch, step, rank), self.sites
         places = [sites.draw(rng, self.config) for _ in range(self.batch_size)]
         crops = [crop(sites.pictures[i], centre, sites.cells_on[i], rng, self.config) for i, centre in places]
+        if self.config.glass:  # in every batch, so that batch norm sees the same share of it in each
+            shade = (rng.uniform(215, 250) + rng.uniform(-5, 5, 3)).astype(np.uint8)
+            grid = np.arange(len(crops)).reshape(_mosaic_rows(len(crops)), -1)
+            block = np.roll(grid, rng.integers(len(crops), size=2), (0, 1))[:2, :2].ravel()
+            for index in block[: len(crops) // 8]:
+                crops[index] = np.full_like(crops[index][0], shade), np.empty((0, 4))
         boxes = np.zeros((len(crops), max(1, *(len(of) for _, of in crops)), 4), np.float32)
         for row, (_, of) in enumerate(crops):
             boxes[row, : len(of)] = of
         return torch.from_numpy(np.stack([pixels for pixels, _ in crops])), torch.from_numpy(boxes)
+
+
+def _mosaic_rows(n: int) -> int:
+    return max(divisor for divisor in range(1, math.isqrt(n) + 1) if n % divisor == 0)
+
+
+def mosaic(images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Lay a batch's crops side by side. In a small crop alone, every anchor would see the zero padding."""
+    n, side = images.shape[:2]
+    rows = _mosaic_rows(n)
+    index = torch.arange(n, device=boxes.device)
+    corner = torch.stack([index % (n // rows), index // (n // rows)], dim=1)[:, None] * side
+    inside = ((boxes[..., :2] >= 0) & (boxes[..., :2] < side)).all(dim=-1, keepdim=True)
+    moved = torch.cat([boxes[..., :2] + corner, boxes[..., 2:] * inside], dim=-1)
+    return images.unflatten(0, (rows, -1)).transpose(1, 2).reshape(1, rows * side, -1, 3), moved.reshape(1, -1, 4)

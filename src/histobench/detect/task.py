@@ -15,7 +15,7 @@ from histobench.detect.inference import in_images
 from histobench.detect.mining import mine
 from histobench.detect.network import Detector
 from histobench.detect.pictures import Picture
-from histobench.detect.sampling import Crops, Sites
+from histobench.detect.sampling import Crops, Sites, mosaic
 from histobench.detect.threshold import best_threshold, box_ap
 from histobench.errors import InputError
 from histobench.files.atomic import replacing
@@ -65,9 +65,10 @@ class DetectionTask:
         self.model.train()
 
     def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
-        logits, offsets = model(batch[0])
+        images, boxes = mosaic(*batch) if self.config.mosaic else batch
+        logits, offsets = model(images)
         with torch.autocast(logits.device.type, enabled=False):
-            return retina_loss(logits, offsets, batch[1], self.config)
+            return retina_loss(logits, offsets, boxes, self.config)
 
     def validate(self, model: Any) -> dict[str, float]:
         return self.world.on_main(partial(self._validate, model.eval()))

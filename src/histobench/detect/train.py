@@ -34,17 +34,15 @@ def train_detector(
     out: str | Path,
     *,
     recipe: str | Path = "fast",
-    mpp: float | None = None,
     **settings: Any,
 ) -> DetectorResult:
-    """Train, resume, or return the finished run in `out`. `images` is an image table; `mpp` is for all of its
-    images; `settings` are keys of the recipe."""
+    """Train, resume, or return the finished run in `out`. `settings` are keys of the recipe."""
     sources = labels.sources if isinstance(labels, LabelSet) else [labels]
     places = {"data": str(Path(images).absolute()), "labels": str(Path(sources[0]).absolute()) if sources else ""}
     config = make_config(recipe, {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()} | places)
     check_config(config)
     RunFolder(Path(out)).refuse_other_files()
-    return run_detector(config, detection_data(config, labels, mpp), Path(out))
+    return run_detector(config, detection_data(config, labels), Path(out))
 
 
 def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorResult:

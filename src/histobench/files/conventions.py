@@ -3,6 +3,8 @@
 from collections import Counter
 from pathlib import PurePath
 
+import pandas as pd
+
 from histobench.files.tables import Table
 
 SPLITS = ("train", "val", "test")
@@ -11,7 +13,19 @@ _SPLIT_SPELLINGS = {
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-_GROUP_COLUMNS = ("group", "patient", "patient_id", "case", "case_id", "slide", "slide_id")
+_GROUP_COLUMNS = (
+    "group",
+    "patient",
+    "patient_id",
+    "patientid",
+    "case",
+    "case_id",
+    "caseid",
+    "slide",
+    "slide_id",
+    "slideid",
+)
+_LAST_TCGA_PATIENT = r"^.*(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})"
 
 
 def split_name(written: str) -> str | None:
@@ -23,6 +37,20 @@ def find_group_column(table: Table) -> str | None:
     """The column that names the patient: `group`, or else the widest unit that the table fills in."""
     filled = (c for c in _GROUP_COLUMNS if c in table and (table.text(c, allow_empty=True) != "").any())
     return next(filled, None)
+
+
+def tcga_patients(names: pd.Series) -> pd.Series:
+    """The patient of the last TCGA barcode in each name, or NaN."""
+    return names.str.upper().str.extract(_LAST_TCGA_PATIENT)[0]
+
+
+def patients_behind(groups: pd.Series, ids: pd.Series) -> pd.Series | None:
+    """The TCGA patients, if the groups or the ids all name one and some patient has several groups, such as slides."""
+    for names in (groups, ids):
+        patients = tcga_patients(names)
+        if patients.notna().all() and patients.groupby(groups).nunique().max() == 1:
+            return patients if patients.nunique() < groups.nunique() else None
+    return None
 
 
 def distinct_names(paths: list[str]) -> list[str]:

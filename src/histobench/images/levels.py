@@ -13,6 +13,7 @@ from histobench.images.rgb import MAX_PIXELS, read_rgb, size_of, to_rgb
 
 _MAX_STRIP_BYTES = 256 * 1024**2
 _COARSEST_TAG_MPP = 10  # above this, a TIFF's resolution tag is a printer's
+_UNIT_UM: dict[int, int] = {tifffile.RESUNIT.INCH: 25_400, tifffile.RESUNIT.CENTIMETER: 10_000}
 
 
 class Levels(Protocol):
@@ -34,8 +35,7 @@ class Pyramid:
         self._slide = openslide.OpenSlide(path)
         tags = self._slide.properties
         self.size, self.downsamples = self._slide.dimensions, self._slide.level_downsamples
-        mpp = float(tags.get(openslide.PROPERTY_NAME_MPP_X, 0))
-        self.mpp = mpp if 0 < mpp < _COARSEST_TAG_MPP else None
+        self.mpp = _plausible(float(tags.get(openslide.PROPERTY_NAME_MPP_X, 0)))
         self.bounds = (
             int(tags.get(openslide.PROPERTY_NAME_BOUNDS_X, 0)),
             int(tags.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0)),
@@ -109,11 +109,18 @@ class Strips(_OneLevel):
         self._mapped = None
 
 
+def _plausible(mpp: float) -> float | None:
+    return mpp if 0 < mpp < _COARSEST_TAG_MPP else None
+
+
 def open_levels(path: Path) -> Levels:
     if openslide.OpenSlide.detect_format(path):
         return Pyramid(path)
-    if path.suffix.lower() in (".tif", ".tiff"):
-        with tifffile.TiffFile(path) as file:
-            if file.pages.first.imagewidth * file.pages.first.imagelength > MAX_PIXELS:
-                return Strips(path)
-    return Plain(path)
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return Plain(path)
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        levels = Strips(path) if page.imagewidth * page.imagelength > MAX_PIXELS else Plain(path)
+        if (unit_um := _UNIT_UM.get(page.resolutionunit)) and page.resolution[0]:
+            levels.mpp = _plausible(unit_um / page.resolution[0])
+    return levels

@@ -1,4 +1,4 @@
-"""Where an image has tissue. The mask errs towards tissue: it only saves the work of looking at glass."""
+"""Where an image has tissue. The mask errs towards tissue: what it leaves out is never looked at."""
 
 import math
 from dataclasses import dataclass
@@ -21,6 +21,10 @@ class Tissue:
 
     mask: NDArray[np.bool_]
     downsample: float
+
+    def holds(self, xy: NDArray) -> NDArray[np.bool_]:
+        columns, rows = np.minimum(xy // self.downsample, np.array(self.mask.shape[::-1]) - 1).astype(int).T
+        return self.mask[rows, columns]
 
     def touches(self, x: float, y: float, width: float, height: float) -> bool:
         rows, columns = (

@@ -66,9 +66,9 @@ def _choose_readers(labels: LabelSet, asked: Sequence[str]) -> tuple[list[str], 
             raise InputError(f"{labels.name} has no reader {name}. It has: {listing(labels.readers, 20) or 'none'}.")
         chosen.append(name if name in labels.readers else by_key[name.casefold()])
     if not asked:
-        chosen = [name for name in labels.readers if name.casefold() != "consensus"]
-        if "consensus" in by_key:
-            notes.append(f"{by_key['consensus']} is no independent reader, and is left out unless --readers names it.")
+        arbiters = [name for name in labels.readers if name.casefold() == "consensus" or name in labels.arbiters]
+        chosen = [name for name in labels.readers if name not in arbiters]
+        notes += [f"{name} is no independent reader, and is left out unless --readers names it." for name in arbiters]
     voters = set(labels.votes["reader"])
     notes += [f"{name} gave no vote and is left out." for name in chosen if name not in voters]
     chosen = [name for name in dict.fromkeys(chosen) if name in voters]

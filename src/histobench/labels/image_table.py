@@ -8,7 +8,7 @@ import pandas as pd
 
 from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.files.conventions import distinct_names, split_name
-from histobench.files.tables import read_table
+from histobench.files.tables import Table, read_table
 from histobench.images.slide import Slide
 from histobench.labels.formats.sources import files_under
 from histobench.labels.image_facts import with_images, with_mpp
@@ -23,28 +23,44 @@ def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) 
     An optional column `file` says where an image is, if its name does not.
     """
     table = read_table(table_file, ["image"])
-    found = (
-        with_images(labels, table_file, None)
-        if isinstance(labels, LabelSet)
-        else read_labels(labels, images=table_file)
-    )
+    if isinstance(labels, LabelSet):
+        found = with_images(labels.on_images(labels.images.index[labels.images["in_source"]]), table_file, None)
+    else:
+        found = read_labels(labels, images=table_file)
     found = found if mpp is None else with_mpp(found, mpp)
     found.require_positions()
     names = table.text("image")
-    places = table.text("file") if "file" in table else names
-    splits = table.text("split").map(split_name) if "split" in table else pd.Series("train", index=names.index)
+    is_split = "split" in table and (table.text("split", allow_empty=True) != "").any()
+    splits = table.text("split").map(split_name) if is_split else pd.Series("train", index=names.index)
     if splits.isna().any():
         line = splits.isna().idxmax()
         raise table.error(line, f"the split is {table.text('split')[line]}, not train, val or test.")
-    files = [str((table_file.parent / place.replace("\\", "/")).resolve()) for place in places]
-    images = _with_sizes(found.images.loc[names.tolist()].assign(file=files, split=splits.to_numpy(), in_source=True))
-    images = images.sort_index()
+    images = found.images.loc[names.tolist()].assign(file=_files(table), split=splits.to_numpy())
+    found = found.noting(*_uncovered(found, images))
+    images = _with_sizes(images.assign(in_source=True)).sort_index()
     if unknown := int((images["case"] == "").sum()):
         found = found.noting(f"No case is known for {counted(unknown, 'image')}: each counts as a case of its own.")
     images["case"] = images["case"].where(images["case"] != "", images.index)
     images["case"] = images["case"].groupby(images["case"].str.casefold()).transform("first")
     refuse_shared(images, "case", "cases")
     return replace(found, images=images)
+
+
+def _files(table: Table) -> pd.Series:
+    places = table.text("file" if "file" in table else "image")
+    files = [str((table.path.parent / place.replace("\\", "/")).resolve()) for place in places]
+    return pd.Series(files, index=table.text("image").tolist())
+
+
+def _uncovered(labels: LabelSet, images: pd.DataFrame) -> list[str]:
+    """An image that nobody labelled must not pass for one without cells. A table of points cannot tell them apart."""
+    absent, of_test = images.index[~images["in_source"]], images["in_source"][images["split"] == "test"]
+    problem = f"{labels.name} does not name {counted(len(absent), 'image')} of the table ({listing(absent, 3)})"
+    if len(of_test) and not of_test.any():
+        raise InputError(f"{problem}, and none of the test images. Take images that are not labelled out of the table.")
+    if len(absent) and labels.format not in (None, "csv", "votes"):
+        raise InputError(f"{problem}. Take them out of the table or, if they hold no cell, convert the labels to csv.")
+    return [f"{problem}. They count as labelled, with no cell."] if len(absent) else []
 
 
 def _with_sizes(images: pd.DataFrame) -> pd.DataFrame:
@@ -72,12 +88,11 @@ def outside_images(labels: LabelSet) -> np.ndarray:
     return ((labels.xy < 0) | (labels.xy > size)).any(axis=1)
 
 
-def images_in(sources: list[Path], mpp: float | None, split: str | None) -> pd.DataFrame:
+def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
     """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
     if len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt"):
         listed = with_images(LabelSet.build([]), sources[0], split)
-        files = [str(sources[0].parent / name.replace("\\", "/")) for name in listed.images.index]
-        listed = replace(listed, images=listed.images.assign(file=files, in_source=True))
+        listed = replace(listed, images=listed.images.assign(file=_files(read_table(sources[0], ["image"]))))
     else:
         if split is not None:
             raise InputError("--split needs an image table.")
@@ -90,4 +105,4 @@ def images_in(sources: list[Path], mpp: float | None, split: str | None) -> pd.D
         if not files:
             raise InputError(f"There are no images in {listing(sources)}.")
         listed = LabelSet.build([], {"image": distinct_names(files), "file": files})
-    return (listed if mpp is None else with_mpp(listed, mpp)).images
+    return listed.images.assign(in_source=True)

@@ -61,7 +61,7 @@ class LabelSet:
     - `images`, indexed by name, those without points too: `case`, `width`, `height`, `mpp` and `file`.
     - `points`, in the source's order: `image`, `x` and `y` in level-0 pixels, `label` and `score`.
     - `votes`, in the order cast: `point` (a row of `points`), `reader` and `label`.
-    - `readers`: their names, also of those who gave no vote.
+    - `readers`: their names, also of those who gave no vote. `arbiters` are those who only settled disputes.
 
     What is unknown is NaN, or empty text. `notes` says what reading assumed or left out. `from_tiles` says
     that reading moved points from tiles onto stitched images.
@@ -75,6 +75,7 @@ class LabelSet:
     format: str | None = None
     sources: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    arbiters: tuple[str, ...] = ()
     from_tiles: bool = False
 
     @classmethod

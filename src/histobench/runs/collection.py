@@ -1,5 +1,6 @@
 """The runs in a folder: those that a sweep lists in `sweep.json`, or else whatever runs lie there."""
 
+import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -99,11 +100,21 @@ def find_entries(root: Path) -> list[Entry]:
         fingerprint: f"{name} ({fingerprint[:6]})" if names.count(name) > 1 else name
         for fingerprint, name in zip(sources, names, strict=True)
     }
-    arms = [_arm_settings(record) for record in records.values()]
+    first_asked: dict[str, dict[str, Any]] = {}  # `auto`, and the value that it stood for, are one arm
+    arms = [
+        first_asked.setdefault(_as_resolved(RunFolder(root / folder), record), _arm_settings(record))
+        for folder, record in records.items()
+    ]
     return [
         Entry(datasets[record["data_fingerprint"]], name, arm, record["settings"]["seed"], folder, folder)
         for (folder, record), arm, name in zip(records.items(), arms, name_arms(arms), strict=True)
     ]
+
+
+def _as_resolved(run: RunFolder, record: dict[str, Any]) -> str:
+    resolved = read_yaml(run.config_file) if run.config_file.exists() else {}
+    settings = {key: resolved.get(key, value) for key, value in _arm_settings(record).items()}
+    return json.dumps([record["data_fingerprint"], settings], sort_keys=True)
 
 
 def _arm_settings(record: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from histobench.errors import InputError, counted, listing
-from histobench.runs.folder import stored_predictions
+from histobench.files.tables import read_table
+from histobench.runs.folder import RunFolder, stored_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, interval_notes, resample, why_undefined
 from histobench.stats.bootstrap import RESAMPLES, Estimate
@@ -70,6 +71,14 @@ def _refuse_differences(what: str, ids: list[str]) -> None:
         raise InputError(f"A and B have different {what} for {counted(len(ids), 'patch')}: {listing(ids, 3)}.")
 
 
+def _named_by_pixels(predictions: Predictions, run: Path) -> Predictions:
+    """A folder and a table give one patch different paths. Its file name and its pixels stay the same."""
+    table = read_table(RunFolder(run).patches_file, ["id", "digest"])
+    digests = dict(zip(table.text("id"), table.text("digest"), strict=True))
+    names = pd.Series([f"{name.rpartition('/')[2]} (pixels {digests[name][:12]})" for name in predictions.ids])
+    return predictions if names.duplicated().any() else replace(predictions, ids=names.to_numpy(dtype=object))
+
+
 def compare(
     a: str | Path,
     b: str | Path,
@@ -80,7 +89,10 @@ def compare(
     seed: int = 0,
 ) -> Comparison:
     """Compare two runs or prediction files on the same patches."""
-    first, second = align(*(stored_predictions(Path(side), split).with_positive(positive) for side in (a, b)))
+    first, second = (stored_predictions(Path(side), split).with_positive(positive) for side in (a, b))
+    if set(first.ids) != set(second.ids) and Path(a).is_dir() and Path(b).is_dir():
+        first, second = _named_by_pixels(first, Path(a)), _named_by_pixels(second, Path(b))
+    first, second = align(first, second)
     of_a, of_b = (resample(side, resamples=resamples, seed=seed) for side in (first, second))
     paired = {key: of_a[key] - of_b[key] for key in of_a}
     reason = why_undefined(first)

@@ -35,7 +35,8 @@ def stored_images(file: Path) -> pd.DataFrame:
 
 
 def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> DetectionScores:
-    return score_detections(found, truth, **options | {f"radius_{distance.unit}": distance.value})
+    options[f"radius_{distance.unit}"] = distance.value
+    return score_detections(found, truth, **options)
 
 
 @dataclass(frozen=True)

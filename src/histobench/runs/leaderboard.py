@@ -125,6 +125,7 @@ def _board(root: Path, runs: list[ScoredRun], entries: list[Entry]) -> DatasetBo
         f"{METRIC_NAMES[metric]} of {standing.arm}": standing.figure(metric).mean.estimate("the split has one class")
         for standing in standings
         for metric in standing.runs[0].figures
+        if not standing.sd(metric) or standing.figure(metric).mean.estimate().low is None
     }
     notes = audit["notes"] + interval_notes(replace(folder.predictions(split), notes=()), shown)
     return DatasetBoard(name, split, audit, standings, warnings, notes + _seed_notes(standings))

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from histobench.errors import InputError, listing
-from histobench.files.conventions import find_group_column
+from histobench.files.conventions import find_group_column, patients_behind, tcga_patients
 from histobench.files.tables import Table, read_table, write_table
 from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import Indices, softmax
@@ -73,12 +73,18 @@ def read_predictions(path: Path) -> Predictions:
         raise table.error(line, f"the id {ids[line]} is given twice. Each patch is scored once.")
     classes, probabilities = _probabilities(table)
     labels, notes = _labels(table, classes)
-    groups = None
-    if column := find_group_column(table):
-        groups = table.text(column).to_numpy()
-        if column != "group":
-            notes.append(f"The column {column} is taken as the group.")
-    return Predictions(ids.to_numpy(), labels, probabilities, classes, groups, tuple(notes))
+    groups, about_groups = _groups(table, ids)
+    return Predictions(ids.to_numpy(), labels, probabilities, classes, groups, (*notes, *about_groups))
+
+
+def _groups(table: Table, ids: pd.Series) -> tuple[NDArray | None, list[str]]:
+    column = find_group_column(table)
+    if column == "group":
+        return table.text(column).to_numpy(), []
+    patients = patients_behind(table.text(column), ids) if column else tcga_patients(ids)
+    if patients is not None and patients.notna().all():
+        return patients.to_numpy(dtype=object), ["Groups are the TCGA patients that the file names."]
+    return (table.text(column).to_numpy(), [f"The column {column} is taken as the group."]) if column else (None, [])
 
 
 def _probabilities(table: Table) -> tuple[tuple[str, ...], Floats]:

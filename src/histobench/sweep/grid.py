@@ -69,11 +69,15 @@ def _axes(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
 def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
     """`overrides` take the place of a setting wherever the spec has it."""
     overrides = in_our_words(overrides)
-    shared = in_our_words(spec) | overrides
+    own = in_our_words(spec)
+    shared = own | overrides
     if shared.get("data") is None:
         raise InputError("A sweep needs datasets, as in datasets: [pcam, path/to/patches].")
     datasets = _entries("data", shared.pop("data"), set(overrides))
-    models = _entries("model", shared.pop("model"), set(overrides)) if "model" in shared else [{}]
+    models = _entries("model", own["model"], set(overrides)) if "model" in own else [{}]
+    shared.pop("model", None)
+    if "model" in overrides:
+        models = [entry | {"model": overrides["model"]} for entry in models]
     if any("data" in entry for entry in models):
         raise InputError("Datasets are listed under datasets, not in an entry of models.")
     by_model = {key for key in shared if len(choices(key, shared[key])) > 1} | {"model", "weights", "recipe"}

@@ -17,6 +17,7 @@ from histobench.runs.arms import NOT_OF_AN_ARM, name_arms
 from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
 from histobench.training.config import CIRCUMSTANCES
+from histobench.training.recipes import with_full_paths
 from histobench.training.sources import check_sources
 
 BUILT_IN: dict[str, dict[str, Any]] = {"champkit": {}, "champkit-seeds": {"seeds": [42, 43, 44, 45, 46]}}
@@ -85,24 +86,10 @@ def _read(spec: Spec) -> tuple[dict[str, Any], Path]:
 
 
 def _with_full_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A path is looked for beside the spec, then here. Workers elsewhere need it whole."""
-    found = {}
-    for key in ("data", "recipe", "model", "weights"):
-        text = str(settings.get(key, ""))
-        path, colon, function = text.rpartition(":") if ".py:" in text else (text, "", "")
-        is_name = key != "data" and path == Path(path).stem  # a folder called `none` or `fast` is not meant
-        places = [base / Path(path).expanduser() for base in (folder, Path.cwd())]
-        if not is_name and (place := next(filter(_exists, places), None) if path else None):
-            is_task = key == "data" and text in tasks() and place.resolve() == tasks()[text].folder
-            found[key] = text if is_task else f"{place.parent.resolve() / place.name}{colon}{function}"
-    return settings | found
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except (OSError, ValueError):  # a long URL is no file name
-        return False
+    """A task's name stays a name, also beside the folder of the tasks."""
+    located, name = with_full_paths(settings, folder, ("data", "recipe", "model", "weights")), settings.get("data")
+    is_task = isinstance(name, str) and name in tasks() and Path(located["data"]).resolve() == tasks()[name].folder
+    return located | {"data": name} if is_task else located
 
 
 def _configured(cells: list[Cell]) -> list[PlannedRun]:

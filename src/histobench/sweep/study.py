@@ -33,7 +33,6 @@ def run_study(
     *,
     folds: int | str | Path = 3,
     recipe: str | Path = "fast",
-    mpp: float | None = None,
     ray: str | None = None,
     devices: list[str] | None = None,
     **settings: Any,
@@ -47,7 +46,7 @@ def run_study(
         raise InputError(f"{out} is not a study, and holds other files. Choose another --out.")
     config = make_config(recipe, settings | {"data": str(Path(images).absolute()), "min_score": 0})
     check_config(config.model_copy(update={"device": "cpu"}) if ray else config)
-    sets, label = _label_sets(config, labels, mpp)
+    sets, label = _label_sets(config, labels)
     first = next(iter(sets.values()))
     tables = dict(_splits(first, label, folds if isinstance(folds, int) else Path(folds)))
     build_detector(config)  # fetches the weights, and shows a faulty model before any run begins
@@ -92,12 +91,10 @@ def run_study(
     return result
 
 
-def _label_sets(
-    config: DetectorConfig, sources: Sequence[Source], mpp: float | None
-) -> tuple[dict[str, LabelSet], str]:
+def _label_sets(config: DetectorConfig, sources: Sequence[Source]) -> tuple[dict[str, LabelSet], str]:
     if isinstance(sources, Source) or not sources:
         raise InputError("A study takes a list of label sets.")
-    checked = [checked_labels(config, source, mpp) for source in sources]
+    checked = [checked_labels(config, source) for source in sources]
     sets, classes = [found for found, _ in checked], {label for _, label in checked}
     if len(classes) > 1:
         raise InputError(f"The label sets are of different classes ({listing(sorted(classes))}). Join them with --map.")

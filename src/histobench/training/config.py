@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
 from histobench.errors import InputError, suggestion
+from histobench.training.sources import model_source
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -46,8 +47,11 @@ class Settings(BaseModel):
 
     @field_validator("weights", mode="before")
     @classmethod
-    def _named_weights(cls, value: Any) -> Any:
+    def _named_weights(cls, value: Any, info: ValidationInfo) -> Any:
+        """A user's own model has no ImageNet weights. `pretrained` says that it loads some itself."""
         name = str(value).lower()
+        if name == "imagenet" and model_source(info.data.get("model", "")).kind == "custom":
+            return "none"
         return name if name in ("none", "imagenet", "pretrained", "ssl-ciga") else value
 
     def identity(self) -> dict[str, Any]:
@@ -78,6 +82,7 @@ class Settings(BaseModel):
             reasons: dict[str, list[str]] = {}
             for found in error.errors():
                 message = found["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                message = "it should have more values" if found["type"] == "missing" else message
                 reasons.setdefault(str(found["loc"][0]) if found["loc"] else "", []).append(message)
             problems += [
                 (f"{key} cannot be {values[key]!r}: " if key else "") + ", or ".join(dict.fromkeys(why)) + "."

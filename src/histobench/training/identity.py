@@ -33,14 +33,16 @@ def differences(run: RunFolder, config: Settings, data_fingerprint: str) -> list
     # A setting that a later release added has its default in older runs.
     asked = type(config)(recipe=config.recipe).identity() | record["settings"]
     resolved = read_yaml(run.config_file) if run.config_file.exists() else asked
+    digests = input_digests(config)  # a file is known by its content, wherever it lies
     found = [
         f"{key} was {asked.get(key)} and is now {value}"
         for key, value in config.identity().items()
-        if value != asked.get(key) and value != resolved.get(key, ...)
+        if key not in digests and value != asked.get(key) and value != resolved.get(key, ...)
     ]
     if record["data_fingerprint"] != data_fingerprint:
         found.append("the data's pixels, names, labels, groups or splits differ")
-    digests = input_digests(config)
+    if "model" in digests and config.model.partition(".py:")[2] != asked["model"].partition(".py:")[2]:
+        found.append(f"model was {asked['model']} and is now {config.model}")
     return found + [f"the {kind} file differs" for kind in digests if digests[kind] != record["inputs"].get(kind)]
 
 

@@ -72,7 +72,9 @@ def _as_begun(run: RunFolder, config: Settings) -> Settings:
     """A resumed run keeps the values that `auto` had when it began."""
     if not run.config_file.exists():
         return config
-    return config.checked(read_yaml(run.config_file) | config.model_dump(include=set(CIRCUMSTANCES)))
+    return config.checked(
+        read_yaml(run.config_file) | config.model_dump(include={*CIRCUMSTANCES, *input_digests(config)})
+    )
 
 
 def _begin(run: RunFolder, asked: Settings, fit: Fit, data_fingerprint: str, world: World) -> None:

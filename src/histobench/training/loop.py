@@ -14,7 +14,7 @@ from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from histobench.errors import InputError, RunFailed
+from histobench.errors import InputError, RunFailed, counted
 from histobench.files.atomic import replacing
 from histobench.files.tables import write_table
 from histobench.progress import log, progress
@@ -26,6 +26,7 @@ from histobench.training.seeding import Use, seed_globals
 from histobench.training.selection import History, kept_epoch, should_stop
 
 CHECKPOINT_EVERY_S = 120.0
+FEW_STEPS = 20
 CHECK_EVERY_STEPS = 20  # looking at the loss makes the host wait for the device
 
 
@@ -75,6 +76,8 @@ class Loop:
     def fit(self, on_epoch: Callable[[dict[str, float]], None]) -> None:
         """Train from wherever the run stands, and leave the kept epoch's weights in the model."""
         epochs, steps, history = int(self.config.epochs), self.task.steps_per_epoch, self.at.history
+        if epochs * steps < FEW_STEPS:
+            log.warning(f"This run has only {counted(epochs * steps, 'step')}. Raise epochs, or lower batch_size.")
         done = len(history) * steps + self.at.step
         with progress(what="Training", unit="steps", total=epochs * steps, done=done) as bar:
             while len(history) < epochs and not should_stop(history, self.config):

@@ -1,6 +1,7 @@
 """Recipes: YAML files of settings, built in or the user's own. Imports no PyTorch."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -19,6 +20,22 @@ def by_setting_name(values: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
+def with_full_paths(
+    settings: Mapping[str, Any], folder: Path, keys: Iterable[str] = ("model", "weights")
+) -> dict[str, Any]:
+    """A path is looked for in `folder`, then here. Workers and later commands need it whole."""
+    found = {}
+    for key in keys:
+        text = str(settings.get(key, ""))
+        path, colon, function = text.rpartition(":") if ".py:" in text else (text, "", "")
+        is_word = key != "data" and path == Path(path).stem  # a folder called `none` or `fast` is not meant
+        places = [base / Path(path).expanduser() for base in (folder, Path.cwd())] if path else []
+        # Unlike Path.exists, this is false for a URL that is too long to be a file name.
+        if place := next((p for p in places if os.path.exists(p / "config.json" if is_word else p)), None):  # noqa: PTH110
+            found[key] = f"{place.parent.resolve() / place.name}{colon}{function}"
+    return dict(settings) | found
+
+
 @dataclass(frozen=True)
 class Recipes:
     """The built-in recipes of one kind of model."""
@@ -33,10 +50,10 @@ class Recipes:
             raise InputError(f"There is no recipe {name}.{hint} Built in: {listing(self.names)}.")
         return (files("histobench") / "recipes" / self.folder / f"{name}.yaml").read_text(encoding="utf-8")
 
-    def values(self, recipe: str | Path) -> dict[str, Any]:
+    def values(self, recipe: str | Path, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """A built-in recipe, or a file laid over the built-in one that its `recipe` key names (default: fast)."""
         own: dict[str, Any] = {"recipe": str(recipe)}
         if str(recipe) not in self.names and (Path(recipe).suffix or Path(recipe).is_file()):
-            own = {"recipe": "fast"} | by_setting_name(read_yaml(Path(recipe)))
+            own = {"recipe": "fast"} | with_full_paths(by_setting_name(read_yaml(Path(recipe))), Path(recipe).parent)
         base = own["recipe"] = str(own["recipe"]).lower()
-        return parse_yaml(self.text(base), source=base) | own
+        return parse_yaml(self.text(base), source=base) | own | with_full_paths(by_setting_name(settings or {}), Path())

@@ -52,7 +52,7 @@ def _of_table(path: Path, options: ReadOptions) -> str:
         has_points = set(points_csv.COLUMNS) <= set(keys)
         if has_points and options.readers:
             return "votes"
-        if votes.is_vote_header(keys) and not (has_points and "score" in keys):
+        if votes.is_vote_header(keys) and ({"reader", "vote"} <= set(keys) or not (has_points and "score" in keys)):
             return "votes"
         if has_points:
             return "csv"

@@ -185,4 +185,8 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
     else:
         label = _unanimous(votes, len(first_rows))
     points = places.iloc[first_rows].assign(label=label.to_numpy())
-    return LabelSet.build(points, images, votes, name=str(path), notes=notes, readers=readers)
+    built = LabelSet.build(points, images, votes, name=str(path), notes=notes, readers=readers)
+    if not (reader and vote and "stage" in table):
+        return built
+    settling = table.text("stage", allow_empty=True).str.casefold().isin(["panel", "consensus"]).groupby(names).all()
+    return replace(built, arbiters=tuple(settling.index[settling]))

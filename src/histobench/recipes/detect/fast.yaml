@@ -10,6 +10,7 @@ stride: 8
 deepest_stride: 16
 head_channels: 96
 head_depth: 1
+head_norm: true           # without it, the rate that suits the backbone can make the heads diverge
 
 box_px: 28
 anchors_px: [28]
@@ -20,6 +21,8 @@ focal_gamma: 2
 box_weight: 0.1
 
 crop_px: 64
+mosaic: true
+glass: true
 crops_per_epoch: 6000
 at_cell: 0.35
 at_hard_negative: 0.45
@@ -32,12 +35,13 @@ stain_scale: 0.3
 stain_shift: 0.075
 mine_tiles: 27
 
-epochs: 6
+epochs: 8
 batch_size: 32
 opt: adamw
 lr: auto
 opt_betas: [0.9, 0.99]
 weight_decay: 0.05
+clip_grad: 2
 sched: cosine
 sched_on_updates: true
 warmup_epochs: auto

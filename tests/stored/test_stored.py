@@ -1,0 +1,42 @@
+"""Folders that earlier releases wrote, of tiny models on synthetic data. They are never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import histobench
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_a_sweep_gives_its_figures_and_its_model_its_predictions(stored):
+    before = pd.read_csv(stored / "sweep/leaderboard.csv")
+    histobench.write_report(stored / "sweep")
+    pd.testing.assert_frame_equal(pd.read_csv(stored / "sweep/leaderboard.csv")[before.columns], before)
+    (run,) = (stored / "sweep").glob("runs/*/*")
+    assert histobench.write_report(run).page.exists()
+    histobench.evaluate(run, data=stored / "patches", out=stored / "again", device="cpu")
+    old, new = (pd.read_csv(folder / "predictions/test.csv") for folder in (run, stored / "again"))
+    pd.testing.assert_frame_equal(old, new, atol=1e-4)
+
+
+def test_a_study_gives_its_figures_and_its_detectors_their_cells(stored):
+    before = json.loads((stored / "study/result.json").read_text())
+    histobench.write_report(stored / "study")
+    after = json.loads((stored / "study/result.json").read_text())
+    assert all(after["cross_table"][key] == before["cross_table"][key] for key in ("tp", "fp", "fn"))
+    assert after["second_look"] == before["second_look"]
+    run = stored / "study" / before["runs"][0]["folder"]
+    assert histobench.write_report(run).page.exists()
+    old = pd.read_csv(run / "predictions/test.csv").iloc[0]
+    found = histobench.detect_cells(run, stored / "cells" / old["image"], stored / "found", mpp=0.5, threshold=0)
+    assert np.allclose(
+        found.cells.points.iloc[0][["x", "y", "score"]].tolist(), old[["x", "y", "score"]].tolist(), atol=0.1
+    )
