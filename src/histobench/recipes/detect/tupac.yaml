@@ -2,7 +2,7 @@
 # Values marked * come from the same group's later MIDOG script, and values marked ** are ours.
 recipe: tupac
 
-model: resnet18.tv_in1k
+model: resnet18           # the paper's weights are resnet18.tv_in1k; a bare resnet18 now means others in timm
 weights: imagenet
 seed: 42
 
