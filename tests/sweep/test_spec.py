@@ -161,3 +161,8 @@ def test_another_model_keeps_each_entrys_other_settings(plan):
 def test_a_users_own_model_has_no_imagenet_weights(plan, stalling_model):
     runs = plan(f"datasets: [a]\nmodel: {stalling_model}\nweights: [none, imagenet, pretrained]")
     assert [run.config.weights for run in runs] == ["none", "pretrained"]
+
+
+def test_a_datasets_option_applies_to_the_recipes_that_have_it(plan):
+    runs = plan("datasets: [{data: a, epochs: 1}]\nrecipe: [fast, probe]")
+    assert [(run.dataset, getattr(run.config, "epochs", None)) for run in runs] == [("a", 1), ("a", None)]

@@ -114,7 +114,7 @@ def _configured(cells: list[Cell]) -> list[PlannedRun]:
         arm_settings = arm.model_dump(mode="json", exclude={*CIRCUMSTANCES, *NOT_OF_AN_ARM})
         if arm_name is not None:
             arm_settings["name"] = str(arm_name)
-        source = _key(dataset), dataset_name
+        source = _key(cell.dataset), dataset_name
         runs[source, _key(arm_settings), config.seed] = source, arm_settings, config
     return _named(list(runs.values()))
 
