@@ -1,0 +1,5 @@
+"""A module for each comparison. Its `compare(options)` yields `harness.Row`s, and lines of text to print with them."""
+
+NAMES = [
+    "bootstrap",
+]
