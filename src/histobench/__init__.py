@@ -18,6 +18,8 @@ _PUBLIC = {
     "InputError": "errors",
     "RunFailed": "errors",
     "audit_data": "datasets.audit",
+    "clear_cache": "files.cache_contents",
+    "list_cache": "files.cache_contents",
     "compare": "runs.comparison",
     "detect_cells": "detect.predict",
     "run_study": "sweep.study",

@@ -3,22 +3,21 @@
 import hashlib
 import json
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
-import filelock
 import numpy as np
 from numpy.typing import NDArray
 
 from histobench.classify.inference import outputs
 from histobench.classify.model import Classifier
 from histobench.datasets.pixels import Pixels
-from histobench.errors import RunFailed
-from histobench.files.atomic import replacing
-from histobench.files.cache import cache_folder
+from histobench.errors import RunFailed, counted
+from histobench.files.atomic import writing
+from histobench.files.cache import Entry
 from histobench.training.devices import World
 from histobench.training.identity import input_digests
 
@@ -32,16 +31,17 @@ def embed(classifier: Classifier, weights_digest: str, pixels: Pixels, world: Wo
     model = [config.model, config.model_args, config.pooling, input_digests(config), weights_digest]
     key = hashlib.sha256(json.dumps([model, asdict(classifier.preprocessing)], sort_keys=True).encode())
     key.update(digests.tobytes())
-    folder = cache_folder("embeddings") / key.hexdigest()[:32]
-    folder.mkdir(parents=True, exist_ok=True)
+    source = f"{config.model} (weights {config.weights}) on {counted(len(digests), 'patch')} of {config.data}"
+    entry = Entry("embeddings", key.hexdigest(), source)
     shards, seconds = [], 0.0
-    with filelock.FileLock(folder / f"{world.rank}.lock"):
+    with ExitStack() as stack:
+        world.on_main(lambda: stack.enter_context(entry.locked()))
         for start in range(0, len(first_rows), SHARD_PATCHES):
-            file = folder / f"{start}.npz"
-            shard = world.on_main(partial(_read, file))
+            file = entry.folder / f"{start}.npz"
+            shard = world.on_main(partial(_read, entry, file))
             if shard is None:
                 shard = _compute(classifier, pixels, first_rows[start : start + SHARD_PATCHES], world)
-                world.on_main(partial(_write, file, shard))
+                world.on_main(partial(_write, entry, file, shard))
             shards.append(shard["embeddings"])
             seconds += float(shard["seconds"])
     classifier.module.cpu()
@@ -57,14 +57,14 @@ def _compute(classifier: Classifier, pixels: Pixels, rows: NDArray, world: World
     return {"embeddings": embeddings, "seconds": time.monotonic() - began}
 
 
-def _read(file: Path) -> dict[str, Any] | None:
-    try:
-        with np.load(file) as shard:
-            return dict(shard)
-    except (OSError, ValueError, EOFError, BadZipFile):
+def _read(entry: Entry, file: Path) -> dict[str, Any] | None:
+    if not entry.has(file):
         return None
+    with np.load(file) as shard:
+        return dict(shard)
 
 
-def _write(file: Path, shard: dict[str, Any]) -> None:
-    with replacing(file) as scratch, scratch.open("wb") as sink:
+def _write(entry: Entry, file: Path, shard: dict[str, Any]) -> None:
+    with writing(file) as sink:
         np.savez(sink, **shard)
+    entry.seal(file)

@@ -5,7 +5,7 @@ from PIL import Image
 
 from histobench.classify.data import AuditedData
 from histobench.errors import RunFailed
-from histobench.files.atomic import replacing
+from histobench.files.atomic import writing
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
 from histobench.report.run import write_run_report
@@ -40,8 +40,8 @@ def store_predictions(run: RunFolder, data: AuditedData, split: str, probabiliti
     for mistake in confident_mistakes(predictions.labels, probabilities):
         picture = Image.fromarray(data.pixels[rows[mistake]])
         picture.thumbnail((_PICTURE_PX, _PICTURE_PX))
-        with replacing(run.mistake_file(split, mistake)) as scratch:
-            picture.save(scratch, format="JPEG", quality=92)
+        with writing(run.mistake_file(split, mistake)) as file:
+            picture.save(file, format="JPEG", quality=92)
 
 
 def score_and_report(run: RunFolder) -> RunResult:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from histobench._version import __version__
-from histobench.cli import classify, data, detect, detector, labels, review, sweep
+from histobench.cli import cache, classify, data, detect, detector, labels, review, sweep
 from histobench.errors import HistobenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,7 @@ app.add_typer(labels.app, name="labels")
 detect.app.add_typer(detector.app)
 app.add_typer(detect.app, name="detect")
 app.add_typer(review.app, name="review")
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(asked: bool) -> None:

@@ -14,13 +14,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 from numpy.typing import NDArray
 
 from histobench.errors import InputError, counted
-from histobench.files.atomic import PARTIAL_SUFFIX, replacing
-from histobench.files.cache import cache_folder
+from histobench.files.atomic import replacing, writing
+from histobench.files.cache import Entry
 from histobench.images.patch import array_row, read_patch
 from histobench.progress import log, progress
 
@@ -39,6 +38,7 @@ class Pixels:
     index: NDArray
     store: Path | None
     unreadable: list[str]
+    entry: Entry | None = None  # keeps the store from being cleared
 
     @cached_property
     def _mapped(self) -> NDArray[np.uint8] | None:
@@ -74,28 +74,28 @@ class Pixels:
 def scan(paths: Sequence[str], *, keep_pixels: bool) -> Pixels:
     """Decode the patches, unless the cache has them as they are now."""
     files = sorted(set(paths))
-    folder = cache_folder("pixels")
-    folder.mkdir(parents=True, exist_ok=True)
-    key = _key(files)
-    index_file, store = folder / f"{key}.npy", folder / f"{key}.rgb"
+    within = os.path.commonpath([Path(file).absolute().parent for file in files[:1] + files[-1:]] or [""])
+    entry = Entry("pixels", _key(files), f"{counted(len(files), 'patch')} in {within}")
+    index_file, store = entry.folder / "index.npy", entry.folder / "pixels.rgb"
     unreadable: list[str] = []
-    with filelock.FileLock(folder / f"{key}.lock"):
-        index = np.load(index_file) if index_file.exists() else None
-        if store.exists() and (index is None or store.stat().st_size != 3 * index["height"] @ index["width"]):
-            store.unlink()
-        build_store = keep_pixels and not store.exists() and _worth_storing(files, folder)
-        if index is None or build_store:
-            for leftover in folder.glob(f".{key}.*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+    with entry.locked():
+        build_store = keep_pixels and not entry.has(store) and _worth_storing(files, entry.folder)
+        if entry.has(index_file) and not build_store:
+            index = np.load(index_file)
+        else:
             index, unreadable = _decode_all(files, store if build_store else None)
             if unreadable:
                 store.unlink(missing_ok=True)
             else:
-                with replacing(index_file) as scratch, scratch.open("wb") as file:
+                if build_store:
+                    entry.seal(store)
+                with writing(index_file) as file:
                     np.save(file, index)
+                entry.seal(index_file)
+        mapped = store if keep_pixels and store.exists() else None
     position = {path: i for i, path in enumerate(files)}
     rows = index[[position[path] for path in paths]]
-    return Pixels(list(paths), rows, store if keep_pixels and store.exists() else None, unreadable)
+    return Pixels(list(paths), rows, mapped, unreadable, entry if mapped else None)
 
 
 def _key(files: list[str]) -> str:
@@ -107,7 +107,7 @@ def _key(files: list[str]) -> str:
         except (OSError, ValueError):
             state = "missing"
         key.update(os.fsencode(f"{path}\0{state}\0"))
-    return key.hexdigest()[:32]
+    return key.hexdigest()
 
 
 def _decode(path: str) -> tuple[NDArray[np.uint8], str] | InputError:

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histobench.detect.config import DetectorConfig
-from histobench.files.atomic import replacing
-from histobench.files.cache import cache_folder
+from histobench.files.atomic import writing
+from histobench.files.cache import Entry, state_of
 from histobench.images.rgb import MAX_PIXELS
 from histobench.images.slide import Rgb, Slide
 from histobench.images.tissue import Tissue, find_tissue, tissue_in
 
 
 @lru_cache(maxsize=256)
-def _mapped(file: Path) -> NDArray[np.uint8]:
+def _mapped(file: Path, state: str) -> NDArray[np.uint8]:
     return np.load(file, mmap_mode="r")
 
 
@@ -27,18 +27,21 @@ class Picture:
         self.slide = Slide(file, mpp if mpp is not None and mpp == mpp else None)
         self.downsample = 1.0 if config.model_mpp == "native" else self.slide.downsample_for(config.model_mpp)
         self.width, self.height = self.slide.size_at(self.downsample)
-        self._cached: Path | None = None
+        self._cached: tuple[Path, str] | None = None
 
     def keep_decoded(self, digest: str) -> "Picture":
         """Training reads many small crops, which is slow from anything but a slide's tiles or the cache."""
         if self.slide.width * self.slide.height <= MAX_PIXELS:
-            key = hashlib.sha256(f"{digest} {self.downsample!r}".encode()).hexdigest()[:32]
-            file = cache_folder("images") / f"{key}.npy"
-            if not file.exists():
-                with replacing(file) as scratch, scratch.open("wb") as sink:
-                    np.save(sink, self.region(0, 0, self.width, self.height))
+            key = hashlib.sha256(f"{digest} {self.downsample!r}".encode()).hexdigest()
+            self._entry = entry = Entry("images", key, f"{self.slide.path} at {self.width} x {self.height} px")
+            file = entry.folder / "pixels.npy"
+            with entry.locked():
+                if not entry.has(file):
+                    with writing(file) as sink:
+                        np.save(sink, self.region(0, 0, self.width, self.height))
+                    entry.seal(file)
+                self._cached = file, state_of(file)
             self.slide.close()
-            self._cached = file
         return self
 
     def region(self, x: int, y: int, width: int, height: int) -> Rgb:
@@ -49,7 +52,7 @@ class Picture:
         if left < right and top < bottom:
             inside = pixels[top - y : bottom - y, left - x : right - x]
             if self._cached:
-                inside[:] = _mapped(self._cached)[top:bottom, left:right]
+                inside[:] = _mapped(*self._cached)[top:bottom, left:right]
             else:
                 scale = self.downsample
                 inside[:] = self.slide.region(left * scale, top * scale, right - left, bottom - top, scale)
@@ -58,7 +61,7 @@ class Picture:
     @cached_property
     def tissue(self) -> Tissue:
         if self._cached:
-            return tissue_in(_mapped(self._cached))
+            return tissue_in(_mapped(*self._cached))
         found = find_tissue(self.slide)
         return Tissue(found.mask, found.downsample / self.downsample)
 

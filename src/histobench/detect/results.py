@@ -6,7 +6,7 @@ from PIL import Image
 
 from histobench.datasets.load import SYNTHETIC_MARKER
 from histobench.detect.data import DetectionData
-from histobench.files.atomic import replacing
+from histobench.files.atomic import writing
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
@@ -35,8 +35,8 @@ def score_and_report(run: RunFolder, data: DetectionData) -> DetectorResult:
     for image, mistakes in result.mistakes().groupby("image"):
         with Slide(data.labels.images["file"][image]) as slide:
             for mistake in mistakes.itertuples():
-                with replacing(run.mistake_file(result.main_split, mistake.Index)) as scratch:
-                    Image.fromarray(slide.around(mistake.x, mistake.y, CROP_PX)).save(scratch, "JPEG", quality=92)
+                with writing(run.mistake_file(result.main_split, mistake.Index)) as file:
+                    Image.fromarray(slide.around(mistake.x, mistake.y, CROP_PX)).save(file, "JPEG", quality=92)
     write_json(run.metrics_file, result.scores)
     write_detector_report(result)
     return result

@@ -18,7 +18,7 @@ from histobench.detect.pictures import Picture
 from histobench.detect.sampling import Crops, Sites, mosaic
 from histobench.detect.threshold import best_threshold, box_ap
 from histobench.errors import InputError
-from histobench.files.atomic import replacing
+from histobench.files.atomic import writing
 from histobench.stats.bootstrap import Floats
 from histobench.training.augment import jitter_stains
 from histobench.training.devices import World, full_precision
@@ -57,7 +57,7 @@ class DetectionTask:
 
     def _mined(self, epoch: int, *, anew: bool) -> Floats:
         if anew:
-            with replacing(self.scratch / f"{epoch}.npy") as scratch, scratch.open("wb") as file:
+            with writing(self.scratch / f"{epoch}.npy") as file:
                 np.save(file, mine(self.detector, self.sites, epoch - 1))
         return np.concatenate([np.load(self.scratch / f"{earlier}.npy") for earlier in range(1, epoch + 1)])
 

@@ -72,7 +72,9 @@ def build_backbone(model: str, weights: str, *, n_classes: int, arguments: dict[
             log.warning(f"The preset for {model} has not been tested against the real weights.")
     if from_file:
         head = tuple(f"{name}." for name in backbone.head) or _HEADS
-        load_encoder(backbone.module, read_state(weights_file(weights)), head=head, source=weights)
+        with weights_file(weights) as file:
+            state = read_state(file)
+        load_encoder(backbone.module, state, head=head, source=weights)
         if weights == "ssl-ciga" or Path(weights).name == Path(CIGA_URL).name:
             backbone.preprocessing = _CIGA
     return backbone

@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from histobench.errors import InputError, listing, suggestion
-from histobench.files.cache import cache_folder
+from histobench.files.cache import Entry
 from histobench.files.documents import read_json
 from histobench.files.download import download
 from histobench.training.presets import Preset, find_preset, presets
@@ -65,12 +68,25 @@ def _url(weights: str) -> str | None:
     return weights if weights.startswith(("http://", "https://")) else None
 
 
-def weights_file(weights: str) -> Path:
-    """The local file, downloaded first if need be."""
+@contextmanager
+def weights_file(weights: str) -> Iterator[Path]:
+    """Yield the local file, downloaded first if need be. A download that cannot be read is not kept."""
     if (url := _url(weights)) is None:
-        return Path(weights).expanduser()
-    suffix = Path(url.partition("?")[0]).suffix
-    return download(url, cache_folder("weights") / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}{suffix}")
+        yield Path(weights).expanduser()
+        return
+    parts = urlsplit(url)
+    source = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # with no password or token
+    entry = Entry("weights", hashlib.sha256(url.encode()).hexdigest(), source)
+    file = entry.folder / f"weights{Path(parts.path).suffix}"
+    with entry.locked():
+        if not entry.has(file):
+            entry.seal(download(url, file))
+        try:
+            yield file
+        except InputError as error:
+            file.unlink()
+            reason = str(error).replace(str(file), source)
+            raise InputError(f"{reason} The download was discarded, so the same command fetches it again.") from error
 
 
 def local_inputs(model: str, weights: str) -> dict[str, list[Path]]:
