@@ -48,6 +48,27 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is nested too deeply (the limit is about 900 levels).") from error
 
 
+class _Lacking(InputError, LookupError):
+    """To a template, an optional key that is absent."""
+
+
+class Record(dict[str, Any]):
+    """A JSON object that histobench wrote to `path`. A key that it lacks is bad input, not a crash."""
+
+    def __init__(self, content: Any, path: Path) -> None:
+        if not isinstance(content, dict):
+            raise InputError(f"{path} is damaged, or was not written by histobench.")
+        super().__init__(content)
+        self._path = path
+
+    def __missing__(self, key: str) -> Any:
+        raise _Lacking(f"{self._path} is damaged, or was not written by histobench: it lacks {key}.")
+
+
+def read_record(path: Path) -> Record:
+    return Record(read_json(path), path)
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses a key given twice, of which PyYAML would silently keep the last."""
 

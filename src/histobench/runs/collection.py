@@ -92,7 +92,7 @@ def find_entries(root: Path) -> list[Entry]:
     sources = {}
     for folder, record in records.items():
         config = RunFolder(root / folder).config_file
-        sources[record["data_fingerprint"]] = record["task"] or (
+        sources[record["data_fingerprint"]] = record.get("task") or (
             read_yaml(config)["data"] if config.exists() else folder
         )
     names = distinct_names(list(sources.values()))

@@ -11,7 +11,7 @@ import filelock
 from histobench.errors import InputError, listing
 from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.conventions import SPLITS, split_name
-from histobench.files.documents import read_json, write_json
+from histobench.files.documents import read_record, write_json
 from histobench.runs.predictions import Predictions, read_predictions
 
 FORMAT_VERSION = 1
@@ -50,8 +50,8 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         if not self.exists():
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
-        record = read_json(self.record_file)
-        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        record = read_record(self.record_file)
+        if not isinstance(record.get("format_version"), int):
             raise InputError(f"{self.record_file} was not written by histobench.")
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a later histobench. Upgrade to open it.")
@@ -97,7 +97,7 @@ class RunFolder:
             yield
 
     def audit(self) -> dict[str, Any]:
-        return read_json(self.audit_file)
+        return read_record(self.audit_file)
 
     def predictions(self, split: str) -> Predictions:
         """One split's predictions, with the run's leakage among their notes."""

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from histobench.errors import InputError
-from histobench.files.documents import read_json
+from histobench.files.documents import read_record
 from histobench.labels.alignment import Distance
 from histobench.labels.comparison import LabelComparison, compare_labels
 from histobench.labels.cross_table import DetectionScores
@@ -27,8 +27,8 @@ class StudyResult:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        stored = read_json(self.path / STUDY)
-        if not isinstance(stored, dict) or stored.get("format_version") != FORMAT_VERSION:
+        stored = read_record(self.path / STUDY)
+        if stored.get("format_version") != FORMAT_VERSION:
             raise InputError(f"{self.path / STUDY} is damaged, or was written by a later histobench.")
         return stored
 

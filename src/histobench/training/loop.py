@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pickle import UnpicklingError
 from typing import Any, Protocol
 
 import pandas as pd
@@ -14,7 +13,7 @@ from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from histobench.errors import InputError, RunFailed, counted
+from histobench.errors import RunFailed, counted
 from histobench.files.atomic import replacing
 from histobench.files.tables import write_table
 from histobench.progress import log, progress
@@ -24,6 +23,7 @@ from histobench.training.devices import World, training_dtype
 from histobench.training.optimiser import Schedule, build_optimiser
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.selection import History, kept_epoch, should_stop
+from histobench.training.weights import stored_checkpoint
 
 CHECKPOINT_EVERY_S = 120.0
 FEW_STEPS = 20
@@ -187,13 +187,9 @@ class Loop:
         self._saved_at = time.monotonic()
 
     def _load(self) -> None:
-        file = self.run.checkpoint_file
-        try:
-            state = torch.load(file, map_location="cpu", weights_only=True)
+        with stored_checkpoint(self.run.checkpoint_file) as state:
             for name, part in self._parts().items():
-                if state[name]:  # a run begun without float16 has an empty scaler
+                if state[name] or name != "scaler":  # a run begun without float16 has an empty scaler
                     part.load_state_dict(state[name])
             self.at = Position(**state["position"])
-        except (RuntimeError, UnpicklingError, EOFError, KeyError, OSError) as error:
-            raise InputError(f"{file} is damaged, or not this model's. Delete it to train from the start.") from error
         log.info(f"Resuming after {len(self.at.history)} epochs and {self.at.step} steps.")

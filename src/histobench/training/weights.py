@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import safetensors.torch
@@ -12,6 +15,8 @@ from torch import Tensor, nn
 
 from histobench.errors import InputError, counted, listing
 from histobench.files.atomic import replacing
+from histobench.files.documents import Record
+from histobench.training.devices import is_out_of_memory
 
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
 _PREFIXES = (
@@ -26,29 +31,43 @@ _PREFIXES = (
 )
 
 
+@contextmanager
+def _refusing(message: str) -> Iterator[None]:
+    """What a damaged file makes PyTorch raise, or warn of, depends on where the damage is."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(message) from error
+
+
+def _unpickled(path: Path) -> Any:
+    if zipfile.is_zipfile(path):  # PyTorch writes checksums, unless told not to, and never compares them
+        with zipfile.ZipFile(path) as archive:
+            if all(member.CRC or not member.file_size for member in archive.infolist()) and archive.testzip():
+                raise zipfile.BadZipFile
+    with torch.serialization.safe_globals([argparse.Namespace]):  # timm stores its options as one
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+@contextmanager
+def stored_checkpoint(path: Path) -> Iterator[Any]:
+    """Yield what a run's checkpoint holds. Any failure to take it in is one message."""
+    with _refusing(f"{path} is damaged, or not this model's. Delete it to train from the start."):
+        yield _unpickled(path)
+
+
 def read_state(path: Path) -> dict[str, Tensor]:
     """The tensors of a safetensors file, or of a PyTorch checkpoint in one of the usual layouts."""
     if not path.is_file():
         raise InputError(f"There is no weights file {path}.")
-    content: Any
-    try:
-        if path.suffix.lower() == ".safetensors":
-            content = safetensors.torch.load_file(path)
-        else:
-            with torch.serialization.safe_globals([argparse.Namespace]):  # timm stores its options as one
-                content = torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        UnpicklingError,
-        RuntimeError,
-        EOFError,
-        OSError,
-        LookupError,
-        safetensors.SafetensorError,
-    ) as error:
-        raise InputError(
-            f"{path} is damaged, or holds objects other than tensors, which are not loaded because they could "
-            "run code. Save the model's state_dict() alone, preferably as safetensors."
-        ) from error
+    with _refusing(
+        f"{path} is damaged, or holds objects other than tensors, which are not loaded because they could "
+        "run code. Save the model's state_dict() alone, preferably as safetensors."
+    ):
+        content = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
     if isinstance(content, dict):
         content = next((content[key] for key in _STATE_KEYS if isinstance(content.get(key), dict)), content)
         if tensors := {str(name): value for name, value in content.items() if isinstance(value, Tensor)}:
@@ -72,7 +91,8 @@ def load_encoder(model: nn.Module, state: dict[str, Tensor], *, head: tuple[str,
             f"{counted(len(names), 'tensor')} {kind} ({listing(names, 3)})" for kind, names in problems.items() if names
         ]
         raise InputError(f"The weights {source} do not fit the model: {'; '.join(found)}.")
-    model.load_state_dict(given, strict=False)
+    with _refusing(f"The weights {source} hold tensors that are not plain arrays of numbers."):
+        model.load_state_dict(given, strict=False)
 
 
 def save_with_facts(path: Path, state: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -82,12 +102,11 @@ def save_with_facts(path: Path, state: dict[str, Tensor], facts: dict[str, Any])
 
 
 def read_with_facts(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
+    with _refusing(f"{path} is missing, damaged or not histobench's."):
         with safetensors.safe_open(path, "pt") as file:
-            facts = json.loads(file.metadata()["histobench"])
+            facts = Record(json.loads(file.metadata()["histobench"]), path)
+        facts.update({key: dict(facts[key]) for key in ("config", "preprocessing")})
         return safetensors.torch.load_file(path), facts
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is missing, damaged or not histobench's.") from error
 
 
 def load_exactly(model: nn.Module, state: dict[str, Tensor], source: Path) -> None:
