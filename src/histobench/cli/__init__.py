@@ -5,17 +5,19 @@ Commands import what they need when they run, so that `--help` is quick and neve
 
 import logging
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 from histobench._version import __version__
-from histobench.cli import cache, classify, data, detect, detector, labels, review, sweep
+from histobench.cli import cache, classify, data, detect, detector, labels, review, slides, sweep
 from histobench.errors import HistobenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(classify.app)
 app.add_typer(sweep.app)
+app.add_typer(slides.app)
 app.add_typer(data.app, name="data")
 app.add_typer(labels.app, name="labels")
 detect.app.add_typer(detector.app)
@@ -51,6 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("histobench")
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", "Image size", module="PIL")  # such an image is past our own limit, and refused
     try:
         app(arguments, prog_name="histobench")
     except HistobenchError as error:
