@@ -7,6 +7,7 @@ from histobench import RunFailed
 from histobench.files.download import download
 
 CONTENT = random.Random(0).randbytes(1024**2)
+OTHER = CONTENT[::-1]
 MD5 = hashlib.md5(CONTENT).hexdigest()
 
 
@@ -41,3 +42,23 @@ def test_a_missing_file_is_not_asked_for_again(server, tmp_path):
     with pytest.raises(RunFailed, match="404"):
         download(f"{server.url}/absent", tmp_path / "a")
     assert len(server.requests) == 1
+
+
+def test_a_file_that_was_spoiled_since_is_fetched_again(url, tmp_path):
+    (tmp_path / "a").write_bytes(CONTENT[:-1])
+    assert download(url, tmp_path / "a", md5=MD5).read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("tags", "second", "resumed"),
+    [("aa", CONTENT, True), ("ab", OTHER, False), ("", OTHER, False)],
+    ids=["same", "changed", "unknown"],
+)
+def test_halves_of_two_files_are_never_joined(server, url, tmp_path, tags, second, resumed):
+    server.faults += ["cut", 403]
+    server.tag = tags[:1]
+    with pytest.raises(RunFailed):
+        download(url, tmp_path / "a")
+    server.files["a.bin"], server.tag = second, tags[1:]
+    assert download(url, tmp_path / "a").read_bytes() == second
+    assert bool(server.requests[-1][1]) == resumed

@@ -20,7 +20,8 @@ from histobench.datasets.patches import PatchSet
 from histobench.datasets.table import write_patch_table
 from histobench.datasets.tasks import Task, get_task
 from histobench.errors import CheckFailed, InputError, RunFailed, listing
-from histobench.files.documents import read_json, write_json
+from histobench.files.atomic import naming
+from histobench.files.documents import read_record, write_json
 from histobench.files.download import NotOnServer, download, md5_of, partial_file, remote_size
 from histobench.progress import log
 
@@ -53,7 +54,7 @@ def prepare_task(
     if source is None and task.form and not task.marker.exists():
         raise InputError(task.how_to_get())
     task.folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(task.folder / "prepare.lock"):
+    with filelock.FileLock(task.folder / "prepare.lock"), naming(task.folder):
         if task.marker.exists():
             log.info(f"{task.name} is prepared already. Delete {task.folder} to prepare it anew.")
         else:
@@ -62,7 +63,7 @@ def prepare_task(
             _write_tables(task, _from_archives(task, given, verify) if rows is None else rows)
             if not keep_archives and given is None:
                 shutil.rmtree(task.folder / "downloads", ignore_errors=True)
-    stored = read_json(task.marker)
+    stored = read_record(task.marker)
     return Prepared(task.name, task.folder, task.classes, stored["sizes"], stored["sizes_match_paper"], stored["notes"])
 
 

@@ -8,6 +8,7 @@ import filelock
 import requests
 
 from histobench.errors import RunFailed
+from histobench.files.atomic import naming, write_text
 from histobench.progress import progress
 
 ATTEMPTS = 5
@@ -40,19 +41,22 @@ def partial_file(target: Path) -> Path:
 
 
 def download(url: str, target: Path, *, md5: str | None = None) -> Path:
-    """Fetch `url` unless `target` exists. Only attempts that bring nothing new count as failed."""
+    """Fetch `url` unless `target` exists and is right. Only attempts that bring nothing new count as failed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     part = partial_file(target)
-    with filelock.FileLock(target.with_name(f".{target.name}.lock")):
+    with filelock.FileLock(target.with_name(f".{target.name}.lock")), naming(target):
+        if md5 is not None and target.exists() and md5_of(target) != md5:
+            target.unlink()
         failures = furthest = 0
         while not target.exists():
-            problem = _fetch_rest(url, part)
+            problem = _fetch_rest(url, part, checked=md5 is not None)
             if problem is None and md5 is not None and md5_of(part) != md5:
                 problem = "its MD5 checksum is not the published one"
                 part.unlink()
                 failures += ATTEMPTS // 2  # fetching gigabytes again is worth one more try, not four
             if problem is None:
                 part.replace(target)
+                _version_file(part).unlink(missing_ok=True)
                 break
             size = part.stat().st_size if part.exists() else 0
             failures, furthest = (failures, size) if size > furthest else (failures + 1, furthest)
@@ -62,10 +66,26 @@ def download(url: str, target: Path, *, md5: str | None = None) -> Path:
     return target
 
 
-def _fetch_rest(url: str, part: Path) -> str | None:
-    """Append what is missing to `part`. Return what went wrong, if it is worth another try."""
-    have = part.stat().st_size if part.exists() else 0
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+def _version_file(part: Path) -> Path:
+    return part.with_name(f".{part.name}.version")
+
+
+def _version(response: requests.Response) -> str:
+    """What tells this file from a later one at the same address. A weak ETag does not."""
+    tag = response.headers.get("ETag", "W/")
+    return response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag
+
+
+def _fetch_rest(url: str, part: Path, *, checked: bool) -> str | None:
+    """Append what is missing to `part`. Return what went wrong, if it is worth another try.
+
+    Halves of two different files must not be joined, so resuming takes a checksum or the file's version.
+    """
+    version = _version_file(part).read_text("utf-8") if _version_file(part).exists() else ""
+    have = part.stat().st_size if part.exists() and (checked or version) else 0
+    headers = {"Accept-Encoding": "identity"}
+    if have:
+        headers |= {"Range": f"bytes={have}-"} | ({"If-Range": version} if version else {})
     try:
         with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_S) as response:
             status = f"the server answered {response.status_code} {response.reason}"
@@ -78,10 +98,13 @@ def _fetch_rest(url: str, part: Path) -> str | None:
             if not response.ok:
                 kind = NotOnServer if response.status_code == 404 else RunFailed
                 raise kind(f"{url} could not be downloaded: {status}.")
-            have = have if response.status_code == 206 else 0
+            if response.status_code != 206:
+                have = 0
+                part.unlink(missing_ok=True)
+                write_text(_version_file(part), _version(response))
             length = response.headers.get("Content-Length")
             bar = progress(what=part.stem, unit="B", total=have + int(length) if length else None, done=have)
-            with bar, part.open("ab" if have else "wb") as file:
+            with bar, part.open("ab") as file:
                 for chunk in response.iter_content(_CHUNK_BYTES):
                     bar.update(file.write(chunk))
     except requests.RequestException as error:

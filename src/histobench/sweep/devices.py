@@ -25,14 +25,19 @@ def on_devices(jobs: list[Job], devices: list[str]) -> Iterator[Job]:
             time.sleep(_POLL_S)
             for process in [process for process in running if process.poll() is not None]:
                 job, device = running.pop(process)
+                _end(process)
                 if process.returncode:
                     record_failure(job, f"Its process ended with status {process.returncode}. See {job.folder}.log.")
                 free.append(device)
                 yield job
     finally:
         for process in running:
-            process.kill()
-            process.wait()
+            _end(process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with process:
+        process.kill()
 
 
 def _start(job: Job) -> subprocess.Popen[bytes]:
@@ -41,6 +46,6 @@ def _start(job: Job) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-m", "histobench.sweep.jobs"]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log_file, stderr=log_file)
     if process.stdin:
-        with process.stdin:
-            process.stdin.write(json.dumps(asdict(job)).encode())
+        process.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
+        process.stdin.flush()  # it stays open: the job ends when it closes, even if this process is killed
     return process

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import sys
+import threading
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +48,7 @@ def carry_out(job: Job, data: Any = None) -> None:
         if data.fingerprint != job.data_fingerprint:
             raise RunFailed(f"{config.data} has changed since the runs were planned.")
         run(config, data, Path(job.folder))
-    except HistobenchError as error:
+    except (HistobenchError, OSError) as error:
         record_failure(job, str(error))
     except Exception as error:
         record_failure(job, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")
@@ -61,6 +63,14 @@ def log_to_stderr() -> None:
     logging.getLogger("histobench").setLevel(logging.INFO)
 
 
+def _end_with_the_sweep() -> None:
+    """Or a killed sweep's runs would keep their devices and their folders' locks."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
 if __name__ == "__main__":
     log_to_stderr()
-    carry_out(Job(**json.load(sys.stdin)))
+    given = Job(**json.loads(sys.stdin.readline()))
+    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    carry_out(given)
