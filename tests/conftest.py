@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import settings
 from PIL import Image
 
@@ -123,6 +124,8 @@ class _Files(BaseHTTPRequestHandler):
     def _answer(self, send_body):
         name = self.path.partition("?")[0].rpartition("/")[2]
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+        if self.headers.get("If-Range", self.server.tag) != self.server.tag:
+            start = 0
         fault = self.server.faults.pop(0) if send_body and self.server.faults else None
         if send_body:
             self.server.requests.append((self.path, start))
@@ -131,6 +134,8 @@ class _Files(BaseHTTPRequestHandler):
         body = self.server.files[name][start:]
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
+        if self.server.tag:
+            self.send_header("ETag", self.server.tag)
         self.end_headers()
         if send_body:
             self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
@@ -145,7 +150,7 @@ def server(monkeypatch):
     monkeypatch.setattr("histobench.files.download.FIRST_PAUSE_S", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), _Files) as serving:
-        serving.files, serving.faults, serving.requests = {}, [], []
+        serving.files, serving.faults, serving.requests, serving.tag = {}, [], [], ""
         serving.url = f"http://127.0.0.1:{serving.server_port}"
         threading.Thread(target=serving.serve_forever, args=(0.02,), daemon=True).start()
         yield serving
@@ -183,3 +188,47 @@ def build(num_classes):
 """
     )
     return f"{tmp_path / 'stalling.py'}:build"
+
+
+def _write_pyramid(path, pixels, mpp=None, steps=(1, 4), **options):
+    """A tiled TIFF, which OpenSlide reads."""
+    with tifffile.TiffWriter(path) as writer:
+        for step in steps:
+            tags = {"resolution": (1e4 / mpp / step,) * 2, "resolutionunit": "centimeter"} if mpp else {}
+            level = np.asarray(Image.fromarray(pixels).reduce(step))
+            writer.write(level, tile=(128, 128), photometric="rgb", subfiletype=int(step > 1), **tags, **options)
+    return path
+
+
+@pytest.fixture(scope="session")
+def write_pyramid():
+    return _write_pyramid
+
+
+@pytest.fixture(scope="session")
+def write_leica():
+    """An SCN file whose scan begins at `bounds`. OpenSlide gives transparent pixels round it."""
+
+    def write(path, pixels, mpp, bounds):
+        (height, width), nm = pixels.shape[:2], round(mpp * 1000)
+        description = f"""<?xml version="1.0"?>
+            <scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+            <collection sizeX="{(width + 2 * bounds[0]) * nm}" sizeY="{(height + 2 * bounds[1]) * nm}"><image>
+            <pixels><dimension sizeX="{width}" sizeY="{height}" r="0" ifd="0"/></pixels>
+            <view sizeX="{width * nm}" sizeY="{height * nm}" offsetX="{bounds[0] * nm}" offsetY="{bounds[1] * nm}"/>
+            <scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>
+            <illuminationSettings><illuminationSource>brightfield</illuminationSource></illuminationSettings>
+            </scanSettings></image></collection></scn>"""
+        tags = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "centimeter", "description": description}
+        tifffile.imwrite(path, pixels, tile=(128, 128), photometric="rgb", metadata=None, bigtiff=True, **tags)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory, patches, tiny):
+    """A finished run on 32 px patches at 0.5 um/px, which no test changes."""
+    from histobench import train
+
+    return train(patches, tmp_path_factory.mktemp("classifier"), mpp=0.5, epochs=8, lr=5e-3, **tiny)

@@ -10,6 +10,7 @@ from typing import Any
 from histobench._version import __version__
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _PUBLIC = {
     "CheckFailed": "errors",
@@ -25,6 +26,8 @@ _PUBLIC = {
     "run_study": "sweep.study",
     "train_detector": "detect.train",
     "evaluate": "classify.evaluate",
+    "export_model": "export.run",
+    "predict": "classify.predict",
     "list_tasks": "datasets.tasks",
     "plan_sweep": "sweep.spec",
     "prepare_task": "datasets.prepare",

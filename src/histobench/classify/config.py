@@ -29,6 +29,7 @@ class ClassifierConfig(Settings):
     group_pattern: str | None = None
     group_column: str | None = None
     paper_split: bool = False
+    mpp: Positive | None = None
     positive: str | None = None
     label_fraction: Fraction = 1.0
     allow_leakage: bool = False
@@ -53,6 +54,7 @@ class ClassifierConfig(Settings):
 
 class FinetuneConfig(ClassifierConfig, LoopConfig):
     eval_metric: Literal["last", "loss", "auroc", "f1", "accuracy"] = "loss"
+    resident: Literal["auto", "always", "never"] = "auto"
     freeze_encoder: bool = False
     zero_head: bool = False
     drop: BelowOne = 0.0

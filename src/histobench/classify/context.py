@@ -21,7 +21,7 @@ def published_figures(config: ClassifierConfig, patches: PatchSet) -> dict[str, 
     ours = config.identity() | ({"img_size": _PAPER_PX} if config.img_size == "model" else {})
     theirs = make_config(config.recipe, {}).identity()
     if list(patches.classes) != task.classes or any(
-        ours[key] != theirs[key] for key in set(ours) - _FREE - {"positive"}
+        ours[key] != theirs[key] for key in set(ours) - _FREE - {"positive", "mpp"}
     ):
         return None
     weights = config.weights

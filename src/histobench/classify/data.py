@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histobench.classify.config import ClassifierConfig
+from histobench.classify.scale import PatchScale
 from histobench.datasets.audit import Audit, audit_patches
 from histobench.datasets.load import load_patches
 from histobench.datasets.patches import UNSPLIT, PatchSet
 from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.split import with_validation
+from histobench.datasets.tasks import get_task
 from histobench.errors import CheckFailed, InputError, listing
 
 DATA_SETTINGS = ("data", "group_pattern", "group_column", "paper_split", "positive", "cache", "allow_leakage")
@@ -39,6 +41,10 @@ class AuditedData:
         """The side of a square as large as the commonest training patch."""
         areas, counts = np.unique(self.pixels.sizes[self.patches.indices("train")].prod(axis=1), return_counts=True)
         return round(np.sqrt(areas[counts.argmax()]))
+
+    def scale(self, config: ClassifierConfig) -> PatchScale:
+        of_task = get_task(self.patches.task).mpp if self.patches.task else None
+        return PatchScale(self.native_px, config.mpp or of_task)
 
     def train_rows(self, config: ClassifierConfig) -> NDArray[np.intp]:
         """`label_fraction` of each class, and at least one. A smaller fraction is part of a larger one."""

@@ -134,8 +134,8 @@ def _predict(
     source: RunFolder, classifier: "Classifier", data: AuditedData, split: str, out: Path | None, device: str
 ) -> RunResult:
     from histobench.classify.inference import outputs
-    from histobench.classify.storage import digest_weights
     from histobench.training.devices import World, choose_device, explaining_memory
+    from histobench.training.weights import digest_weights
 
     config = classifier.config.model_dump(mode="json") | {"data": str(data.patches.source)}
     made_from = [digest_weights(classifier.module), repr(classifier.preprocessing), data.fingerprint, split]

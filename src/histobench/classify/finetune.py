@@ -41,7 +41,7 @@ class FinetuneFit(ClassifierFit):
         self.classifier.move_to(world.device)
         loop = Loop(self.task, self.config, run, world)
         loop.fit(tracker.epoch)
-        world.on_main(lambda: save_classifier(run.weights_file, self.classifier))
+        world.on_main(lambda: save_classifier(run.weights_file, self.classifier, data.scale(self.config)))
         for split in data.patches.splits[1:]:
             logits = outputs(self.classifier, data.pixels, data.patches.indices(split), world)
             world.on_main(partial(results.store_predictions, run, data, split, softmax(logits)))

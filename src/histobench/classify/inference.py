@@ -14,6 +14,10 @@ from histobench.training.devices import World, full_precision
 from histobench.training.loading import load_batches
 
 
+def over_views(classifier: Classifier, network: nn.Module, images: torch.Tensor, views: int) -> torch.Tensor:
+    return torch.stack([network(classifier.as_input(orient(images, view))) for view in VIEWS[:views]]).mean(dim=0)
+
+
 def outputs(
     classifier: Classifier,
     pixels: Pixels,
@@ -34,9 +38,6 @@ def outputs(
         for images in load_batches(
             Batches(pixels, chunks, preprocessing.fit), range(len(chunks)), config, world.device
         ):
-            seen = [
-                network(classifier.as_input(orient(images, view))) for view in VIEWS[: views or preprocessing.views]
-            ]
-            results.append(torch.stack(seen).mean(dim=0).cpu().numpy())
+            results.append(over_views(classifier, network, images, views or preprocessing.views).cpu().numpy())
             bar.update(len(images))
     return np.concatenate([result for part in world.gather(results) for result in part])

@@ -1,7 +1,7 @@
 """A classifier: a network with its classes and its preprocessing."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from histobench.classify.config import ClassifierConfig, FinetuneConfig
+from histobench.classify.scale import PatchScale
 from histobench.errors import HistobenchError, InputError
 from histobench.progress import log
 from histobench.training.backbones import Backbone, build_backbone
@@ -30,13 +31,17 @@ class Classifier:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     config: ClassifierConfig
+    scale: PatchScale = field(default_factory=PatchScale)
 
     def head_parameters(self) -> list[nn.Parameter]:
         return [parameter for name in self.head for parameter in self.module.get_submodule(name).parameters()]
 
     def as_input(self, images: torch.Tensor) -> torch.Tensor:
-        layout = torch.channels_last if self._channels_last else torch.contiguous_format
-        return self.preprocessing.normalise(images).contiguous(memory_format=layout)
+        return self.preprocessing.normalise(images).contiguous(memory_format=self.layout)
+
+    @property
+    def layout(self) -> torch.memory_format:
+        return torch.channels_last if self._channels_last else torch.contiguous_format
 
     @cached_property
     def _channels_last(self) -> bool:

@@ -15,7 +15,7 @@ from histobench.classify.embeddings import embed
 from histobench.classify.fit import ClassifierFit
 from histobench.classify.heads import Neighbours, fit_linear
 from histobench.classify.model import Classifier, build_classifier
-from histobench.classify.storage import digest_weights, save_classifier
+from histobench.classify.storage import save_classifier
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import write_predictions
 from histobench.stats.classification import softmax
@@ -23,8 +23,9 @@ from histobench.training.devices import World
 from histobench.training.identity import input_digests
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.tracking import Tracker
+from histobench.training.weights import digest_weights
 
-_OF_THE_HEADS = {"seed", "label_fraction", "penalties", "neighbours"}
+_OF_THE_HEADS = {"seed", "label_fraction", "mpp", "penalties", "neighbours"}
 _last_encoder: dict[str, tuple[Classifier, str]] = {}
 
 
@@ -65,7 +66,7 @@ class ProbeFit(ClassifierFit):
         self.classifier.module.head.load_state_dict(
             {"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)}
         )
-        save_classifier(run.weights_file, self.classifier, encoder_digest=self.digest)
+        save_classifier(run.weights_file, self.classifier, data.scale(self.asked), encoder_digest=self.digest)
         neighbours = Neighbours(train, val, len(patches.classes), self.asked.neighbours)
         for split in patches.splits[1:]:
             chosen = embeddings[patches.indices(split)]

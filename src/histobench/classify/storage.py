@@ -1,35 +1,27 @@
 """A classifier as one safetensors file, whose metadata holds its classes, preprocessing and architecture."""
 
-import hashlib
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-from torch import nn
-
 from histobench.classify.config import config_class
 from histobench.classify.model import Classifier, build_classifier
+from histobench.classify.scale import PatchScale
 from histobench.errors import InputError
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.sources import model_source
-from histobench.training.weights import load_exactly, read_with_facts, save_with_facts
+from histobench.training.weights import digest_weights, load_exactly, read_with_facts, save_with_facts
 
 
-def digest_weights(module: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(module.state_dict().items()):
-        digest.update(f"{name} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def save_classifier(path: Path, classifier: Classifier, *, encoder_digest: str | None = None) -> None:
+def save_classifier(
+    path: Path, classifier: Classifier, scale: PatchScale, *, encoder_digest: str | None = None
+) -> None:
     """With `encoder_digest`, only the head is stored: a frozen encoder is large, and is had from its source."""
     state = classifier.module.state_dict()
     tensors = {name: tensor for name, tensor in state.items() if encoder_digest is None or name.startswith("head.")}
     facts = {
         "classes": classifier.classes,
         "preprocessing": asdict(classifier.preprocessing),
+        "scale": asdict(scale),
         "config": classifier.config.identity(),
         "encoder_digest": encoder_digest,
     }
@@ -52,4 +44,5 @@ def load_classifier(path: Path, *, model: str | None = None, weights: str | None
             raise InputError(f"The weights of {changes['model']} are no longer those that {path} was fitted on.")
         state = classifier.module.state_dict() | state
     load_exactly(classifier.module, state, path)
+    classifier.scale = PatchScale(**facts.get("scale", {}))
     return classifier

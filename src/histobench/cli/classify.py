@@ -12,6 +12,8 @@ from histobench.cli.options import (
     Device,
     GroupColumn,
     GroupPattern,
+    MovedModel,
+    MovedWeights,
     Positive,
     SetValues,
     Wandb,
@@ -58,6 +60,9 @@ def train(
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
     positive: Positive = None,
+    mpp: Annotated[
+        float | None, typer.Option(help="The patches' micrometres per pixel, which predict needs for slides.")
+    ] = None,
     freeze_encoder: Annotated[bool, typer.Option("--freeze-encoder", help="Train the head alone.")] = False,
     allow_leakage: AllowLeakage = False,
     device: Device = None,
@@ -74,6 +79,7 @@ def train(
         group_pattern=group_pattern,
         group_column=group_column,
         positive=positive,
+        mpp=mpp,
         freeze_encoder=freeze_encoder,
         allow_leakage=allow_leakage,
         device=device,
@@ -103,8 +109,8 @@ def evaluate(
     out: Annotated[Path | None, typer.Option(help="The folder for new predictions and their report.")] = None,
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
-    model: Annotated[str | None, typer.Option(help="Where the code or folder of your own model is.")] = None,
-    weights: Annotated[str | None, typer.Option(help="Where a probe's weights file is, if it has moved.")] = None,
+    model: MovedModel = None,
+    weights: MovedWeights = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:

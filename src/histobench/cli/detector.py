@@ -7,9 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from histobench.cli.label_options import FORMAT_NAMES, Reading, show
-from histobench.cli.options import Device, Devices, Ray, SetValues, Wandb, settings_from, words
-from histobench.cli.output import AsJson, print_json, print_notes, print_table
-from histobench.errors import RunFailed, counted, listing
+from histobench.cli.options import (
+    Device,
+    Devices,
+    Engine,
+    ImagesOrSlides,
+    Mpp,
+    Ray,
+    SetValues,
+    TableSplit,
+    TestViews,
+    Wandb,
+    settings_from,
+    words,
+)
+from histobench.cli.output import AsJson, print_json, print_notes, print_table, raise_if_failed
 
 if TYPE_CHECKING:
     from histobench.labels.model import LabelSet
@@ -22,7 +34,6 @@ Recipe = Annotated[str, typer.Option(help="fast, tupac or a YAML file.")]
 Model = Annotated[str | None, typer.Option(help="A timm backbone. Default: resnet18.")]
 Weights = Annotated[str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")]
 Label = Annotated[str | None, typer.Option(help="The class to find. By default mitosis, or the only class.")]
-Mpp = Annotated[float | None, typer.Option(help="Micrometres per pixel, for every image.")]
 Format = Annotated[str | None, typer.Option(help=f"The labels' format: {FORMAT_NAMES}.")]
 Renames = Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a class. Repeatable.")]
 Offsets = Annotated[Path | None, typer.Option(help="Tile positions, for labels on the tiles of stitched images.")]
@@ -84,24 +95,24 @@ def train(
 @app.command()
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A detector's run folder.")],
-    images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE_OR_SLIDE...", help="Files, folders, or an image table.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the detections.")],
+    images: ImagesOrSlides,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the detections.")],
     to: Annotated[
         str, typer.Option("--to", "--format", help="csv, geojson, coco, midog, midog-submission, sliderunner or tupac.")
     ] = "csv",
     mpp: Mpp = None,
-    split: Annotated[str | None, typer.Option(help="Only this split of the image table.")] = None,
+    split: TableSplit = None,
     threshold: Annotated[float | None, typer.Option(help="Keep scores above this. Default: the run's own.")] = None,
-    test_views: Annotated[
-        int | None, typer.Option(help="1, 2, 4 or 8 flips and turns. Default: the run's own.")
+    hot_spot_mm2: Annotated[
+        float | None, typer.Option(help="The hot spot's area, such as 2.37. Default: 2, and none on small images.")
     ] = None,
+    test_views: TestViews = None,
     tile_px: Annotated[int | None, typer.Option(help="Smaller tiles take less memory. A multiple of 32.")] = None,
+    engine: Engine = "auto",
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the cells in images or whole slides. Exits with 1 if some could not be read."""
+    """Find the cells in images, and each slide's hot spot. The same command resumes. Exits with 1 if some fail."""
     from histobench.detect.predict import detect_cells
 
     found = detect_cells(
@@ -112,18 +123,25 @@ def predict(
         mpp=mpp,
         split=split,
         threshold=threshold,
+        hot_spot_mm2=hot_spot_mm2,
         test_views=test_views,
         tile_px=tile_px,
+        engine=engine,
         device=device or "auto",
     )
     if as_json:
         print_json(found)
     else:
         print_table(["Image", f"Cells above {found.threshold:g}"], found.to_dict()["counts"].items())
+        if found.hot_spots:
+            rows = [
+                (name, spot["count"], f"{spot['area_mm2']:g}", spot["density_per_mm2"], f"{spot['tissue_share']:.0%}")
+                for name, spot in found.hot_spots.items()
+            ]
+            print_table(["Hot spot of", "Cells", "mm2", "Per mm2", "Tissue"], rows)
         print_notes(found.notes)
-        print(f"Wrote {found.output}.")
-    if found.failed:
-        raise RunFailed(f"{counted(len(found.failed), 'image')} could not be used: {listing(found.failed)}.")
+        print(f"Wrote {found.output}.\nReport: {found.report}")
+    raise_if_failed(found.failed)
 
 
 def print_study(result: "StudyResult") -> None:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +21,15 @@ SetValues = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable."),
 ]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Engine = Annotated[str, typer.Option(help="torch, onnx, or auto: ONNX Runtime on a CPU, if it is installed.")]
+Mpp = Annotated[float | None, typer.Option(help="Micrometres per pixel, for every image.")]
+ImagesOrSlides = Annotated[
+    list[Path], typer.Argument(metavar="IMAGE_OR_SLIDE...", help="Files, folders, or an image table.")
+]
+TableSplit = Annotated[str | None, typer.Option(help="Only this split of the image table.")]
+TestViews = Annotated[int | None, typer.Option(help="1, 2, 4 or 8 flips and turns. Default: the run's own.")]
+MovedModel = Annotated[str | None, typer.Option(help="Where the code or folder of your own model is.")]
+MovedWeights = Annotated[str | None, typer.Option(help="Where a probe's weights file is, if it has moved.")]
 Devices = Annotated[
     list[str] | None, typer.Option(metavar="DEVICE,...", help="A run at a time on each. Default: every GPU.")
 ]

@@ -1,7 +1,7 @@
 """Printing results: tables for people, or one JSON object."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from histobench.errors import RunFailed, counted, listing
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 
@@ -38,6 +40,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, titl
         print(title)
     Console(file=sys.stdout, width=10_000).print(table)
     print()
+
+
+def raise_if_failed(failed: Collection[str]) -> None:
+    if failed:
+        raise RunFailed(f"{counted(len(failed), 'image')} could not be used: {listing(failed)}.")
 
 
 def print_notes(notes: Iterable[str]) -> None:

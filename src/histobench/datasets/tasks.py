@@ -35,6 +35,7 @@ class Task:
     sizes: dict[str, list[int]]
     published: dict[str, dict[str, list[float]]]
     optional_files: list[str] = field(default_factory=list)
+    mpp: float | None = None
     record: int | None = None
     form: str | None = None
     from_tcga: bool = False

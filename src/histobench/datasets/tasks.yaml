@@ -5,6 +5,7 @@ pcam:
   layout: pcam
   classes: [tumor-negative, tumor-positive]
   patch_px: 96
+  mpp: 0.972  # a quarter of the scans' resolution of 0.243
   licence: CC0 1.0
   citation: Veeling et al. 2018; doi:10.5281/zenodo.2546921
   record: 2546921
@@ -30,6 +31,7 @@ tils:
   layout: tils
   classes: [til-negative, til-positive]
   patch_px: 100
+  mpp: 0.5
   licence: CC BY 4.0
   citation: Kaczmarzyk et al. 2022; doi:10.5281/zenodo.6604094
   record: 6604094
@@ -47,6 +49,7 @@ msi-crc-ffpe:
   layout: msi
   classes: [MSS, MSIMUT]
   patch_px: 224
+  mpp: 0.5
   licence: CC BY 4.0
   citation: Kather et al. 2019; doi:10.5281/zenodo.2530835
   record: 2530835
@@ -67,6 +70,7 @@ msi-crc-frozen:
   layout: msi
   classes: [MSS, MSIMUT]
   patch_px: 224
+  mpp: 0.5
   licence: CC BY 4.0
   citation: Kather et al. 2019; doi:10.5281/zenodo.2532612
   record: 2532612
@@ -87,6 +91,7 @@ msi-stad:
   layout: msi
   classes: [MSS, MSIMUT]
   patch_px: 224
+  mpp: 0.5
   licence: CC BY 4.0
   citation: Kather et al. 2019; doi:10.5281/zenodo.2530835
   record: 2530835

@@ -6,25 +6,31 @@ network's grid, so the result is that of one pass wherever the context covers wh
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import nms
 
 from histobench.detect.anchors import anchors_for, corners, decode
-from histobench.detect.config import GRID_PX
+from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.detect.network import Detector
 from histobench.detect.pictures import Picture
 from histobench.errors import RunFailed
+from histobench.images.ahead import read_ahead
+from histobench.images.slide import Rgb
 from histobench.labels.model import LabelSet
 from histobench.progress import progress
 from histobench.stats.bootstrap import Floats
 from histobench.stats.matching import suppress
 from histobench.training.augment import VIEWS, orient, orient_back
 from histobench.training.devices import full_precision
+from histobench.training.engine import Network
 
 _MAX_BOXES_PER_TILE = 10_000
 
@@ -36,28 +42,53 @@ def _peaks(logits: Tensor) -> Tensor:
     return (logits == highest[..., None]).flatten().nonzero()[:, 0]
 
 
-def in_tile(model: Detector, picture: Picture, corner: tuple[int, int], side_px: int, views: int) -> Floats:
-    """Rows of x, y in the model's pixels, and score."""
-    config, device = model.config, next(model.parameters()).device
-    start = np.maximum(np.array(corner) - config.context_px, 0)
-    limit = -(-np.array([picture.width, picture.height]) // GRID_PX) * GRID_PX
-    size = np.minimum(np.array(corner) + side_px + config.context_px, limit) - start
-    pixels = torch.from_numpy(picture.region(*start.tolist(), *size.tolist())).to(device)[None]
-    logits, offsets = model(pixels)
+@dataclass(frozen=True)
+class Tile:
+    """It answers for the anchors from `low` to `high`. `pixels` begin at `start`, and include the context."""
+
+    low: NDArray
+    high: NDArray
+    start: NDArray
+    pixels: Rgb
+
+    @classmethod
+    def read(cls, picture: Picture, config: DetectorConfig, corner: tuple[int, int]) -> "Tile":
+        """Only the part of the tile that is near tissue."""
+        first, last = picture.tissue.extent(*corner, config.tile_px, config.tile_px) / GRID_PX
+        low = np.maximum(corner, (np.floor(first).astype(int) - 1) * GRID_PX)
+        high = np.minimum(np.add(corner, config.tile_px), (np.ceil(last).astype(int) + 1) * GRID_PX)
+        limit = -(-np.array([picture.width, picture.height]) // GRID_PX) * GRID_PX
+        start, end = np.maximum(low - config.context_px, 0), np.minimum(high + config.context_px, limit)
+        return cls(low, high, start, picture.region(*start.tolist(), *(end - start).tolist()))
+
+
+def scored_anchors(network: Network, pixels: Tensor, config: DetectorConfig, views: int) -> tuple[Tensor, Tensor]:
+    """Each anchor's logit, averaged over the views, and its box."""
+    logits, offsets = network(pixels)
     for view in VIEWS[1:views]:
-        logits = logits + orient_back(model(orient(pixels, view).contiguous())[0], view)
+        logits = logits + orient_back(network(orient(pixels, view).contiguous())[0], view)
+    return logits / views, decode(offsets, anchors_for(logits, config))
+
+
+def in_tile(model: Detector, picture: Picture, tile: Tile, views: int, network: Network | None = None) -> Floats:
+    """Rows of x, y in the model's pixels, and score. `network` stands in for the model's own."""
+    config, pixels = model.config, torch.from_numpy(tile.pixels).to(next(model.parameters()).device)
+    logits, boxes = scored_anchors(network or model, pixels[None], config, views)
     if not logits.isfinite().all():
         raise RunFailed("The detector gives NaN. Train it with a lower lr.")
-    anchors = anchors_for(logits, config).reshape(-1, 4)
-    scores, boxes = (logits / views).sigmoid().flatten(), decode(offsets.reshape(-1, 4), anchors)
+    scores, boxes, anchors = (
+        logits.sigmoid().flatten(),
+        boxes.reshape(-1, 4),
+        anchors_for(logits, config).reshape(-1, 4),
+    )
     if config.nms_iou is None:
         kept = _peaks(logits[0])
     else:
         kept = scores.topk(min(int((scores > config.min_score).sum()), _MAX_BOXES_PER_TILE)).indices
         kept = kept[nms(corners(boxes[kept]), scores[kept], config.nms_iou)]
-    home, centre = (values[kept, :2].cpu().numpy() + start for values in (anchors, boxes))
+    home, centre = (values[kept, :2].cpu().numpy() + tile.start for values in (anchors, boxes))
     found = np.column_stack([np.clip(centre, 0, (picture.width, picture.height)), scores[kept].cpu().numpy()])
-    own = ((home >= corner) & (home < np.add(corner, side_px))).all(axis=1)
+    own = ((home >= tile.low) & (home < tile.high)).all(axis=1)
     return found[own & (found[:, 2] > config.min_score) & picture.tissue.holds(found[:, :2])]
 
 
@@ -69,12 +100,17 @@ def suppressed(model: Detector, picture: Picture, parts: Iterable[Floats]) -> Fl
     return found[np.argsort(-found[:, 2], kind="stable")]
 
 
-def in_picture(model: Detector, picture: Picture, views: int | None = None) -> pd.DataFrame:
+def in_picture(
+    model: Detector, picture: Picture, views: int | None = None, network: Network | None = None
+) -> pd.DataFrame:
     """`x` and `y` in level-0 pixels, and `score`."""
-    side_px, views = model.config.tile_px, views or model.config.test_views
-    tiles = progress(picture.tiles(side_px), what=picture.slide.path.name, unit="tiles")
-    with full_precision(), closing(tiles):
-        found = suppressed(model.eval(), picture, (in_tile(model, picture, corner, side_px, views) for corner in tiles))
+    corners, views = picture.tiles(model.config.tile_px), views or model.config.test_views
+    with (
+        full_precision(),
+        closing(read_ahead(partial(Tile.read, picture, model.config), corners)) as read,
+        progress(read, what=picture.slide.path.name, unit="tiles", total=len(corners)) as tiles,
+    ):
+        found = suppressed(model.eval(), picture, (in_tile(model, picture, tile, views, network) for tile in tiles))
     xy = np.minimum(found[:, :2] * picture.downsample, (picture.slide.width, picture.slide.height)).round(1)
     return pd.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "score": found[:, 2].round(7)})
 

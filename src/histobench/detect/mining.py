@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from histobench.detect.inference import in_tile, suppressed
+from histobench.detect.inference import Tile, in_tile, suppressed
 from histobench.detect.network import Detector
 from histobench.detect.sampling import Sites
 from histobench.stats.bootstrap import Floats
@@ -24,7 +24,9 @@ def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
     with full_precision():
         for index, corner in (tiles[chosen] for chosen in order[: config.mine_tiles]):
             picture = sites.pictures[index]
-            found = suppressed(model.eval(), picture, [in_tile(model, picture, corner, config.tile_px, views=1)])
+            found = suppressed(
+                model.eval(), picture, [in_tile(model, picture, Tile.read(picture, config, corner), views=1)]
+            )
             false = found[np.isinf(nearest_distance(found[:, :2], sites.cells_on[index], config.box_px))][:_PER_TILE]
             rows.append(np.column_stack([np.full(len(false), index), false]))
     return np.concatenate(rows)

@@ -12,9 +12,12 @@ from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.errors import InputError
 from histobench.training.backbones import build_backbone
 from histobench.training.devices import is_out_of_memory
+from histobench.training.onnx_models import INPUT
 from histobench.training.preprocessing import Preprocessing
 from histobench.training.sources import model_source
 
+_GRID_AXES = {0: "batch", 1: "rows", 2: "columns"}
+AXES = {INPUT: {0: "batch", 1: "height", 2: "width"}, "logits": _GRID_AXES, "offsets": _GRID_AXES}
 _PRIOR = 0.01  # what every anchor scores at first, so that the background does not swamp the first steps
 
 
@@ -56,7 +59,7 @@ class Detector(nn.Module):
         parts = [functional.interpolate(lateral(f), size) for lateral, f in zip(self.laterals, maps, strict=True)]
         merged = self.merge(sum(parts[1:], parts[0]))
         logits, offsets = (head(merged).permute(0, 2, 3, 1).float() for head in (self.class_head, self.box_head))
-        return logits, offsets.unflatten(-1, (-1, 4))
+        return logits, offsets.reshape(*logits.shape, 4)
 
     def move_to(self, device: torch.device) -> None:
         model: Any = self

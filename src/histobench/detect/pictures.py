@@ -1,6 +1,7 @@
 """Images at the model's resolution. Imports no PyTorch."""
 
 import hashlib
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -62,8 +63,12 @@ class Picture:
     def tissue(self) -> Tissue:
         if self._cached:
             return tissue_in(_mapped(*self._cached))
-        found = find_tissue(self.slide)
-        return Tissue(found.mask, found.downsample / self.downsample)
+        return replace(self.slide_tissue, downsample=self.slide_tissue.downsample / self.downsample)
+
+    @cached_property
+    def slide_tissue(self) -> Tissue:
+        """In level-0 pixels."""
+        return find_tissue(self.slide)
 
     def tiles(self, side_px: int) -> list[tuple[int, int]]:
         """The corners of the tiles that hold tissue. Together the tiles cover the image, last strips included."""

@@ -1,28 +1,34 @@
 """Run a trained detector on images and slides."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import shutil
+import tempfile
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from histobench.detect.inference import as_detections, in_picture
+from histobench.detect.inference import as_detections
+from histobench.detect.network import AXES
 from histobench.detect.pictures import Picture
+from histobench.detect.slides import cells_of, detect_slide, facts_of
 from histobench.detect.storage import TrainedDetector, load_detector
 from histobench.errors import InputError, listing
-from histobench.files.atomic import write_text
-from histobench.files.documents import to_json
-from histobench.images.slide import Slide
+from histobench.files.atomic import PARTIAL_SUFFIX
+from histobench.files.documents import write_json
+from histobench.files.tables import read_table
 from histobench.labels.formats.registry import FORMATS
 from histobench.labels.image_facts import write_image_table
-from histobench.labels.image_table import images_in
+from histobench.labels.image_table import Sources, as_paths, images_in, slides_at
 from histobench.labels.model import LabelSet
 from histobench.labels.writing import write_labels
-from histobench.progress import log, progress
-from histobench.training.devices import choose_device, explaining_memory
+from histobench.progress import progress
+from histobench.report.slides import write_index
+from histobench.runs.batch import Batch, check_out, open_batch
+from histobench.training.conversion_check import trial_images
+from histobench.training.engine import Network, choose_engine, converted
+from histobench.training.weights import digest_weights
 
 _OUTPUTS = {
     "csv": "detections.csv",
@@ -30,106 +36,143 @@ _OUTPUTS = {
     "midog": "detections.json",
     "sliderunner": "detections.sqlite",
 }
+_HOT_SPOT_MM2 = (1e-4, 1e4)
 
 
 @dataclass(frozen=True)
 class Detections:
-    """`failed` says why each image that could not be read was left out."""
+    """`failed` says why each image that could not be read was left out. `hot_spots` are those of the slides."""
 
     cells: LabelSet
     threshold: float
     output: Path
+    hot_spots: dict[str, dict[str, Any]]
+    skipped: list[str]
     failed: dict[str, str]
     notes: list[str]
+    report: Path
 
     def to_dict(self) -> dict[str, Any]:
         counts = {name: len(points) for name, points in self.cells.by_image().items()}
-        return {"counts": counts} | {key: getattr(self, key) for key in ("threshold", "output", "failed", "notes")}
+        return {"counts": counts} | {key: value for key, value in vars(self).items() if key != "cells"}
 
 
-def _loaded(run: Path, threshold: float | None, device: str, **changes: Any) -> TrainedDetector:
+def trained_detector(run: Path, threshold: float | None, **changes: Any) -> TrainedDetector:
+    """A finished run's model, which keeps only what scores above the threshold. A change of None is none."""
     if threshold is not None and not 0 <= threshold < 1:
         raise InputError(f"--threshold is a score from 0 to below 1, not {threshold:g}.")
-    trained = load_detector(run, **changes)
+    trained = load_detector(run, **{key: value for key, value in changes.items() if value is not None})
     trained = trained if threshold is None else replace(trained, threshold=threshold)
     trained.model.config = trained.model.config.model_copy(update={"min_score": trained.threshold})
-    trained.model.move_to(choose_device(device))
     return trained
 
 
-def _detect(trained: TrainedDetector, images: pd.DataFrame, failed: dict[str, str] | None = None) -> LabelSet:
-    """With `failed`, an image that cannot be read is entered there, and the others go on."""
-    found, images = {}, images.copy()
-    for name in progress(images.index, what="Detecting", unit="images"):
-        try:
-            picture = Picture(images.loc[name, "file"], images.loc[name, "mpp"], trained.model.config)
-            with picture.slide as slide, explaining_memory("Use a smaller --tile-px."):
-                found[name] = in_picture(trained.model, picture)
-            facts = ["width", "height", "mpp", "bounds_x", "bounds_y"]
-            images.loc[name, facts] = [slide.width, slide.height, slide.mpp or np.nan, *slide.bounds]
-        except InputError as error:
-            if failed is None:
-                raise
-            failed[name] = str(error)
-            log.warning(str(error))
-    if failed and not found:
-        raise InputError(f"No image could be used. {next(iter(failed.values()))}")
-    return as_detections(found, images, trained.label)
+def quickest_network(trained: TrainedDetector, engine: str, device: str) -> Network:
+    engine, chosen = choose_engine(engine, device)
+    quick = converted(trained.model.eval(), engine, (trial_images(1, 64, 96), trial_images(1, 160, 128)), AXES)
+    if quick is None:
+        trained.model.move_to(chosen)
+    return quick or trained.model
 
 
-def _replaced_mpp(images: pd.DataFrame, mpp: float) -> list[str]:
-    notes = []
-    for name, file, stated in zip(images.index, images["file"], images["mpp"], strict=True):
-        with suppress(InputError), Slide(file, None if np.isnan(stated) else stated) as slide:
-            if slide.mpp and abs(slide.mpp / mpp - 1) > 0.01:
-                notes.append(f"--mpp {mpp:g} replaces the {slide.mpp:g} um/px that is stated for {name}.")
-                log.warning(notes[-1])
-    return notes
+def _with_facts(images: pd.DataFrame, facts: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    return images.assign(**pd.DataFrame.from_dict(facts, orient="index").astype(float))
 
 
 def find_cells(run: Path, images: pd.DataFrame, *, threshold: float | None = None, device: str = "auto") -> LabelSet:
     """`images` is indexed by name, with `file` and `mpp`. The threshold is by default the run's own."""
-    return _detect(_loaded(Path(run), threshold, device), images)
+    trained, found, facts = trained_detector(Path(run), threshold), {}, {}
+    network = quickest_network(trained, "auto", device)
+    for name, (file, mpp) in progress(slides_at(images, None)[0].items(), what="Detecting", unit="images"):
+        picture = Picture(file, mpp, trained.model.config)
+        with picture.slide as slide:
+            found[name], facts[name] = cells_of(trained, network, picture), facts_of(slide)
+    return as_detections(found, _with_facts(images, facts), trained.label)
 
 
 def detect_cells(
     run: str | Path,
-    images: str | Path | Sequence[str | Path],
+    images: Sources,
     out: str | Path,
     *,
     format: str = "csv",
     mpp: float | None = None,
     split: str | None = None,
     threshold: float | None = None,
+    hot_spot_mm2: float | None = None,
     test_views: int | None = None,
     tile_px: int | None = None,
+    engine: str = "auto",
     device: str = "auto",
 ) -> Detections:
-    """Detect in images, slides, folders of them or an image table, and write the cells in any label format."""
-    out, writable = Path(out), [name for name, known in FORMATS.items() if known.write]
+    """Detect in images, slides, folders of them or an image table, and find each slide's hot spot.
+
+    The cells are written in any label format. The same call resumes.
+    """
+    sources, out, writable = as_paths(images), Path(out), [name for name, known in FORMATS.items() if known.write]
     if format not in writable:
         raise InputError(f"Detections cannot be written as {format}. Choose from: {listing(writable, 10)}.")
-    if mpp is not None and not 0 < mpp < np.inf:
-        raise InputError(f"--mpp must be above 0, not {mpp:g}.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Choose another --out.")
-    listed = images_in([Path(images)] if isinstance(images, str | Path) else list(map(Path, images)), split)
-    changes = {key: value for key, value in (("test_views", test_views), ("tile_px", tile_px)) if value is not None}
-    trained, failed = _loaded(Path(run), threshold, device, **changes), dict[str, str]()
-    notes = ["The model knows no mpp, so images are used at their own."] * (trained.model.config.model_mpp == "native")
-    if mpp is not None:
-        notes += _replaced_mpp(listed, mpp)
-        listed = listed.assign(mpp=mpp)
-    cells, output = _detect(trained, listed, failed), out / _OUTPUTS.get(format, "detections")
-    write_image_table(cells, out / "images.csv")
-    try:
-        cut = trained.threshold if format == "midog-submission" else None
-        notes += write_labels(
-            cells, output, format=format, threshold=cut, images_out=out / "images.csv", overwrite=True
-        )
-    except InputError as error:
-        write_labels(cells, out / _OUTPUTS["csv"], format="csv", overwrite=True)
-        raise InputError(f"{error} The detections are in {out / _OUTPUTS['csv']}, for `labels convert`.") from error
-    result = Detections(cells, trained.threshold, output, failed, notes)
-    write_text(out / "result.json", to_json(result))
+    if hot_spot_mm2 is not None and not _HOT_SPOT_MM2[0] <= hot_spot_mm2 <= _HOT_SPOT_MM2[1]:
+        raise InputError(f"--hot-spot-mm2 is an area in square millimetres, such as 2.37, not {hot_spot_mm2:g}.")
+    check_out(out, sources)
+    choose_engine(engine, device)
+    listed = images_in(sources, split)
+    slides, notes = slides_at(listed, mpp)
+    trained = trained_detector(Path(run), threshold, test_views=test_views, tile_px=tile_px)
+    config, network = trained.model.config, cache(partial(quickest_network, trained, engine, device))
+    notes += ["The model knows no mpp, so images are used at their own."] * (config.model_mpp == "native")
+    settings = {"model": digest_weights(trained.model), "threshold": trained.threshold}
+    settings |= {"test_views": config.test_views, "hot_spot_mm2": hot_spot_mm2}
+
+    def on_slide(name: str) -> dict[str, Any]:
+        picture = Picture(*slides[name], config)
+        with picture.slide:
+            return detect_slide(trained, network(), picture, name, batch, hot_spot_mm2)
+
+    with open_batch(out, settings) as batch:
+        batch.run(slides, on_slide)
+        batch.require_a_result()
+        facts = {name: result["facts"] for name, result in batch.results.items()}
+        cells = as_detections({name: _stored(batch, name) for name in facts}, _with_facts(listed, facts), trained.label)
+        output = out / _OUTPUTS.get(format, "detections")
+        notes += _write_all(cells, batch, output, format, trained.threshold) + batch.notes
+        about = f"The detector {Path(run).resolve().name}: {trained.label}, with a score above {trained.threshold:g}."
+        report = write_index(batch, [_summary(*item) for item in batch.results.items()], about=about, notes=notes)
+        spots = {name: result["hot_spot"] for name, result in batch.results.items() if result["hot_spot"]}
+        result = Detections(cells, trained.threshold, output, spots, batch.skipped, batch.failed, notes, report)
+        write_json(out / "result.json", result)
     return result
+
+
+def _stored(batch: Batch, name: str) -> pd.DataFrame:
+    table = read_table(batch.file(name, ".csv"), ["x", "y", "score"])
+    return pd.DataFrame({key: table.numbers(key) for key in ("x", "y", "score")})
+
+
+def _write_all(cells: LabelSet, batch: Batch, output: Path, format: str, threshold: float) -> list[str]:
+    """A format that is a folder takes a new one, so its files are written aside and then moved in."""
+    write_image_table(cells, batch.path / "images.csv")
+    options: dict[str, Any] = {"format": format, "images_out": batch.path / "images.csv", "overwrite": True}
+    options["threshold"] = threshold if format == "midog-submission" else None
+    outlined = {result["files"].get("geojson") for result in batch.results.values()}
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", batch.path) as scratch:
+        try:
+            notes = write_labels(cells, Path(scratch, output.name), **options)
+        except InputError as error:
+            write_labels(cells, plain := batch.path / _OUTPUTS["csv"], format="csv", overwrite=True)
+            raise InputError(f"{error} The detections are in {plain}, for `labels convert`.") from error
+        for file in [file for file in Path(scratch).rglob("*") if file.is_file()]:
+            place = file.relative_to(scratch)
+            if (of_slide := Path("slides", *place.parts[1:])).as_posix() in outlined:
+                shutil.copyfile(batch.path / of_slide, file)
+            (batch.path / place).parent.mkdir(parents=True, exist_ok=True)
+            file.replace(batch.path / place)
+    return notes
+
+
+def _summary(name: str, result: dict[str, Any]) -> dict[str, Any]:
+    row, spot = {"image": name, "mpp": result["facts"]["mpp"], "cells": result["count"]}, result["hot_spot"]
+    if spot is None:
+        return row
+    row |= {f"hot_spot_{key}": spot[key] for key in ("count", "area_mm2", "density_per_mm2", "tissue_share")}
+    return row | {"tissue_mm2": spot["slide_tissue_mm2"], "enough_tissue": "yes" if spot["enough_tissue"] else "no"}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from histobench.errors import InputError
-from histobench.images.levels import open_levels
+from histobench.images.levels import Pyramid, open_levels
 
 Rgb = NDArray[np.uint8]
 _MAX_READ_PIXELS = 16_000_000
@@ -53,20 +53,32 @@ class Slide:
         except (openslide.OpenSlideError, ValueError, IndexError, RuntimeError) as error:
             raise InputError(f"{self.path} is a damaged or unsupported slide: {error}.") from error
 
-    def downsample_for(self, mpp: float) -> float:
-        """How many level-0 pixels make one at this resolution."""
+    @property
+    def is_whole_slide(self) -> bool:
+        return isinstance(self._levels, Pyramid)
+
+    @property
+    def known_mpp(self) -> float:
         if self.mpp is None:
             raise InputError(f"{self.path} does not say its micrometres per pixel. Give them with --mpp.")
-        return mpp / self.mpp
+        return self.mpp
+
+    def downsample_for(self, mpp: float) -> float:
+        """How many level-0 pixels make one at this resolution."""
+        return mpp / self.known_mpp
+
+    def _level_for(self, downsample: float) -> tuple[int, float]:
+        """The coarsest level that is fine enough, and its own downsample."""
+        levels = enumerate(self._levels.downsamples)
+        return max((i, scale) for i, scale in levels if i == 0 or scale <= downsample * _LEVEL_TOLERANCE)
 
     def region(self, x: float, y: float, width: int, height: int, downsample: float = 1.0) -> Rgb:
         """`width` x `height` output pixels from the corner x, y. White where there is nothing.
 
         Regions that touch fit together: a pixel is the same in whichever region it is read.
         """
-        scales = self._levels.downsamples
-        level = max(i for i, scale in enumerate(scales) if i == 0 or scale <= downsample * _LEVEL_TOLERANCE)
-        scale, step = scales[level], downsample / scales[level]
+        level, scale = self._level_for(downsample)
+        step = downsample / scale
         if width * height * step**2 > _MAX_READ_PIXELS and max(width, height) > 1:
             return self._in_halves(x, y, width, height, downsample)
         margin = math.ceil(2 * max(step, 1)) + 1  # the reach of the filter
@@ -85,6 +97,28 @@ class Slide:
             half = width // 2
             parts = [(x, y, half, height), (x + half * downsample, y, width - half, height)]
         return np.concatenate([self.region(*part, downsample) for part in parts], axis=int(height < width))
+
+    def squares(self, corners: NDArray[np.int64], side: int, out_px: int) -> list[Rgb]:
+        """Neighbouring squares from one read. Each is cut out and then resized, as a patch in a file would be."""
+        level, scale = self._level_for(side / out_px)
+        origin = np.round(np.floor(corners.min(axis=0) / scale) * scale).astype(int)
+        boxes = np.maximum(np.hstack([corners, corners + side]) - np.tile(origin, 2), 0) / scale
+        size = np.ceil(boxes[:, 2:].max(axis=0)).astype(int)
+        if size.prod() > _MAX_READ_PIXELS:
+            if len(corners) == 1:
+                return [self.region(*corners[0].tolist(), out_px, out_px, side / out_px)]
+            return [square for half in np.array_split(corners, 2) for square in self.squares(half, side, out_px)]
+        with self._reporting_damage():
+            source = self._levels.read(*origin.tolist(), level, *size.tolist())
+        squares = []
+        for left, top, right, bottom in boxes.tolist():
+            x, y = math.floor(left), math.floor(top)
+            cut, inside = (
+                source.crop((x, y, math.ceil(right), math.ceil(bottom))),
+                (left - x, top - y, right - x, bottom - y),
+            )
+            squares.append(np.asarray(cut.resize((out_px, out_px), Image.Resampling.BICUBIC, inside)))
+        return squares
 
     def around(self, x: float, y: float, side_px: int, downsample: float = 1.0) -> Rgb:
         half = side_px * downsample / 2

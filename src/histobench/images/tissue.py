@@ -1,7 +1,8 @@
-"""Where an image has tissue. The mask errs towards tissue: what it leaves out is never looked at."""
+"""Where an image has tissue."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,26 +13,60 @@ from histobench.images.slide import Rgb, Slide
 
 _LONGEST_SIDE_PX = 3000
 _FINEST_DOWNSAMPLE = 8
+_MARGIN_PX = 2
 _COLOURED, _DARK = 10, 205  # glass is bright, and its channels are nearly equal
 
 
 @dataclass(frozen=True)
 class Tissue:
-    """A pixel of `mask` covers `downsample` level-0 pixels each way."""
+    """A pixel of `mask` and of `thumbnail` covers `downsample` level-0 pixels each way.
+
+    The mask has a margin, because what it leaves out is never looked at. Areas are measured without it.
+    """
 
     mask: NDArray[np.bool_]
     downsample: float
+    thumbnail: Rgb
+
+    @cached_property
+    def _summed(self) -> NDArray[np.int32]:
+        exact = ndimage.binary_erosion(self.mask, iterations=_MARGIN_PX, border_value=1)
+        return np.pad(exact, ((1, 0), (1, 0))).cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
+
+    @property
+    def area_px(self) -> float:
+        return float(self._summed[-1, -1]) * self.downsample**2
+
+    def shares(self, xs: NDArray, ys: NDArray, side: float) -> NDArray[np.float64]:
+        """How much of the square at each corner is tissue, by y and then x."""
+
+        def before(x: NDArray, y: NDArray) -> NDArray[np.float64]:
+            places = np.meshgrid(y / self.downsample, x / self.downsample, indexing="ij")
+            return ndimage.map_coordinates(self._summed, places, np.float64, order=1, mode="nearest")
+
+        inside = before(xs + side, ys + side) - before(xs, ys + side) - before(xs + side, ys) + before(xs, ys)
+        return (inside * (self.downsample / side) ** 2).round(6).clip(0, 1)
 
     def holds(self, xy: NDArray) -> NDArray[np.bool_]:
         columns, rows = np.minimum(xy // self.downsample, np.array(self.mask.shape[::-1]) - 1).astype(int).T
         return self.mask[rows, columns]
 
     def touches(self, x: float, y: float, width: float, height: float) -> bool:
+        return bool(self.mask[self._window(x, y, width, height)].any())
+
+    def extent(self, x: float, y: float, width: float, height: float) -> NDArray[np.float64]:
+        """The two corners of the box round the tissue that a rectangle touches."""
+        rows, columns = self._window(x, y, width, height)
+        down, across = (np.flatnonzero(self.mask[rows, columns].any(axis=axis)) for axis in (1, 0))
+        box = np.array([[across[0], down[0]], [across[-1] + 1, down[-1] + 1]])
+        return np.add(box, (columns.start, rows.start)) * float(self.downsample)
+
+    def _window(self, x: float, y: float, width: float, height: float) -> tuple[slice, slice]:
         rows, columns = (
             slice(max(0, math.floor(start / self.downsample)), max(0, math.ceil((start + length) / self.downsample)))
             for start, length in ((y, height), (x, width))
         )
-        return bool(self.mask[rows, columns].any())
+        return rows, columns
 
 
 def find_tissue(slide: Slide) -> Tissue:
@@ -46,4 +81,4 @@ def tissue_in(pixels: Rgb) -> Tissue:
 def _stained(small: Rgb, downsample: float) -> Tissue:
     darkest, brightest = small.min(axis=2), small.max(axis=2)
     stained = (brightest - darkest > _COLOURED) | (darkest < _DARK)
-    return Tissue(ndimage.binary_dilation(stained, iterations=2), downsample)
+    return Tissue(ndimage.binary_dilation(stained, iterations=_MARGIN_PX), downsample, small)

@@ -1,5 +1,6 @@
 """The files behind image names: what a slide says of itself, and crops round cells."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 from histobench.errors import InputError
 from histobench.images.rgb import size_of
 from histobench.images.slide import Slide
+from histobench.labels.names import SLIDE_SUFFIXES
 
 
 def slide_facts(path: Path) -> dict[str, float]:
@@ -22,6 +24,16 @@ def slide_facts(path: Path) -> dict[str, float]:
     with Slide(path) as slide:
         facts = {"width": slide.width, "height": slide.height, "bounds_x": slide.bounds[0], "bounds_y": slide.bounds[1]}
         return facts | ({"mpp": slide.mpp} if slide.mpp else {})
+
+
+def longer_side(path: Path) -> float:
+    """From the header. It is infinite for a scanner's format and for a TIFF that only a slide's reader might open."""
+    if path.suffix.lower() in SLIDE_SUFFIXES:
+        return math.inf
+    try:
+        return max(size_of(path))
+    except InputError:  # whatever reads the pixels reports it
+        return math.inf if path.suffix.lower() in (".tif", ".tiff") else 0
 
 
 def read_crops(path: Path, centres: Sequence[tuple[float, float]], side_px: int) -> list[Image.Image]:

@@ -1,5 +1,7 @@
 """The image table as a detector needs it: every image with its file, size, case, split and mpp."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +17,9 @@ from histobench.labels.image_facts import with_images, with_mpp
 from histobench.labels.model import LabelSet
 from histobench.labels.names import SUFFIXES
 from histobench.labels.reading import Source, read_labels
+from histobench.progress import log
+
+Sources = str | Path | Sequence[str | Path]
 
 
 def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) -> LabelSet:
@@ -88,9 +93,33 @@ def outside_images(labels: LabelSet) -> np.ndarray:
     return ((labels.xy < 0) | (labels.xy > size)).any(axis=1)
 
 
+def as_paths(sources: Sources) -> list[Path]:
+    return [Path(sources)] if isinstance(sources, str | Path) else list(map(Path, sources))
+
+
+def slides_at(images: pd.DataFrame, mpp: float | None) -> tuple[dict[str, tuple[Path, float | None]], list[str]]:
+    """Each image's file and the mpp to open it with, and a note wherever `mpp` replaces another."""
+    if mpp is not None and not 0 < mpp < np.inf:
+        raise InputError(f"--mpp must be above 0, not {mpp:g}.")
+    slides, notes = {}, []
+    for name, file, listed in zip(images.index, images["file"], images["mpp"], strict=True):
+        stated = None if np.isnan(listed) else float(listed)
+        slides[name] = Path(file), mpp or stated
+        if mpp is not None:
+            with suppress(InputError), Slide(file, stated) as slide:
+                if slide.mpp and abs(slide.mpp / mpp - 1) > 0.01:
+                    notes.append(f"--mpp {mpp:g} replaces the {slide.mpp:g} um/px that is stated for {name}.")
+                    log.warning(notes[-1])
+    return slides, notes
+
+
+def is_image_table(sources: list[Path]) -> bool:
+    return len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt")
+
+
 def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
     """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
-    if len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt"):
+    if is_image_table(sources):
         listed = with_images(LabelSet.build([]), sources[0], split)
         listed = replace(listed, images=listed.images.assign(file=_files(read_table(sources[0], ["image"]))))
     else:

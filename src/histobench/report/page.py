@@ -55,9 +55,15 @@ class Chart:
 
 
 @contextmanager
-def chart(width_in: float = 4.4, height_in: float = 3.5) -> Iterator[Chart]:
+def drawing() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+@contextmanager
+def chart(width_in: float = 4.4, height_in: float = 3.5) -> Iterator[Chart]:
+    with drawing():
         drawn = Chart(width_in, height_in)
         yield drawn
         content = io.BytesIO()

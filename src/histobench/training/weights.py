@@ -1,6 +1,7 @@
 """Weights from a file or URL. Nothing but tensors and plain values is ever unpickled."""
 
 import argparse
+import hashlib
 import json
 import warnings
 import zipfile
@@ -93,6 +94,14 @@ def load_encoder(model: nn.Module, state: dict[str, Tensor], *, head: tuple[str,
         raise InputError(f"The weights {source} do not fit the model: {'; '.join(found)}.")
     with _refusing(f"The weights {source} hold tensors that are not plain arrays of numbers."):
         model.load_state_dict(given, strict=False)
+
+
+def digest_weights(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(module.state_dict().items()):
+        digest.update(f"{name} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def save_with_facts(path: Path, state: dict[str, Tensor], facts: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ from histobench.labels.names import output_paths
 from histobench.labels.shapes import centres_note, polygon_centre
 
 SUFFIXES = (".geojson", ".json")
+_OUTLINE = {"histobench": "hot spot"}  # metadata that tells an outline from a cell
 
 
 class _Class(Record):
@@ -65,6 +66,10 @@ class _Feature(Record):
         metadata = self.properties.metadata if self.properties else None
         name = (metadata or {}).get("image")
         return str(name) if name else None
+
+    @property
+    def is_outline(self) -> bool:
+        return bool(self.properties and _OUTLINE.items() <= (self.properties.metadata or {}).items())
 
 
 class _Collection(Record):
@@ -110,7 +115,7 @@ def _read_file(file: Path, name: str, kinds: Counter[str]) -> tuple[list[tuple],
         content = {"features": content if isinstance(content, list) else [content]}
     collection = validated(_COLLECTION, content, str(file))
     images = [image.facts() for image in collection.images]
-    features = list(_flattened(collection.features, f"{file}, features"))
+    features = [found for found in _flattened(collection.features, f"{file}, features") if not found[0].is_outline]
     # Points added in QuPath to a file of ours name no image, and are on that of the others.
     named = {image["image"] for image in images} | {feature.image for feature, _ in features} - {None}
     default = named.pop() if len(named) == 1 else name
@@ -154,6 +159,10 @@ def feature(image: str, label: str, geometry: dict[str, Any], score: float = flo
     return {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
+def square(x: float, y: float, side: float) -> dict[str, Any]:
+    return {"type": "Polygon", "coordinates": [[[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]]}
+
+
 def _collection(points: pd.DataFrame, images: pd.DataFrame) -> dict[str, Any]:
     features = [
         feature(point.image, point.label, {"type": "Point", "coordinates": [point.x, point.y]}, point.score)
@@ -185,3 +194,27 @@ def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
     if len(labels.images) > 1:
         notes.append("QuPath would put all of this file on one image. For a file per image, give --out a folder.")
     return notes
+
+
+def write_with_hot_spot(
+    cells: LabelSet,
+    path: Path,
+    *,
+    corner: tuple[float, float],
+    side_px: float,
+    figures: dict[str, float],
+    notes: Sequence[str],
+) -> None:
+    """The cells of one image, and the outline of its hot spot."""
+    x, y = cells.images[["bounds_x", "bounds_y"]].iloc[0]
+    properties = {
+        "objectType": "annotation",
+        "name": f"Hot spot: {figures['count']:,} in {figures['area_mm2']:g} mm2",
+        "isLocked": True,
+        "measurements": figures,
+        "metadata": _OUTLINE | ({"ANNOTATION_DESCRIPTION": " ".join(notes)} if notes else {}),
+    }
+    collection = _collection(move_by_bounds(cells, -1)[0].points, cells.images)
+    outline = square(corner[0] - x, corner[1] - y, side_px)
+    collection["features"].append({"type": "Feature", "geometry": outline, "properties": properties})
+    write_json(path, collection)

@@ -1,0 +1,78 @@
+"""A trained classifier, ready for a stream of patches."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from histobench.classify.model import Classifier
+from histobench.classify.storage import load_classifier
+from histobench.classify.whole import AXES, WholeClassifier
+from histobench.errors import InputError, RunFailed
+from histobench.images.slide import Rgb
+from histobench.progress import progress
+from histobench.runs.folder import RunFolder
+from histobench.stats.bootstrap import Floats
+from histobench.stats.classification import softmax
+from histobench.training.conversion_check import trial_images
+from histobench.training.devices import explaining_memory, full_precision
+from histobench.training.engine import Network, choose_engine, converted
+
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1_200_000, 6_400_000
+
+
+def trained_classifier(
+    run: Path,
+    *,
+    model: str | None,
+    weights: str | None,
+    test_views: int | None,
+    patch_px: int | None,
+    model_mpp: float | None,
+) -> tuple[Classifier, list[str]]:
+    """A finished run's model with the user's changes, and notes on those."""
+    if test_views not in (None, 1, 2, 4, 8):
+        raise InputError(f"--test-views is 1, 2, 4 or 8, not {test_views}.")
+    folder = RunFolder(run)
+    folder.finished_record("classifier")
+    classifier = load_classifier(folder.weights_file, model=model, weights=weights)
+    classifier.preprocessing = replace(classifier.preprocessing, views=test_views or classifier.preprocessing.views)
+    classifier.scale, notes = classifier.scale.replaced(patch_px, model_mpp)
+    return classifier, notes
+
+
+class Predictor:
+    def __init__(self, classifier: Classifier, *, engine: str, device: str, batch_size: int | None) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
+        self.classifier, (self._engine, self._device) = classifier, choose_engine(engine, device)
+        pixels = classifier.preprocessing.views * classifier.preprocessing.size_px**2
+        room = _CPU_BATCH_PIXELS if self._device.type == "cpu" else _GPU_BATCH_PIXELS
+        self._batch_size = batch_size or max(1, room // pixels)
+
+    @cached_property
+    def _network(self) -> Network:
+        whole, side = WholeClassifier(self.classifier), self.classifier.preprocessing.size_px
+        quick = converted(whole, self._engine, (trial_images(2, side, side), trial_images(3, side, side)), AXES)
+        if quick is None:
+            whole.move_to(self._device)
+        return quick or whole
+
+    def probabilities(self, patches: Iterable[Rgb], *, what: str, total: int) -> Floats:
+        """`patches` have been through `Preprocessing.fit`."""
+        stream, logits = iter(patches), [np.empty((0, len(self.classifier.classes)), np.float32)]
+        with (
+            full_precision(),
+            explaining_memory("Use a smaller --batch-size."),
+            progress(what=what, unit="patches", total=total) as bar,
+        ):
+            while batch := list(islice(stream, self._batch_size)):
+                logits.append(self._network(torch.from_numpy(np.stack(batch)).to(self._device))[0].cpu().numpy().copy())
+                bar.update(len(batch))
+        if not np.isfinite(found := np.concatenate(logits)).all():
+            raise RunFailed(f"The model gives NaN for some patches of {what}.")
+        return softmax(found)

@@ -1,0 +1,103 @@
+"""`histobench predict` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from histobench.cli.options import (
+    Device,
+    Engine,
+    ImagesOrSlides,
+    MovedModel,
+    MovedWeights,
+    Mpp,
+    TableSplit,
+    TestViews,
+)
+from histobench.cli.output import AsJson, print_json, print_notes, print_table, raise_if_failed
+
+app = typer.Typer()
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
+ModelMpp = Annotated[
+    float | None, typer.Option(help="Micrometres per pixel of the training patches, if the run does not know them.")
+]
+PatchPx = Annotated[int | None, typer.Option(help="The side of the training patches. Default: the run's own.")]
+
+
+@app.command()
+def predict(
+    run: Run,
+    images: ImagesOrSlides,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the predictions.")],
+    mpp: Mpp = None,
+    model_mpp: ModelMpp = None,
+    patch_px: PatchPx = None,
+    treat_as: Annotated[
+        str, typer.Option("--as", help="patches, slides, or auto: an image over 1024 px is a slide.")
+    ] = "auto",
+    min_tissue: Annotated[float, typer.Option(help="The share of a slide's patch that must be tissue.")] = 0.5,
+    split: TableSplit = None,
+    test_views: TestViews = None,
+    batch_size: Annotated[int | None, typer.Option(help="Patches at a time.")] = None,
+    model: MovedModel = None,
+    weights: MovedWeights = None,
+    engine: Engine = "auto",
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Classify patches, or map whole slides. The same command resumes. Exits with 1 if some could not be read."""
+    from histobench.classify.predict import predict
+
+    found = predict(
+        run,
+        images,
+        out,
+        mpp=mpp,
+        model_mpp=model_mpp,
+        patch_px=patch_px,
+        treat_as=treat_as.lower(),
+        min_tissue=min_tissue,
+        split=split,
+        test_views=test_views,
+        batch_size=batch_size,
+        model=model,
+        weights=weights,
+        engine=engine,
+        device=device or "auto",
+    )
+    if as_json:
+        print_json(found)
+    else:
+        parts = ({"patches.csv": found.patches} if found.patches else {}) | found.slides
+        rows = [(name, part["patches"], *part["counts"].values()) for name, part in parts.items()]
+        print_table(["Image", "Patches", *(f"Called {name}" for name in found.classes)], rows)
+        print_notes(found.notes)
+        print(f"Report: {found.report}")
+    raise_if_failed(found.failed)
+
+
+@app.command()
+def export(
+    run: Run,
+    to: Annotated[str, typer.Option(metavar="wsinfer|onnx", help="WSInfer takes classifiers only.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    model_mpp: ModelMpp = None,
+    patch_px: PatchPx = None,
+    test_views: TestViews = None,
+    model: MovedModel = None,
+    weights: MovedWeights = None,
+    as_json: AsJson = False,
+) -> None:
+    """Export a classifier or a detector, after checking that the export gives the same results."""
+    from histobench.export.run import export_model
+
+    done = export_model(
+        run, out, to=to, model_mpp=model_mpp, patch_px=patch_px, test_views=test_views, model=model, weights=weights
+    )
+    if as_json:
+        return print_json(done)
+    print(f"Wrote {', '.join(map(str, done.files))}.")
+    print(f"On synthetic images, the largest difference from the original model was {done.difference:.1e}.")
+    print_notes(done.notes)

@@ -1,0 +1,85 @@
+"""`model.onnx`, with what is needed to use it both in its metadata and in `model.json`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from histobench._version import __version__
+from histobench.classify import whole
+from histobench.classify.model import Classifier
+from histobench.detect.inference import scored_anchors
+from histobench.detect.network import AXES, Detector
+from histobench.detect.storage import TrainedDetector
+from histobench.export.reference import trial_patches
+from histobench.files.documents import plain, write_json
+from histobench.training.conversion_check import difference, trial_images
+from histobench.training.onnx_models import INPUT, Axes, OnnxNetwork, tracing, write_onnx
+
+_DETECTOR_AXES = dict(zip((INPUT, "scores", "boxes"), AXES.values(), strict=True))
+
+
+class _WholeDetector(nn.Module):
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        logits, boxes = scored_anchors(self.model, pixels, self.model.config, self.model.config.test_views)
+        return logits.sigmoid(), boxes
+
+
+def _written(folder: Path, network: nn.Module, example: Tensor, axes: Axes, facts: dict[str, Any]) -> OnnxNetwork:
+    import onnx
+
+    path, facts = folder / "model.onnx", plain({"format_version": 1, "histobench": __version__} | facts)
+    write_onnx(path, network, example, axes)
+    model = onnx.load(path, load_external_data=False)
+    onnx.helper.set_model_props(model, {"histobench": json.dumps(facts)})
+    path.write_bytes(model.SerializeToString())
+    write_json(folder / "model.json", facts)
+    return OnnxNetwork(path)
+
+
+def write_classifier(classifier: Classifier, folder: Path) -> float:
+    """Returns the difference from the original, on a batch of another length than the one traced."""
+    preprocessing = classifier.preprocessing
+    facts = {
+        "kind": "classifier",
+        "architecture": classifier.config.model,
+        "classes": classifier.classes,
+        "patch_px": classifier.scale.px,
+        "mpp": classifier.scale.mpp,
+        "input": f"{INPUT}: uint8 RGB of shape (batch, size_px, size_px, 3), resized and cropped but not normalised",
+        "preprocessing": asdict(preprocessing) | {"resize_px": preprocessing.resize_px},
+        "inside_the_model": ["mean", "std", "views"],
+    }
+    _, fitted, logits = trial_patches(classifier)
+    exported = _written(folder, whole.WholeClassifier(classifier), fitted[:2], whole.AXES, facts)
+    with tracing("ONNX"):
+        results = exported(fitted)
+    return difference([logits, logits.softmax(dim=1)], results)
+
+
+def write_detector(trained: TrainedDetector, folder: Path) -> float:
+    """Returns the difference from the original, on images of another number and size than the one traced."""
+    network, config = _WholeDetector(trained.model).eval(), trained.model.config
+    facts = {
+        "kind": "detector",
+        "architecture": config.model,
+        "classes": [trained.label],
+        "mpp": None if config.model_mpp == "native" else config.model_mpp,
+        "input": f"{INPUT}: uint8 RGB of shape (batch, height, width, 3), with sides that are multiples of 32",
+        "preprocessing": {key: getattr(trained.model.preprocessing, key) for key in ("mean", "std")}
+        | {"views": config.test_views},
+        "inside_the_model": ["mean", "std", "views"],
+        "threshold": trained.threshold,
+    } | {key: getattr(config, key) for key in ("stride", "context_px", "nms_iou", "radius")}
+    exported = _written(folder, network, trial_images(1, 64, 96), _DETECTOR_AXES, facts)
+    with tracing("ONNX"):
+        original, results = (run(trial_images(2, 160, 128)) for run in (network, exported))
+    # As logits too, since on images without a cell every score is near 0.
+    return difference(*([scores, torch.logit(scores, 1e-3), boxes] for scores, boxes in (original, results)))

@@ -1,0 +1,50 @@
+"""A slide's tissue as a grid of patches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histobench.errors import InputError
+from histobench.images.slide import Rgb, Slide
+from histobench.images.tissue import Tissue
+
+MAX_PLACES = 25_000_000
+_BLOCK_PX = 1024
+
+
+@dataclass(frozen=True)
+class PatchGrid:
+    """Squares of `side` level-0 pixels that start at its multiples, each read as a patch of `patch_px`.
+
+    `blocks` are the corners of neighbouring squares, which are read together so that a tile is decoded once.
+    """
+
+    slide: Slide
+    side: int
+    patch_px: int
+    blocks: list[NDArray[np.int64]]
+
+    @classmethod
+    def on_tissue(cls, slide: Slide, tissue: Tissue, *, patch_px: int, mpp: float, min_tissue: float) -> "PatchGrid":
+        side = max(1, round(patch_px * slide.downsample_for(mpp)))
+        if slide.width * slide.height > MAX_PLACES * side**2:
+            raise InputError(
+                f"{slide.path} has room for more than the limit of {MAX_PLACES:,} patches of {side} px. "
+                "Check its mpp and the model's."
+            )
+        xs, ys = (np.arange(0, length, side) for length in (slide.width, slide.height))
+        rows, columns = np.nonzero(tissue.shares(xs, ys, side) >= min_tissue)
+        across = max(1, _BLOCK_PX // patch_px)
+        block = rows // across * len(xs) + columns // across
+        order = np.argsort(block, kind="stable")
+        corners = np.column_stack([xs[columns], ys[rows]])[order]
+        blocks = np.split(corners, np.flatnonzero(np.diff(block[order])) + 1) if len(corners) else []
+        return cls(slide, side, patch_px, blocks)
+
+    @property
+    def corners(self) -> NDArray[np.int64]:
+        return np.concatenate([np.empty((0, 2), np.int64), *self.blocks])
+
+    def read(self, block: NDArray[np.int64]) -> list[Rgb]:
+        return self.slide.squares(block, self.side, self.patch_px)

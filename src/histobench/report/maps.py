@@ -1,0 +1,121 @@
+"""Pictures of whole slides: class probabilities and the density of cells, over the thumbnail."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import Normalize, to_rgb
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from histobench.files.atomic import replacing
+from histobench.images.tissue import Tissue
+from histobench.report.page import COLOURS, Chart, drawing
+from histobench.stats.bootstrap import Floats
+
+_DPI = 130
+_PANEL_IN = 6.0
+_THUMBNAIL_PX = 1400
+_OPACITY = 0.8
+_DENSITY_BINS = 24  # along the hot spot's side
+_MAX_DENSITY_BINS = 2000
+
+
+def class_colours(n_classes: int) -> Floats:
+    """A row of RGB from 0 to 1 for each class."""
+    if n_classes <= len(COLOURS):
+        return np.array([to_rgb(colour) for colour in COLOURS[:n_classes]])
+    return matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, n_classes))[:, :3]
+
+
+class _Panels:
+    """The thumbnail, beside or above its grey copy, which is for drawing on. Positions are in mm."""
+
+    def __init__(self, tissue: Tissue, mpp: float, title: str) -> None:
+        self.mm = mpp / 1000
+        height, width = np.array(tissue.mask.shape) * tissue.downsample * self.mm
+        shape = float(np.clip(height / width, 0.2, 1.4))
+        wide = shape < 0.6
+        size = (
+            (1.6 * _PANEL_IN + 1, 3.2 * _PANEL_IN * shape + 1) if wide else (2 * _PANEL_IN + 1, _PANEL_IN * shape + 0.7)
+        )
+        self.figure = Chart(*size).figure
+        self.plain, self.axes = self.figure.subplots(1 + wide, 2 - wide, sharex=True, sharey=True)
+        thumbnail = Image.fromarray(tissue.thumbnail)
+        thumbnail.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+        self._extent = (0, width, height, 0)
+        self.plain.imshow(thumbnail, extent=self._extent)
+        self.axes.imshow(thumbnail.convert("L").convert("RGB"), extent=self._extent)
+        self.plain.set(title=title, ylabel="mm")
+        self.axes.set(xlabel="mm")
+
+    def overlay(self, values: NDArray, cell_px: float, **options: Any) -> Any:
+        height, width = np.array(values.shape[:2]) * cell_px * self.mm
+        return self.axes.imshow(values, extent=(0, width, height, 0), interpolation="nearest", **options)
+
+    def colour_bar(self, overlay: Any, label: str, **options: Any) -> None:
+        self.figure.colorbar(overlay, ax=self.axes, label=label, shrink=0.8, **options)
+
+    def save(self, path: Path) -> None:
+        self.axes.set(xlim=self._extent[:2], ylim=self._extent[2:])
+        with replacing(path) as scratch:
+            self.figure.savefig(scratch, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
+
+
+def write_heatmap(
+    path: Path,
+    tissue: Tissue,
+    mpp: float,
+    *,
+    title: str,
+    corners: NDArray[np.int64],
+    side: int,
+    probabilities: Floats,
+    classes: Sequence[str],
+) -> None:
+    """Of two classes, the probability of the second. Of more, the most probable one, fainter where less sure."""
+    columns, rows = (corners // side).T
+    shape = (rows.max(initial=0) + 1, columns.max(initial=0) + 1)
+    with drawing():
+        panels = _Panels(tissue, mpp, title)
+        if len(classes) == 2:
+            values = np.full(shape, np.nan, np.float32)
+            values[rows, columns] = probabilities[:, 1]
+            shown = panels.overlay(values, side, cmap="coolwarm", vmin=0, vmax=1, alpha=_OPACITY)
+            panels.colour_bar(shown, f"Probability of the class {classes[1]}")
+        else:
+            colours, image = class_colours(len(classes)), np.zeros((*shape, 4), np.uint8)
+            opacity = _OPACITY * (0.4 + 0.6 * probabilities.max(axis=1))
+            image[rows, columns] = np.column_stack([colours[probabilities.argmax(axis=1)], opacity]) * 255
+            panels.overlay(image, side)
+            keys = [Patch(color=tuple(colour)) for colour in colours]
+            panels.figure.legend(keys, list(classes), loc="outside right center", ncols=-(-len(classes) // 24))
+        panels.save(path)
+
+
+def write_density_map(
+    path: Path, tissue: Tissue, mpp: float, *, title: str, xy: Floats, corner: tuple[float, float], side_px: float
+) -> None:
+    """Each place has the count of a square like the hot spot round it. That is on a grid, and for the eye only."""
+    size = np.array(tissue.mask.shape) * tissue.downsample
+    across = max(1, min(_DENSITY_BINS, int(_MAX_DENSITY_BINS * side_px / size.max())))
+    bin_px = side_px / across
+    edges = [np.arange(0, length + bin_px, bin_px) for length in size]
+    counts = np.histogram2d(xy[:, 1], xy[:, 0], edges)[0]
+    around = (ndimage.uniform_filter(counts, across, mode="constant") * across**2).round()
+    with drawing():
+        panels = _Panels(tissue, mpp, title)
+        scale = Normalize(0, max(1, around.max()))
+        shown = panels.overlay(np.where(around > 0, around, np.nan), bin_px, cmap="YlOrRd", norm=scale, alpha=0.6)
+        label = f"Cells in the surrounding {(side_px * panels.mm) ** 2:.3g} mm²"
+        panels.colour_bar(shown, label, ticks=MaxNLocator(integer=True))
+        panels.axes.plot(*(xy * panels.mm).T, ".", color="black", markersize=np.clip(60 / (len(xy) + 1) ** 0.5, 0.3, 4))
+        for axes in (panels.plain, panels.axes):
+            place, side = (corner[0] * panels.mm, corner[1] * panels.mm), side_px * panels.mm
+            axes.add_patch(Rectangle(place, side, side, fill=False, edgecolor=COLOURS[2], linewidth=2))
+        panels.save(path)

@@ -1,0 +1,33 @@
+"""A classifier's patches as tiles that QuPath imports."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histobench.files.atomic import replacing
+from histobench.labels.formats.geojson import square
+from histobench.report.maps import class_colours
+from histobench.stats.bootstrap import Floats
+from histobench.stats.classification import decide
+
+
+def write_tiles(
+    path: Path, corners: NDArray[np.int64], side: int, probabilities: Floats, classes: Sequence[str]
+) -> None:
+    """`corners` are measured from the slide's bounds. Written a line at a time, as there can be millions."""
+    colours = (class_colours(len(classes)) * 255).round().astype(int).tolist()
+    names = [f"prob_{name}" for name in classes]
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.write('{"type": "FeatureCollection", "features": [')
+        for row, (corner, called) in enumerate(zip(corners, decide(probabilities), strict=True)):
+            properties = {
+                "objectType": "tile",
+                "classification": {"name": classes[called], "color": colours[called]},
+                "measurements": dict(zip(names, probabilities[row].round(6).tolist(), strict=True)),
+            }
+            feature = {"type": "Feature", "geometry": square(*corner.tolist(), side), "properties": properties}
+            file.write(("," if row else "") + "\n" + json.dumps(feature, separators=(",", ":")))
+        file.write("\n]}\n")

@@ -1,0 +1,181 @@
+"""A folder of predictions for many slides. Each slide's record is written last, so the same command resumes."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from histobench.errors import InputError, counted, listing
+from histobench.files.atomic import PARTIAL_SUFFIX
+from histobench.files.documents import plain, read_json, write_json
+from histobench.labels.names import output_paths
+from histobench.progress import log, progress
+
+FORMAT_VERSION = 1
+_SAMPLE_BYTES = 1024**2
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a result was made from. `content` tells inputs apart, and `state` changes whenever one does."""
+
+    place: str
+    content: str
+    state: str
+
+    @classmethod
+    def of_slide(cls, file: Path, mpp: float | None) -> "Origin":
+        """Reading a whole slide would take about as long as predicting on it, so only its ends are read."""
+        status = file.stat()
+        with file.open("rb") as source:
+            ends = hashlib.sha256(source.read(_SAMPLE_BYTES))
+            source.seek(max(0, status.st_size - _SAMPLE_BYTES))
+            ends.update(source.read())
+        content = _digest([status.st_size, ends.hexdigest()])
+        return cls(str(file.resolve()), content, _digest([content, status.st_mtime_ns, mpp]))
+
+    @classmethod
+    def of_patches(cls, folder: Path, files: Mapping[str, Path]) -> "Origin":
+        statuses = {name: file.stat() for name, file in files.items() if file.exists()}
+        content = _digest([(name, status.st_size) for name, status in statuses.items()])
+        return cls(str(folder.resolve()), content, _digest([content, *(s.st_mtime_ns for s in statuses.values())]))
+
+
+@dataclass
+class Batch:
+    """`results` holds what each input's work returned, `failed` why it did not, and `skipped` what was there."""
+
+    path: Path
+    results: dict[str, dict[str, Any]] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+
+    def file(self, name: str, suffix: str) -> Path:
+        return self.path / "slides" / output_paths({name: name}, suffix)[name]
+
+    def finished(self, record: Path, origin: Origin) -> dict[str, Any] | None:
+        """The stored result, if it is of this input as it is now. Another input's is never written over."""
+        if not record.exists():
+            return None
+        stored = read_json(record)
+        made_from = Origin(**stored["origin"])
+        if made_from.state == origin.state:
+            whole = all((self.path / file).exists() for file in stored["result"]["files"].values())
+            return stored["result"] if whole else None
+        if made_from.place != origin.place and made_from.content != origin.content:
+            raise InputError(
+                f"{record} holds the result for {made_from.place}, which is not {origin.place}. Choose another --out."
+            )
+        return None
+
+    def carry_out(self, record: Path, origin: Origin, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """`work` names what it wrote under `files`."""
+        record.unlink(missing_ok=True)
+        result = work()
+        result["files"] = {kind: file.relative_to(self.path).as_posix() for kind, file in result["files"].items()}
+        write_json(record, {"origin": asdict(origin), "result": result})
+        return plain(result)
+
+    def run(self, slides: Mapping[str, tuple[Path, float | None]], work: Callable[[str], dict[str, Any]]) -> None:
+        """`slides` gives each name's file and mpp. One that cannot be read does not stop the others."""
+        output_paths({name: name for name in slides}, "")
+        waiting, found = {}, {}
+        for name, (file, mpp) in slides.items():
+            with self._going_on(name):
+                origin = _origin_of(file, mpp)
+                if (result := self.finished(self.file(name, ".json"), origin)) is None:
+                    waiting[name] = origin
+                else:
+                    found[name] = result
+                    self.skipped.append(name)
+        if found:
+            log.info(f"{counted(len(found), 'image')} had finished already.")
+        for name in progress(waiting, what="Images", unit="images"):
+            with self._going_on(name):
+                found[name] = self.carry_out(self.file(name, ".json"), waiting[name], partial(work, name))
+        self.results |= {name: found[name] for name in slides if name in found}
+
+    @contextmanager
+    def _going_on(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.fail(name, str(error))
+
+    def fail(self, name: str, reason: str) -> None:
+        self.failed[name] = reason
+        log.warning(reason)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{name}: {note}" for name, result in self.results.items() for note in result["notes"]]
+
+    def require_a_result(self) -> None:
+        if not self.results:
+            raise InputError(f"No image could be used. {next(iter(self.failed.values()))}")
+
+
+def _origin_of(file: Path, mpp: float | None) -> Origin:
+    try:
+        return Origin.of_slide(file, mpp)
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
+
+
+def _results_in(path: Path) -> list[str]:
+    entries = (entry.name for entry in path.iterdir()) if path.exists() else ()
+    return sorted(name for name in entries if not name.startswith(".") and name != "batch.json")
+
+
+def check_out(path: Path, inputs: Sequence[Path]) -> None:
+    """Before the model is loaded."""
+    if path.is_file() or (not (path / "batch.json").exists() and _results_in(path)):
+        raise InputError(f"{path} is neither empty nor a folder of predictions. Choose another --out.")
+    for folder in inputs:
+        if folder.is_dir() and path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(
+                f"{path} is inside {folder}, where its pictures would be read as input. Choose another --out."
+            )
+
+
+@contextmanager
+def open_batch(path: Path, settings: dict[str, Any]) -> Iterator[Batch]:
+    """`settings` is all that the results depend on, apart from the images. A folder never mixes two sets."""
+    record, made = path / "batch.json", not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(path / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another process is writing {path}. Wait, or choose another --out.") from None
+    try:
+        with held:
+            if record.exists() and _results_in(path):
+                _refuse_other(record, plain(settings))
+            for leftover in list(path.rglob(f".*{PARTIAL_SUFFIX}")):
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+            write_json(record, {"format_version": FORMAT_VERSION, "settings": settings})
+            yield Batch(path)
+    finally:
+        if not _results_in(path):
+            for file in (record, path / ".lock"):
+                file.unlink(missing_ok=True)
+            if made:
+                path.rmdir()
+
+
+def _refuse_other(record: Path, settings: dict[str, Any]) -> None:
+    stored = read_json(record)
+    if not isinstance(stored, dict) or stored.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{record} was written by a later histobench, or not by histobench.")
+    if other := [key for key in settings if stored["settings"].get(key) != settings[key]]:
+        raise InputError(f"{record.parent} holds predictions with another {listing(other)}. Choose another --out.")

@@ -1,0 +1,113 @@
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from histobench import InputError, detect_cells, read_labels
+from histobench.detect.hot_spot import find_hot_spot
+from histobench.images.tissue import tissue_in
+
+SIDE_PX, AREA_MM2 = 200, 0.01
+
+
+@pytest.fixture(scope="module")
+def canvas(cells):
+    image = Image.new("RGB", (900, 640), (243, 243, 243))
+    for case, corner in ((9, (64, 96)), (10, (320, 96)), (11, (600, 350))):
+        image.paste(Image.open(cells / f"case-{case:02}.png"), corner)
+    return np.asarray(image)
+
+
+def inside(xy, spot):
+    corner = np.array([spot["x"], spot["y"]])
+    return ((xy >= corner) & (xy <= corner + spot["side_px"])).all(axis=1)
+
+
+@given(st.integers(0, 10_000), st.integers(0, 60), st.floats(0.001, 0.2))
+def test_the_outline_holds_the_counted_cells_and_its_share_is_measured(seed, n, area_mm2):
+    rng, pixels = np.random.default_rng(seed), np.full((480, 800, 3), 243, np.uint8)
+    pixels[80:400, 160:720] = (200, 120, 180)
+    xy = rng.uniform((160, 80), (720, 400), (n, 2)).round(1)
+    found, counted = find_hot_spot(xy, tissue_in(pixels), (800, 480), 0.5, area_mm2)
+    spot = found.to_dict()
+    assert np.array_equal(counted, inside(xy, spot)) and spot["count"] == counted.sum()
+    assert (spot["side_px"] * 0.5e-3) ** 2 == pytest.approx(area_mm2)
+    corner = np.array([spot["x"], spot["y"]])
+    overlap = np.minimum(corner + spot["side_px"], (720, 400)) - np.maximum(corner, (160, 80))
+    assert spot["tissue_share"] == pytest.approx(overlap.prod() / spot["side_px"] ** 2, abs=1e-4)
+    assert spot["enough_tissue"] == (area_mm2 <= 560 * 320 * 0.5e-3**2)
+
+
+def test_a_slide_gets_its_hot_spot_page_and_outline(cli, detector, canvas, write_leica, tmp_path):
+    slide, out = write_leica(tmp_path / "s.scn", canvas, 0.5, (256, 128)), tmp_path / "out"
+    command = ["detect", "predict", detector.path, slide, "--out", out, "--hot-spot-mm2", AREA_MM2, "--to", "geojson"]
+    spot = cli(*command, "--json").json["hot_spots"]["s.scn"]
+    table = pd.read_csv(out / "slides/s.scn.csv")
+    xy = table[["x", "y"]].to_numpy()
+    in_x, in_y = ((along >= along[:, None]) & (along <= along[:, None] + SIDE_PX) for along in xy.T)
+    assert 3 < spot["count"] == (in_x.astype(int) @ in_y.T).max() < len(xy)
+    assert np.array_equal(table["in_hot_spot"], inside(xy, spot))
+    assert (spot["density_per_mm2"], spot["enough_tissue"]) == (spot["count"] / AREA_MM2, True)
+    assert (out / "slides/s.scn.html").read_text().count("<figcaption>") == spot["count"] + 1
+
+    *points, outline = json.loads((out / "detections/s.scn.geojson").read_text())["features"]
+    assert outline["geometry"]["coordinates"][0][0] == pytest.approx([spot["x"] - 256, spot["y"] - 128])
+    assert np.allclose([point["geometry"]["coordinates"] for point in points], xy - (256, 128))
+    assert np.allclose(read_labels(out / "detections", images=tmp_path).xy, xy)  # the outline is no cell
+    again = cli(*command, "--json").json
+    assert (again["skipped"], again["hot_spots"]["s.scn"], again["counts"]) == (["s.scn"], spot, {"s.scn": len(xy)})
+
+
+def test_too_little_tissue_is_said_and_never_scaled_up(detector, canvas, write_pyramid, tmp_path):
+    found = detect_cells(detector.path, write_pyramid(tmp_path / "s.tif", canvas, 0.5), tmp_path / "out")
+    spot, n = found.hot_spots["s.tif"], len(found.cells.points)
+    assert (spot["count"], spot["density_per_mm2"], spot["enough_tissue"]) == (n, n / 2, False)
+    assert spot["tissue_share"] == pytest.approx(3 * 0.128**2 / 2, rel=0.1)
+    for text in (
+        found.notes[0],
+        *((tmp_path / "out/slides" / f"s.tif.{end}").read_text() for end in ("html", "geojson")),
+    ):
+        assert "less than the hot spot" in text
+    assert pd.read_csv(tmp_path / "out/summary.csv")["enough_tissue"].tolist() == ["no"]
+
+
+def test_a_small_image_has_a_hot_spot_only_when_asked(detector, cells, tmp_path):
+    image = cells / "case-11.png"
+    assert not detect_cells(detector.path, image, tmp_path / "a", mpp=0.5, engine="torch").hot_spots
+    assert detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, engine="torch", hot_spot_mm2=2.37).hot_spots
+    with pytest.raises(InputError, match="another hot_spot_mm2"):
+        detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, hot_spot_mm2=2)
+    with pytest.raises(InputError, match="square millimetres"):
+        detect_cells(detector.path, image, tmp_path / "c", mpp=0.5, hot_spot_mm2=2_000_000)
+
+
+def test_both_engines_find_the_same_cells(detector, canvas, write_pyramid, tmp_path):
+    slide = write_pyramid(tmp_path / "s.tif", canvas, 0.5)
+    options = {"threshold": 0.05, "test_views": 4, "tile_px": 256}
+    a, b = (detect_cells(detector.path, slide, tmp_path / e, engine=e, **options).cells for e in ("torch", "onnx"))
+    assert len(a.xy) > 20 and np.allclose(a.xy, b.xy, atol=0.11)
+    assert np.allclose(a.points["score"], b.points["score"], atol=1e-5)
+
+
+def test_a_batch_that_was_killed_ends_as_an_unbroken_one(detector, canvas, write_pyramid, wait_for, tmp_path):
+    (tmp_path / "in").mkdir()
+    for turn in range(4):
+        write_pyramid(tmp_path / f"in/{turn}.tif", np.rot90(canvas, turn).copy(), 0.5)
+    out, options = tmp_path / "out", ["--engine", "torch", "--device", "cpu"]
+    command = [sys.executable, "-m", "histobench", "detect", "predict", detector.path, tmp_path / "in", "--out", out]
+    with subprocess.Popen([*command, *options], stderr=subprocess.DEVNULL) as process:
+        wait_for((out / "slides/1.tif.png").exists, process)
+        process.send_signal(signal.SIGKILL)
+    resumed = detect_cells(detector.path, tmp_path / "in", out, engine="torch", device="cpu")
+    detect_cells(detector.path, tmp_path / "in", tmp_path / "whole", engine="torch", device="cpu")
+    assert "0.tif" in resumed.skipped and "3.tif" not in resumed.skipped
+    for name in ("detections.csv", "summary.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(out / name), pd.read_csv(tmp_path / "whole" / name))
+    assert not list(out.rglob("*.partial"))
