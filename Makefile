@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint check-wheel
 
 install: .venv/.installed
 
@@ -15,7 +15,11 @@ demo: install
 	$(BIN)/histobench demo $(if $(DATA),--data "$(DATA)")
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+# Builds the wheel, installs it outside the checkout, and runs tests/demo with it.
+check-wheel: install
+	$(BIN)/pytest tests/install/check_wheel.py
 
 lint: install
 	$(BIN)/ruff check .
