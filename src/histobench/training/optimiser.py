@@ -4,7 +4,7 @@ from typing import Any
 
 from timm.optim import create_optimizer_v2, list_optimizers
 from timm.scheduler import create_scheduler_v2
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from histobench.errors import InputError, suggestion
@@ -26,7 +26,7 @@ def build_optimiser(model: nn.Module, config: LoopConfig) -> Optimizer:
         "betas": config.opt_betas,
         "fused": (config.fused and config.opt.lower() in _CAN_FUSE) or None,
     }
-    return create_optimizer_v2(
+    optimiser = create_optimizer_v2(
         model,
         config.opt,
         lr=float(config.lr),
@@ -35,6 +35,29 @@ def build_optimiser(model: nn.Module, config: LoopConfig) -> Optimizer:
         layer_decay=config.layer_decay,
         **{name: value for name, value in extra.items() if value is not None},
     )
+    if extra["fused"]:
+        _spare_copies(optimiser)
+    return optimiser
+
+
+def _spare_copies(optimiser: Optimizer) -> None:
+    """On a CPU, a fused step copies each channels-last tensor into the usual order and back. It works value by
+    value, so for the length of the step it is shown them with their axes in the order in which they lie."""
+    turned: list[Tensor] = []
+
+    def permute(*axes: int) -> None:
+        for parameter in turned:
+            for tensor in (parameter, parameter.grad, *optimiser.state[parameter].values()):
+                if tensor is not None and tensor.ndim == 4:
+                    tensor.data = tensor.data.permute(axes)
+
+    def before(*_: Any) -> None:
+        stepped = (p for group in optimiser.param_groups for p in group["params"] if p.grad is not None)
+        turned[:] = [p for p in stepped if p.is_cpu and p.ndim == 4 and not p.is_contiguous()]
+        permute(0, 2, 3, 1)
+
+    optimiser.register_step_pre_hook(before)
+    optimiser.register_step_post_hook(lambda *_: permute(0, 3, 1, 2))
 
 
 class Schedule:
