@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from histobench.training.augment import VIEWS, draw_views, jitter_stains, orient, orient_each
+from histobench.training.preprocessing import Preprocessing
 from histobench.training.small_maps import speed_up_small_maps
 
 IMAGES = torch.from_numpy(np.random.default_rng(0).integers(256, size=(16, 5, 5, 3), dtype=np.uint8))
@@ -37,6 +38,15 @@ def test_stain_jitter_is_per_sample_and_nothing_at_zero():
 def test_scaling_stains_leaves_glass_white():
     white = torch.full((4, 2, 2, 3), 255, dtype=torch.uint8)
     assert jitter_stains(white, np.random.default_rng(0), scale=0.5, shift=0).min() > 0.999
+
+
+@pytest.mark.parametrize("view", [0, 5])
+def test_normalising_is_the_plain_formula_and_leaves_its_input_alone(view):
+    mean, std, images = (0.7, 0.5, 0.6), (0.2, 0.3, 0.1), orient(IMAGES[:, :3], view)
+    normalise, floats = Preprocessing(5, 1, "squash", "bicubic", mean, std).normalise, images / 255
+    expected = ((floats - torch.tensor(mean)) / torch.tensor(std)).permute(0, 3, 1, 2)
+    assert torch.equal(normalise(images), expected) and torch.equal(normalise(floats), expected)
+    assert torch.equal(floats, images / 255)
 
 
 @pytest.mark.parametrize("side", [32, 75, 96])

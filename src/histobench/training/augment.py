@@ -4,10 +4,14 @@ Images are (batch, height, width, 3), the order in which they are cached and in 
 convolutions read them.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from histobench.training.loading import send
 
 # Optical density of haematoxylin, eosin and DAB per RGB channel (Ruifrok and Johnston 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
@@ -35,13 +39,19 @@ def draw_views(rng: np.random.Generator, n: int, *, hflip: float, vflip: float, 
     return flips ^ rng.choice(VIEWS[:4], n) if turns else flips
 
 
+@lru_cache(maxsize=4)
+def _sources(side: int, device: torch.device) -> Tensor:
+    """For each view, where each of its pixels comes from."""
+    numbers = torch.arange(side * side, device=device).view(1, side, side)
+    return torch.stack([orient(numbers, view).flatten() for view in range(8)])
+
+
 def orient_each(images: Tensor, views: NDArray) -> Tensor:
-    """At most eight operations, whatever the size of the batch."""
-    result = torch.empty_like(images)
-    for view in np.unique(views):
-        chosen = torch.from_numpy(np.flatnonzero(views == view)).to(images.device, non_blocking=True)
-        result[chosen] = orient(images[chosen], int(view))
-    return result
+    """Squares, in one look-up whatever the views."""
+    n, side, device = len(images), images.shape[1], images.device
+    sources = _sources(side, device).index_select(0, send(views, device))
+    sources += torch.arange(0, n * side * side, side * side, device=device)[:, None]
+    return images.reshape(-1, 3).index_select(0, sources.flatten()).view(images.shape)
 
 
 def jitter_stains(images: Tensor, rng: np.random.Generator, *, scale: float, shift: float) -> Tensor:
@@ -52,7 +62,7 @@ def jitter_stains(images: Tensor, rng: np.random.Generator, *, scale: float, shi
     n = len(images)
     matrices = _UNMIX @ (np.exp(rng.uniform(-scale, scale, (n, 3, 1))) * _STAINS)
     offsets = rng.uniform(-shift, shift, (n, 1, 3)) @ _STAINS
-    matrix, offset = (torch.from_numpy(a.astype(np.float32)).to(images.device) for a in (matrices, offsets))
+    matrix, offset = (send(values.astype(np.float32), images.device) for values in (matrices, -offsets))
     log_light = images.reshape(n, -1, 3).float().add_(1).div_(256).log_()
-    light = torch.baddbmm(-offset, log_light, matrix).exp_()
+    light = torch.baddbmm(offset, log_light, matrix).exp_()
     return light.mul_(256 / 255).sub_(1 / 255).clamp_(0, 1).view(images.shape)

@@ -15,7 +15,9 @@ NotNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
 
-CIRCUMSTANCES = frozenset({"data", "labels", "device", "workers", "cache", "allow_leakage", "wandb", "wandb_project"})
+CIRCUMSTANCES = frozenset(
+    {"data", "labels", "device", "workers", "cache", "resident", "compile", "allow_leakage", "wandb", "wandb_project"}
+)
 """Settings that say where and how a run is carried out. A run that differs only in these is the same run."""
 
 
@@ -124,3 +126,4 @@ class LoopConfig(Settings):
 
     amp: bool = True
     amp_dtype: Literal["auto", "float16", "bfloat16"] = "auto"
+    compile: Literal["default", "reduce-overhead", "max-autotune"] | None = None

@@ -1,10 +1,12 @@
-"""Bring a dataset of whole batches to the device."""
+"""Bring a dataset of whole batches to the device, without making the host wait for it."""
 
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from histobench.training.config import Settings
@@ -12,14 +14,35 @@ from histobench.training.config import Settings
 _MAX_WORKERS = 8
 
 
+def send(values: NDArray, device: torch.device) -> Tensor:
+    """A copy from ordinary memory would wait for all the work that a GPU has queued."""
+    tensor = torch.from_numpy(values)
+    if device.type != "cuda" or torch.compiler.is_compiling():
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
 def load_batches(batches: Dataset[Any], steps: range, config: Settings, device: torch.device) -> Iterator[Any]:
     """On a CPU the model has a use for every core, so by default there are no workers."""
-    spare_cores = (os.cpu_count() or 1) // max(1, torch.cuda.device_count()) - 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    spare_cores = cores // max(1, torch.cuda.device_count()) - 1
     automatic = 0 if device.type == "cpu" else min(_MAX_WORKERS, max(0, spare_cores), len(steps) // 8)
-    on_gpu = device.type == "cuda"
     workers = automatic if config.workers == "auto" else config.workers
-    for batch in DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers, pin_memory=on_gpu):
-        if isinstance(batch, torch.Tensor):
-            yield batch.to(device, non_blocking=on_gpu)
+    copier = torch.cuda.Stream(device) if device.type == "cuda" else None
+    for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=copier is not None):
+        if isinstance(batch, Tensor):
+            yield _copied(batch, device, copier)
         else:
-            yield tuple(part.to(device, non_blocking=on_gpu) for part in batch)
+            yield tuple(_copied(part, device, copier) for part in batch)
+
+
+def _copied(tensor: Tensor, device: torch.device, copier: torch.cuda.Stream | None) -> Tensor:
+    """On a stream of its own, the copy overlaps the steps that the GPU is still working through."""
+    if copier is None:
+        return tensor.to(device)
+    with torch.cuda.stream(copier):
+        copy = tensor.to(device, non_blocking=True)
+    user = torch.cuda.current_stream(device)
+    user.wait_stream(copier)
+    copy.record_stream(user)
+    return copy

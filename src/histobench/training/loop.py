@@ -4,6 +4,7 @@ import io
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ import pandas as pd
 import torch
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
 from torch.nn.parallel import DistributedDataParallel
 
 from histobench.errors import RunFailed, counted
@@ -19,7 +21,8 @@ from histobench.files.tables import write_table
 from histobench.progress import log, progress
 from histobench.runs.folder import RunFolder
 from histobench.training.config import LoopConfig
-from histobench.training.devices import World, training_dtype
+from histobench.training.devices import World, fastest_convolutions, training_dtype
+from histobench.training.memory import reusing_memory
 from histobench.training.optimiser import Schedule, build_optimiser
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.selection import History, kept_epoch, should_stop
@@ -68,9 +71,11 @@ class Loop:
         self.at = Position()
         if run.checkpoint_file.exists():
             self._load()
-        self.model = task.model
+        self.model: Any = task.model
         if world.size > 1:
             self.model = DistributedDataParallel(task.model, find_unused_parameters=True)
+        if config.compile:
+            self.model = torch.compile(self.model, mode=config.compile)
         self._saved_at = self._counted_until = time.monotonic()
 
     def fit(self, on_epoch: Callable[[dict[str, float]], None]) -> None:
@@ -79,9 +84,15 @@ class Loop:
         if epochs * steps < FEW_STEPS:
             log.warning(f"This run has only {counted(epochs * steps, 'step')}. Raise epochs, or lower batch_size.")
         done = len(history) * steps + self.at.step
-        with progress(what="Training", unit="steps", total=epochs * steps, done=done) as bar:
+        with progress(what="Training", unit="steps", total=epochs * steps, done=done) as bar, ExitStack() as stack:
+
+            def on_step() -> None:
+                bar.update()
+                if len(history) * steps + self.at.step == done + 1 and self.world.device.type == "cpu":
+                    stack.enter_context(reusing_memory())
+
             while len(history) < epochs and not should_stop(history, self.config):
-                self._train_epoch(bar)
+                self._train_epoch(on_step)
                 self._finish_epoch()
                 on_epoch(history[-1])
         if len(history) < epochs:
@@ -99,24 +110,30 @@ class Loop:
             "training_seconds": round(sum(row["seconds"] for row in history), 1),
         }
 
-    def _train_epoch(self, bar: Any) -> None:
+    def _train_epoch(self, on_step: Callable[[], None]) -> None:
         epoch = len(self.at.history)
         self.task.set_training()
         losses = []
         for batch in self.task.batches(epoch, self.at.step):
             seed_globals(self.config.seed, Use.STEP, epoch, self.at.step, self.world.rank)
             self.schedule.move_to(epoch, self.at.step)
-            losses.append(self._step(batch))
+            losses.append(self.step(batch))
             self.at.step += 1
-            bar.update()
+            on_step()
             if self.at.step % CHECK_EVERY_STEPS == 0 or self.at.step == self.task.steps_per_epoch:
                 self._check(torch.stack(losses).sum().item())
                 losses.clear()
 
-    def _step(self, batch: Any) -> Tensor:
-        with torch.autocast(self.world.device.type, self.dtype, enabled=self.dtype is not None):
-            loss = self.task.loss(self.model, batch)
-        self.scaler.scale(loss).backward()
+    def step(self, batch: Any) -> Tensor:
+        """One update. The loss stays on the device."""
+        try:
+            with fastest_convolutions():
+                with torch.autocast(self.world.device.type, self.dtype, enabled=self.dtype is not None):
+                    loss = self.task.loss(self.model, batch)
+                self.scaler.scale(loss).backward()
+        except TorchDynamoException as error:
+            reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
+            raise RunFailed(f"The model could not be compiled ({reason}). Use --set compile=null.") from error
         if self.config.clip_grad:
             self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip_grad)

@@ -11,6 +11,8 @@ from PIL import Image
 from timm.data import create_transform
 from torch import Tensor
 
+from histobench.training.loading import send
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -23,6 +25,11 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     views: int = 1
+
+    @property
+    def resize_px(self) -> int:
+        """The side before the centre is cropped, as timm rounds it."""
+        return int(self.size_px / self.crop_pct)
 
     @cached_property
     def _resize_and_crop(self) -> Any:
@@ -42,6 +49,7 @@ class Preprocessing:
 
     def normalise(self, images: Tensor) -> Tensor:
         """(batch, height, width, 3), as uint8 or from 0 to 1, to the model's (batch, 3, height, width)."""
-        mean, std = (torch.tensor(values).to(images.device, non_blocking=True) for values in (self.mean, self.std))
+        values = send(np.array([[self.mean], [self.std]], dtype=np.float32), images.device)
+        mean, std = values.repeat(1, images.shape[2], 1)  # a CPU is ten times as fast along a row as along 3 values
         scaled = images / 255 if images.dtype == torch.uint8 else images
-        return ((scaled - mean) / std).permute(0, 3, 1, 2)
+        return (scaled - mean).div_(std).permute(0, 3, 1, 2)
