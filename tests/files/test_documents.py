@@ -13,6 +13,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" fo
         ("lr: 1\nlr: 2", "line 2.*lr is given twice"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("a:\n\tb: 1", "line 2"),
+        ("a:\xa01\nb: 2", "no-break spaces"),
         ("- a", "key: value"),
         ("", "key: value"),
         pytest.param(LAUGHS, "limit", id="aliases"),

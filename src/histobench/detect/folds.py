@@ -1,5 +1,6 @@
 """Folds of whole cases, drawn or given. Imports no PyTorch."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -12,8 +13,8 @@ from histobench.labels.model import LabelSet
 
 
 def _case_key(name: object) -> str:
-    """A spreadsheet saves the case `01` as `1`."""
-    text = str(name).strip().casefold()
+    """A spreadsheet saves the case `01` as `1`, and a data frame as `1.0`."""
+    text = re.sub(r"^(\d+)[.,]0+$", r"\1", str(name).strip().casefold())
     return str(int(text)) if text.isdecimal() else text
 
 

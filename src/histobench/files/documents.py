@@ -105,7 +105,8 @@ def parse_yaml(text: str, *, source: object) -> Any:
         return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from error
+        blanks = " Replace its tabs and no-break spaces with spaces." if {"\t", "\xa0"} & set(text) else ""
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.{blanks}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source}: not valid YAML: {error}.") from error
     except RecursionError as error:

@@ -24,6 +24,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _NOT_PLAIN = re.compile(r"[,%\s\N{MINUS SIGN}]")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|ergebnis):?")
+_FAILED_FORMULAS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#BEZUG!", "#WERT!")
+_FAILED_LOOKUPS = ("#N/A", "#NV")
 
 
 def column_key(name: str) -> str:
@@ -49,14 +51,23 @@ class Table:
         return InputError(f"{self.path}, line {line}: {problem}")
 
     def text(self, name: str, *, allow_empty: bool = False) -> pd.Series:
-        """A column by its exact name, or else by its name in any letter case."""
+        """A column by its exact name, or else by its name in any letter case.
+
+        A spreadsheet's errors must not pass for a patient or a class. If allowed, its `#N/A` is empty.
+        """
         names = list(self.cells.columns)
         found = [c for c in names if c == name] or [c for c in names if column_key(c) == column_key(name)]
         if len(found) != 1:
             problem = "more than one column" if found else "no column"
             raise InputError(f"{self.path} has {problem} named {name}. It has: {listing(names, 20)}.")
         column = self.cells[found[0]]
-        if not allow_empty and "" in column.tolist():
+        values = set(column.tolist())
+        if allow_empty and values.intersection(_FAILED_LOOKUPS):
+            column = column.mask(column.isin(_FAILED_LOOKUPS), "")
+        if errors := values.intersection(_FAILED_FORMULAS + (() if allow_empty else _FAILED_LOOKUPS)):
+            line = column.isin(errors).idxmax()
+            raise self.error(line, f"{name} is {column[line]}, which a spreadsheet's formula leaves when it fails.")
+        if not allow_empty and "" in values:
             raise self.error((column == "").idxmax(), f"{name} is empty.")
         return column
 

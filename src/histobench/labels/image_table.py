@@ -46,7 +46,7 @@ def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) 
     if unknown := int((images["case"] == "").sum()):
         found = found.noting(f"No case is known for {counted(unknown, 'image')}: each counts as a case of its own.")
     images["case"] = images["case"].where(images["case"] != "", images.index)
-    images["case"] = images["case"].groupby(images["case"].str.casefold()).transform("first")
+    images["case"] = images["case"].groupby(images["case"].str.normalize("NFKC").str.casefold()).transform("first")
     refuse_shared(images, "case", "cases")
     return replace(found, images=images)
 

@@ -8,6 +8,7 @@ from sklearn.model_selection import train_test_split
 
 from histobench.datasets.layouts.archives import save, zipped_images
 from histobench.datasets.tasks import Task
+from histobench.errors import InputError
 from histobench.files.conventions import split_name
 from histobench.files.tables import read_table
 
@@ -38,6 +39,8 @@ def unpack(task: Task, archives: dict[str, Path], folder: Path) -> pd.DataFrame:
     for problem, found in faults.items():
         if found.any():
             raise table.error(found.idxmax(), f"{problem}.")
+    if (rows["split"] == "train").sum() < 2:
+        raise InputError(f"{table.path} lists too few training images. It is not the published table.")
     _, held_out = train_test_split(rows.index[rows["split"] == "train"], train_size=0.8, random_state=42)
     rows.loc[held_out, "split"] = "val"  # exactly ChampKit's
     return rows.reset_index(drop=True)

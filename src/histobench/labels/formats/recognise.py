@@ -60,7 +60,8 @@ def _of_table(path: Path, options: ReadOptions) -> str:
         return "mitos"
     if not rows:
         raise InputError(f"{path} is empty.")
-    if options.readers or (not roles and votes.has_cells_without_positions(list(map(column_key, rows[0])))):
+    header = max(rows, key=lambda row: sum(map(bool, row)))  # the first of the fullest, so not a title
+    if options.readers or (not roles and votes.has_cells_without_positions(list(map(column_key, header)))):
         return "votes"
     if _is_headerless(rows):
         raise _either_order(path)
