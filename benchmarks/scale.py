@@ -82,6 +82,7 @@ def stages(data: Path) -> dict[str, tuple[float, float]]:
         for stage in ("audit", "cache", "second start", "run", "report"):
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 found[stage] = process.submit(measure, stage, data, run).result()
+            print(f"{data.name}, {stage}: {found[stage][0]:.1f} s, {found[stage][1]:.2f} GB", file=sys.stderr)
         found["the run's epoch"] = pd.read_csv(run / "history.csv")["seconds"][0], found["run"][1]
     return found
 

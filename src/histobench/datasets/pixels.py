@@ -139,10 +139,14 @@ def _worth_storing(files: list[str], folder: Path) -> bool:
 
 
 def _decoded(files: list[str]) -> Iterator[tuple[NDArray[np.uint8], str] | InputError]:
-    chunk = int(np.clip(_CHUNK_BYTES / _typical_bytes(files), 4, 512))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
-        for start in range(0, len(files), chunk):
-            yield from threads.map(_decode, files[start : start + chunk])
+    """A thread takes a run of patches at a time: handing over one small patch costs more than decoding it."""
+    n_threads = min(os.cpu_count() or 1, 16)
+    length = int(np.clip(_CHUNK_BYTES / _typical_bytes(files) / n_threads, 1, 256))
+    runs = [files[start : start + length] for start in range(0, len(files), length)]
+    with ThreadPoolExecutor(n_threads) as threads:
+        for start in range(0, len(runs), n_threads):
+            for found in threads.map(lambda run: list(map(_decode, run)), runs[start : start + n_threads]):
+                yield from found
 
 
 def _decode_all(files: list[str], store: Path | None) -> tuple[NDArray, list[str]]:
