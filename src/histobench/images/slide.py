@@ -106,10 +106,10 @@ class Slide:
         size = np.ceil(boxes[:, 2:].max(axis=0)).astype(int)
         if size.prod() > _MAX_READ_PIXELS:
             if len(corners) == 1:
-                return [self.region(*corners[0].tolist(), out_px, out_px, side / out_px)]
+                return [self.region(corners[0, 0], corners[0, 1], out_px, out_px, side / out_px)]
             return [square for half in np.array_split(corners, 2) for square in self.squares(half, side, out_px)]
         with self._reporting_damage():
-            source = self._levels.read(*origin.tolist(), level, *size.tolist())
+            source = self._levels.read(int(origin[0]), int(origin[1]), level, int(size[0]), int(size[1]))
         squares = []
         for left, top, right, bottom in boxes.tolist():
             x, y = math.floor(left), math.floor(top)

@@ -86,7 +86,7 @@ def write_heatmap(
         if len(classes) == 2:
             values = np.full(shape, np.nan, np.float32)
             values[rows, columns] = probabilities[:, 1]
-            shown = panels.overlay(values, side, cmap="coolwarm", vmin=0, vmax=1, alpha=_OPACITY)
+            shown = panels.overlay(values, side, cmap="RdYlBu_r", vmin=0, vmax=1, alpha=_OPACITY)
             panels.colour_bar(shown, f"Probability of the class {classes[1]}")
         else:
             colours, image = class_colours(len(classes)), np.zeros((*shape, 4), np.uint8)

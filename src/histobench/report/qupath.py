@@ -22,12 +22,12 @@ def write_tiles(
     names = [f"prob_{name}" for name in classes]
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "features": [')
-        for row, (corner, called) in enumerate(zip(corners, decide(probabilities), strict=True)):
+        for row, ((x, y), called) in enumerate(zip(corners, decide(probabilities), strict=True)):
             properties = {
                 "objectType": "tile",
                 "classification": {"name": classes[called], "color": colours[called]},
                 "measurements": dict(zip(names, probabilities[row].round(6).tolist(), strict=True)),
             }
-            feature = {"type": "Feature", "geometry": square(*corner.tolist(), side), "properties": properties}
+            feature = {"type": "Feature", "geometry": square(int(x), int(y), side), "properties": properties}
             file.write(("," if row else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")
