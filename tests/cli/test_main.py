@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 
@@ -41,6 +42,9 @@ def test_every_public_name_exists_and_is_in_the_manual(name, request):
         "sweep champkit",
         "data prepare pcan",
         "demo --data absent",
+        "predict absent absent.svs --out maps",
+        "export absent --to onnx --out model",
+        "detect predict absent absent.svs --out found",
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(cli, tmp_path, monkeypatch, command):
@@ -48,3 +52,8 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, tmp_path, monkeypatc
     outcome = cli(*command.split())
     assert (outcome.status, outcome.out, list(tmp_path.iterdir())) == (2, "", [])
     assert outcome.err.startswith("error: ") and outcome.err.count("\n") == 1
+
+
+def test_the_command_reference_is_current(request):
+    writer = runpy.run_path(request.config.rootpath / "docs" / "write_commands.py")
+    assert writer["PAGE"].read_text(encoding="utf-8") == writer["page"](), "run python docs/write_commands.py"

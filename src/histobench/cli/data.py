@@ -74,7 +74,7 @@ def split(
     val: Annotated[float, typer.Option(help="The share of the patches for validation.")] = 0.15,
     test: Annotated[float, typer.Option(help="The share of the patches for testing.")] = 0.15,
     keep_test: Annotated[bool, typer.Option("--keep-test", help="Leave the data's test split as it is.")] = False,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Another seed gives another split.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Write a stratified split that keeps each patient or slide on one side."""

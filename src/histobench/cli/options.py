@@ -20,6 +20,8 @@ SetValues = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable."),
 ]
+Seed = Annotated[int | None, typer.Option(help="Of every random draw in training. Default: the recipe's, 42.")]
+Epochs = Annotated[int | None, typer.Option(help="Default: the recipe's.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Engine = Annotated[str, typer.Option(help="torch, onnx, or auto: ONNX Runtime on a CPU, if it is installed.")]
 Mpp = Annotated[float | None, typer.Option(help="Micrometres per pixel, for every image.")]

@@ -38,7 +38,6 @@ class Task:
     mpp: float | None = None
     record: int | None = None
     form: str | None = None
-    from_tcga: bool = False
 
     @property
     def folder(self) -> Path:

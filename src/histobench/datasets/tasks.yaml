@@ -35,7 +35,6 @@ tils:
   licence: CC BY 4.0
   citation: Kaczmarzyk et al. 2022; doi:10.5281/zenodo.6604094
   record: 6604094
-  from_tcga: true
   champkit_folder: task2_tils/images-tcga-tils/pancancer
   files:
     TCGA-TILs.tar.gz: 42d387c2f8d300dea8bb8a544b43ad3c
@@ -53,7 +52,6 @@ msi-crc-ffpe:
   licence: CC BY 4.0
   citation: Kather et al. 2019; doi:10.5281/zenodo.2530835
   record: 2530835
-  from_tcga: true
   champkit_folder: task3_msi_crc_ffpe/images
   files:
     CRC_DX_TRAIN_MSS.zip: 0dbb048590925920c383e423fa282f77
@@ -74,7 +72,6 @@ msi-crc-frozen:
   licence: CC BY 4.0
   citation: Kather et al. 2019; doi:10.5281/zenodo.2532612
   record: 2532612
-  from_tcga: true
   champkit_folder: task4_msi_crc_frozen/images
   files:
     CRC_KR_TRAIN_MSS.zip: db3f5a846e8ebd08b097a82a44f6adda
@@ -95,7 +92,6 @@ msi-stad:
   licence: CC BY 4.0
   citation: Kather et al. 2019; doi:10.5281/zenodo.2530835
   record: 2530835
-  from_tcga: true
   champkit_folder: task5_msi_stad_ffpe/images
   files:
     STAD_TRAIN_MSS.zip: 273295ed37ebccc3a574ab9106145e32

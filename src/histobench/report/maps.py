@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from histobench.files.atomic import replacing
+from histobench.files.atomic import writing
 from histobench.images.tissue import Tissue
 from histobench.report.page import COLOURS, Chart, drawing
 from histobench.stats.bootstrap import Floats
@@ -63,8 +63,8 @@ class _Panels:
 
     def save(self, path: Path) -> None:
         self.axes.set(xlim=self._extent[:2], ylim=self._extent[2:])
-        with replacing(path) as scratch:
-            self.figure.savefig(scratch, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
+        with writing(path) as file:
+            self.figure.savefig(file, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
 
 
 def write_heatmap(
