@@ -22,6 +22,7 @@ from histobench.classify.train import train
 from histobench.runs.folder import RunFolder
 from histobench.training.devices import World, join_world
 from histobench.training.loop import CHECK_EVERY_STEPS, Loop
+from histobench.training.seeding import Use, seed_globals
 
 DEVICE = os.environ.get("HISTOBENCH_TEST_DEVICE", "cuda")
 ON_GPU = DEVICE != "cpu"
@@ -96,6 +97,15 @@ def test_the_host_waits_only_to_check_the_loss(data, tmp_path, resident):
     finally:
         watch("default")
     assert sum(watched) == CHECK_EVERY_STEPS - 4
+
+
+def test_a_position_in_the_run_fixes_the_devices_draws():
+    device, draws = join_world(DEVICE).device, []
+    torch.zeros(1, device=device)
+    for step in (0, 1, 0):
+        seed_globals(42, Use.STEP, step)
+        draws.append(torch.rand(8, device=device).tolist())
+    assert draws[0] == draws[2] != draws[1]
 
 
 def test_predictions_are_the_cpus(data):

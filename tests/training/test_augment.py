@@ -35,6 +35,17 @@ def test_stain_jitter_is_per_sample_and_nothing_at_zero():
     assert len(jitter_stains(IMAGES[[0] * 6], rng, scale=0.2, shift=0.05).unique(dim=0)) == 6
 
 
+def test_stain_jitter_is_unmixing_scaling_shifting_and_mixing():
+    images, rng = IMAGES[:, :3], np.random.default_rng(0)
+    scales, shifts = np.exp(rng.uniform(-0.3, 0.3, (16, 1, 1, 3))), rng.uniform(-0.1, 0.1, (16, 1, 1, 3))
+    stains = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+    stains /= np.linalg.norm(stains, axis=1, keepdims=True)
+    amounts = -np.log((images.numpy() + 1.0) / 256) @ np.linalg.inv(stains)
+    expected = ((256 * np.exp(-(amounts * scales + shifts) @ stains) - 1) / 255).clip(0, 1)
+    jittered = jitter_stains(images, np.random.default_rng(0), scale=0.3, shift=0.1)
+    np.testing.assert_allclose(jittered, expected, atol=1e-5)
+
+
 def test_scaling_stains_leaves_glass_white():
     white = torch.full((4, 2, 2, 3), 255, dtype=torch.uint8)
     assert jitter_stains(white, np.random.default_rng(0), scale=0.5, shift=0).min() > 0.999

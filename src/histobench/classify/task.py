@@ -63,7 +63,8 @@ class ClassificationTask:
     def _patches(self, rows: NDArray, epoch: int, steps: range) -> Iterator[Tensor]:
         """The first batch comes from the host: only after a step is it known how much room the model leaves."""
         config, world = self.config, self.world
-        batches = Batches(self.data.pixels, rows, self.augmentation.per_patch, (config.seed, epoch, world.rank))
+        position = None if self.augmentation.timm_transform is None else (config.seed, epoch, world.rank)
+        batches = Batches(self.data.pixels, rows, self.augmentation.per_patch, position)
         if not self._has_stepped:
             yield from load_batches(batches, steps[:1], config, world.device)
             steps, self._has_stepped = steps[1:], True

@@ -54,6 +54,12 @@ def orient_each(images: Tensor, views: NDArray) -> Tensor:
     return images.reshape(-1, 3).index_select(0, sources.flatten()).view(images.shape)
 
 
+@lru_cache(maxsize=4)
+def _log_light(device: torch.device) -> Tensor:
+    """Of each uint8 value."""
+    return torch.arange(1, 257, device=device).div(256).log()
+
+
 def jitter_stains(images: Tensor, rng: np.random.Generator, *, scale: float, shift: float) -> Tensor:
     """Scale and shift the amount of each stain (Tellez et al. 2018). uint8 in, floats from 0 to 1 out.
 
@@ -63,6 +69,7 @@ def jitter_stains(images: Tensor, rng: np.random.Generator, *, scale: float, shi
     matrices = _UNMIX @ (np.exp(rng.uniform(-scale, scale, (n, 3, 1))) * _STAINS)
     offsets = rng.uniform(-shift, shift, (n, 1, 3)) @ _STAINS
     matrix, offset = (send(values.astype(np.float32), images.device) for values in (matrices, -offsets))
-    log_light = images.reshape(n, -1, 3).float().add_(1).div_(256).log_()
-    light = torch.baddbmm(offset, log_light, matrix).exp_()
+    log_light = _log_light(images.device).index_select(0, images.flatten().int()).view(n, -1, 3)
+    start = offset.repeat(1, images.shape[2], 1).repeat(1, images.shape[1], 1)  # by rows: quicker than broadcasting
+    light = start.baddbmm_(log_light, matrix).exp_()
     return light.mul_(256 / 255).sub_(1 / 255).clamp_(0, 1).view(images.shape)

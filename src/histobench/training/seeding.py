@@ -24,4 +24,9 @@ def seed_globals(seed: int, use: Use, *position: int) -> None:
     value = int(generator(seed, use, *position).integers(2**32))
     random.seed(value)
     np.random.seed(value)  # noqa: NPY002
-    torch.manual_seed(value)
+    if torch.backends.mps.is_available():
+        torch.manual_seed(value)  # elsewhere it spends most of its time on devices that are not there
+        return
+    torch.default_generator.manual_seed(value)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(value)
