@@ -23,6 +23,11 @@ class Options:
     rounds: int
     scratch: Path
 
+    def folder(self, name: str) -> Path:
+        if not (self.data / name).is_dir():
+            raise SystemExit(f"{self.data} holds no {name}/. Name the folder that does with --data.")
+        return self.data / name
+
 
 @dataclass(frozen=True)
 class Row:
