@@ -73,7 +73,7 @@ class Pixels:
 
 def scan(paths: Sequence[str], *, keep_pixels: bool) -> Pixels:
     """Decode the patches, unless the cache has them as they are now."""
-    files = sorted(set(paths))
+    files = sorted(dict.fromkeys(paths))  # unlike a set, it keeps the runs that are in order already
     within = os.path.commonpath([Path(file).absolute().parent for file in files[:1] + files[-1:]] or [Path()])
     entry = Entry("pixels", _key(files), f"{counted(len(files), 'patch')} in {within}")
     index_file, store = entry.folder / "index.npy", entry.folder / "pixels.rgb"
