@@ -39,5 +39,6 @@ def progress(
         maxinterval=pause_s * 2,
         smoothing=0,
         leave=False,
+        position=None if sys.stderr.isatty() else 0,  # or a bar inside another would move the cursor
         disable=os.environ.get("RANK", "0") != "0",
     )
