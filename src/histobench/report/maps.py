@@ -6,9 +6,8 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import Normalize, to_rgb
+from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
@@ -22,8 +21,8 @@ _DPI = 130
 _PANEL_IN = 6.0
 _THUMBNAIL_PX = 1400
 _OPACITY = 0.8
-_DENSITY_BINS = 24  # along the hot spot's side
-_MAX_DENSITY_BINS = 2000
+_SMOOTHING_PER_SIDE = 6
+_DENSITY_BINS = (200, 1500)  # along the slide's longer side
 
 
 def class_colours(n_classes: int) -> Floats:
@@ -48,9 +47,9 @@ class _Panels:
         self.plain, self.axes = self.figure.subplots(1 + wide, 2 - wide, sharex=True, sharey=True)
         thumbnail = Image.fromarray(tissue.thumbnail)
         thumbnail.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
-        self._extent = (0, width, height, 0)
-        self.plain.imshow(thumbnail, extent=self._extent)
-        self.axes.imshow(thumbnail.convert("L").convert("RGB"), extent=self._extent)
+        self._low, self._high = np.zeros(2), np.array([width, height])
+        self.plain.imshow(thumbnail, extent=(0, width, height, 0))
+        self.axes.imshow(thumbnail.convert("L").convert("RGB"), extent=(0, width, height, 0))
         self.plain.set(title=title, ylabel="mm")
         self.axes.set(xlabel="mm")
 
@@ -58,11 +57,14 @@ class _Panels:
         height, width = np.array(values.shape[:2]) * cell_px * self.mm
         return self.axes.imshow(values, extent=(0, width, height, 0), interpolation="nearest", **options)
 
-    def colour_bar(self, overlay: Any, label: str, **options: Any) -> None:
-        self.figure.colorbar(overlay, ax=self.axes, label=label, shrink=0.8, **options)
+    def colour_bar(self, overlay: Any, label: str) -> None:
+        self.figure.colorbar(overlay, ax=self.axes, label=label, shrink=0.8)
+
+    def include(self, low: Floats, high: Floats) -> None:
+        self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
 
     def save(self, path: Path) -> None:
-        self.axes.set(xlim=self._extent[:2], ylim=self._extent[2:])
+        self.axes.set(xlim=(self._low[0], self._high[0]), ylim=(self._high[1], self._low[1]))
         with writing(path) as file:
             self.figure.savefig(file, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
 
@@ -101,21 +103,22 @@ def write_heatmap(
 def write_density_map(
     path: Path, tissue: Tissue, mpp: float, *, title: str, xy: Floats, corner: tuple[float, float], side_px: float
 ) -> None:
-    """Each place has the count of a square like the hot spot round it. That is on a grid, and for the eye only."""
+    """The density is smoothed, and for the eye only: the hot spot is not found from it."""
     size = np.array(tissue.mask.shape) * tissue.downsample
-    across = max(1, min(_DENSITY_BINS, int(_MAX_DENSITY_BINS * side_px / size.max())))
-    bin_px = side_px / across
-    edges = [np.arange(0, length + bin_px, bin_px) for length in size]
-    counts = np.histogram2d(xy[:, 1], xy[:, 0], edges)[0]
-    around = (ndimage.uniform_filter(counts, across, mode="constant") * across**2).round()
+    sigma_px = side_px / _SMOOTHING_PER_SIDE
+    bin_px = max(min(sigma_px / 4, size.max() / _DENSITY_BINS[0]), size.max() / _DENSITY_BINS[1])
+    counts = np.histogram2d(xy[:, 1], xy[:, 0], [np.arange(0, length + bin_px, bin_px) for length in size])[0]
     with drawing():
         panels = _Panels(tissue, mpp, title)
-        scale = Normalize(0, max(1, around.max()))
-        shown = panels.overlay(np.where(around > 0, around, np.nan), bin_px, cmap="YlOrRd", norm=scale, alpha=0.6)
-        label = f"Cells in the surrounding {(side_px * panels.mm) ** 2:.3g} mm²"
-        panels.colour_bar(shown, label, ticks=MaxNLocator(integer=True))
-        panels.axes.plot(*(xy * panels.mm).T, ".", color="black", markersize=np.clip(60 / (len(xy) + 1) ** 0.5, 0.3, 4))
+        if len(xy):
+            density = ndimage.gaussian_filter(counts, sigma_px / bin_px, mode="constant") / (bin_px * panels.mm) ** 2
+            opacity = _OPACITY * np.clip(2 * density / density.max(), 0, 0.8)
+            shown = panels.overlay(density, bin_px, cmap="YlOrRd", vmin=0, alpha=opacity)
+            panels.colour_bar(shown, f"Cells per mm², smoothed over {sigma_px * panels.mm:.2g} mm")
+            dot = np.clip(80 / len(xy) ** 0.5, 0.4, 5)
+            panels.axes.plot(*(xy * panels.mm).T, "o", color="black", markersize=dot, mec="white", mew=dot / 8)
+        place, side = np.multiply(corner, panels.mm), side_px * panels.mm
         for axes in (panels.plain, panels.axes):
-            place, side = (corner[0] * panels.mm, corner[1] * panels.mm), side_px * panels.mm
-            axes.add_patch(Rectangle(place, side, side, fill=False, edgecolor=COLOURS[2], linewidth=2))
+            axes.add_patch(Rectangle(tuple(place), side, side, fill=False, edgecolor=COLOURS[2], linewidth=2))
+        panels.include(place - side / 100, place + side * 1.01)
         panels.save(path)
