@@ -15,7 +15,9 @@ def test_the_onnx_model_finds_the_same_cells(detector, cells, tmp_path, views):
 
     Image.open(cells / "case-11.png").crop((0, 0, 256, 192)).save(tmp_path / "a.png")
     ours = detect_cells(detector.path, tmp_path / "a.png", tmp_path / "ours", mpp=0.5, test_views=views, engine="torch")
-    export_model(detector.path, tmp_path / "out", to="onnx", test_views=views)
+    exported = export_model(detector.path, tmp_path / "out", to="onnx", test_views=views)
+    for notes in (ours.notes, exported.notes):
+        assert any("threshold was chosen with --test-views 1" in note for note in notes) == (views != 1)
     facts = json.loads((tmp_path / "out/model.json").read_text())
     assert (facts["classes"], facts["mpp"], facts["threshold"]) == (["mitosis"], 0.5, detector.threshold)
     session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")

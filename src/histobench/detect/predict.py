@@ -120,6 +120,7 @@ def detect_cells(
     slides, notes = slides_at(listed, mpp)
     trained = trained_detector(Path(run), threshold, test_views=test_views, tile_px=tile_px)
     config, network = trained.model.config, cache(partial(quickest_network, trained, engine, device))
+    notes += trained.notes
     notes += ["The model knows no mpp, so images are used at their own."] * (config.model_mpp == "native")
     settings = {"model": digest_weights(trained.model), "threshold": trained.threshold}
     settings |= {"test_views": config.test_views, "hot_spot_mm2": hot_spot_mm2}

@@ -63,7 +63,7 @@ def _show_hot_spot(
     write_density_map(files["map"], picture.slide_tissue, slide.known_mpp, title=name, xy=xy, **square)
     about = (
         f"Detections of {trained.label} with a score above {trained.threshold:g}: {len(found):,} on the whole slide, "
-        f"which has {slide.mpp:g} µm/px."
+        f"which has {slide.mpp:g} µm/px. {' '.join(trained.notes)}"
     )
     counted = found[found["in_hot_spot"] == 1]
     write_hot_spot_page(

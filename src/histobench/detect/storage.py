@@ -15,6 +15,7 @@ class TrainedDetector:
     model: Detector
     label: str
     threshold: float
+    notes: tuple[str, ...] = ()
 
 
 def save_detector(path: Path, trained: TrainedDetector) -> None:
@@ -30,4 +31,9 @@ def load_detector(folder: Path, **changes: object) -> TrainedDetector:
     config = DetectorConfig.checked(facts["config"] | {"weights": "none"} | changes)
     model = build_detector(config, Preprocessing(**facts["preprocessing"]))
     load_exactly(model, state, run.weights_file)
-    return TrainedDetector(model, facts["label"], facts["threshold"])
+    own = facts["config"]["test_views"]
+    other_views = (
+        f"The run's threshold was chosen with --test-views {own}. With {config.test_views}, counts can differ widely, "
+        "and the run's test scores do not apply."
+    )
+    return TrainedDetector(model, facts["label"], facts["threshold"], (other_views,) * (config.test_views != own))

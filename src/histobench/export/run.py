@@ -58,7 +58,8 @@ def export_model(
     elif any(value is not None for value in (model_mpp, patch_px, model, weights)):
         raise InputError("--model-mpp, --patch-px, --model and --weights are for classifiers.")
     else:
-        trained, notes, write = trained_detector(run, None, test_views=test_views), [], to_onnx.write_detector
+        trained, write = trained_detector(run, None, test_views=test_views), to_onnx.write_detector
+        notes = list(trained.notes)
     with new_folder(out) as scratch:
         difference = write(trained, scratch)
     return Exported(to, sorted(out.iterdir()), difference, notes)
