@@ -57,5 +57,5 @@ def compare(options: Options) -> Iterator[Row | str]:
     yield Row("Detection", "million px/s", rates["auto"], rates["plain"], goal=1.8)
     yield Row("Detection, --engine torch", "million px/s", rates["torch"], rates["plain"])
     for other in ("torch", "plain"):
-        same = len(match_points(found[other], found["auto"], radius_px=4))
+        same = len(match_points(found[other], found["auto"], radius=4))
         yield f"Of our {len(found['auto']):,} cells and the {len(found[other]):,} of the {other} side, {same:,} match."
