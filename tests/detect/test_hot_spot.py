@@ -1,7 +1,4 @@
 import json
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -94,20 +91,3 @@ def test_both_engines_find_the_same_cells(detector, canvas, write_pyramid, tmp_p
     a, b = (detect_cells(detector.path, slide, tmp_path / e, engine=e, **options).cells for e in ("torch", "onnx"))
     assert len(a.xy) > 20 and np.allclose(a.xy, b.xy, atol=0.11)
     assert np.allclose(a.points["score"], b.points["score"], atol=1e-5)
-
-
-def test_a_batch_that_was_killed_ends_as_an_unbroken_one(detector, canvas, write_pyramid, wait_for, tmp_path):
-    (tmp_path / "in").mkdir()
-    for turn in range(4):
-        write_pyramid(tmp_path / f"in/{turn}.tif", np.rot90(canvas, turn).copy(), 0.5)
-    out, options = tmp_path / "out", ["--engine", "torch", "--device", "cpu"]
-    command = [sys.executable, "-m", "histobench", "detect", "predict", detector.path, tmp_path / "in", "--out", out]
-    with subprocess.Popen([*command, *options], stderr=subprocess.DEVNULL) as process:
-        wait_for((out / "slides/1.tif.png").exists, process)
-        process.send_signal(signal.SIGKILL)
-    resumed = detect_cells(detector.path, tmp_path / "in", out, engine="torch", device="cpu")
-    detect_cells(detector.path, tmp_path / "in", tmp_path / "whole", engine="torch", device="cpu")
-    assert "0.tif" in resumed.skipped and "3.tif" not in resumed.skipped
-    for name in ("detections.csv", "summary.csv"):
-        pd.testing.assert_frame_equal(pd.read_csv(out / name), pd.read_csv(tmp_path / "whole" / name))
-    assert not list(out.rglob("*.partial"))

@@ -85,7 +85,7 @@ def test_what_is_missing_is_named(classifier, patches, tiny, tmp_path, monkeypat
     unknown = train(patches, tmp_path / "run", epochs=1, **tiny)
     with pytest.raises(InputError, match="--model-mpp"):
         export_model(unknown.path, tmp_path / "out", to="wsinfer")
-    with pytest.raises(InputError, match="not an empty folder"):
+    with pytest.raises(InputError, match="new or empty folder"):
         export_model(classifier.path, tmp_path / "run", to="wsinfer")
     monkeypatch.setattr("histobench.training.onnx_models.has_onnx", lambda: False)
     with pytest.raises(InputError, match="extra onnx"):

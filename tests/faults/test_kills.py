@@ -45,6 +45,37 @@ def test_the_same_command_ends_as_if_never_killed(start, jobs, sweep, results, t
         assert not list(cache.rglob("*.partial"))
 
 
+@pytest.mark.parametrize("kind", ["classifier", "detector"])
+def test_a_batch_of_slides_ends_as_if_never_killed(cli, start, jobs, classifier, cell_images, tmp_path, kind):
+    command = ["predict", classifier.path, "--as", "slides"]
+    if kind == "detector":
+        cli(*jobs["detect"], "--out", tmp_path / "run")
+        command = [
+            "detect",
+            "predict",
+            tmp_path / "run",
+            "--threshold",
+            0.01,
+            "--hot-spot-mm2",
+            0.001,
+            "--to",
+            "geojson",
+        ]
+    out = tmp_path / "out"
+    command += [*sorted(cell_images.glob("*.png"))[:2], "--mpp", 0.5, "--engine", "torch", "--out", out]
+
+    def written():
+        return {path: path.read_bytes() for path in out.rglob("*") if path.is_file() and path.name != "result.json"}
+
+    whole = start(*command).wait()
+    assert whole.status == 0, whole.err
+    expected = written()
+    for moment in moments(whole.changes, 3, kind):
+        shutil.rmtree(out)
+        assert start(*command, kill_at=moment).wait().status == -signal.SIGKILL
+        assert start(*command).wait().status == 0 and written() == expected, whole.changes[moment]
+
+
 def test_a_run_killed_as_it_begins_is_reported_as_unfinished(cli, start, jobs, tmp_path):
     changes = start(*jobs["train"], "--out", tmp_path / "runs/a").wait().changes
     second_record = [i for i, change in enumerate(changes) if change.endswith("run.json")][1]

@@ -10,13 +10,13 @@ import pandas as pd
 from histobench.datasets.allocation import allocate
 from histobench.detect.config import DetectorConfig
 from histobench.errors import InputError, counted, listing
+from histobench.files.digests import image_digest
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.image_table import labelled_images, outside_images, refuse_shared
 from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet
 from histobench.labels.reading import Source
 
 HELD_OUT_SHARE = 0.2
-_DIGESTED_WHOLE_BYTES = 256 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,6 @@ class DetectionData:
     def cells(self, *names: str) -> LabelSet:
         labels = self.split(*names)
         return labels.select(labels.points["label"] == self.label)
-
-
-def file_digest(file: str) -> str:
-    """Of a large slide, its size and its two ends stand for the whole."""
-    size, digest = Path(file).stat().st_size, hashlib.sha256()
-    with Path(file).open("rb") as content:
-        if size <= _DIGESTED_WHOLE_BYTES:
-            return hashlib.file_digest(content, "sha256").hexdigest()
-        for start in (0, size - 2**24):
-            content.seek(start)
-            digest.update(content.read(2**24))
-    return f"{digest.hexdigest()}-{size}"
 
 
 def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int = 0) -> pd.Series:
@@ -86,7 +74,7 @@ def _inside(labels: LabelSet, drop: bool) -> LabelSet:
 def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
     """The labels on the table's images, as cells of one class and hard negatives, and that class."""
     labels = _inside(labelled_images(Path(config.data), source, config.mpp), config.drop_outside)
-    images = labels.images.assign(digest=labels.images["file"].map(file_digest))
+    images = labels.images.assign(digest=labels.images["file"].map(image_digest))
     refuse_shared(images, "digest", "identical images")
     unknown = images.index[images["mpp"].isna()]
     if len(unknown) and (config.model_mpp != "native" or config.distance.unit == "um" or len(unknown) < len(images)):

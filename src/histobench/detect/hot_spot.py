@@ -59,7 +59,7 @@ def find_hot_spot(
 def _on_most_tissue(
     xy: Floats, tissue: Tissue, size: tuple[int, int], side: float
 ) -> tuple[tuple[float, float], float]:
-    """Of the squares round these cells, the one with most tissue, then the most central. Inside the slide if it fits."""
+    """Of the squares round these cells, the one with most tissue, then the most central. On the slide if it fits."""
     spare = np.subtract(size, side)
     lowest = np.maximum(xy.max(axis=0, initial=-np.inf) - side, np.minimum(spare, 0))
     highest = np.minimum(xy.min(axis=0, initial=np.inf), np.maximum(spare, 0))

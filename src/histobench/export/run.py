@@ -8,7 +8,7 @@ from histobench.classify.predictor import trained_classifier
 from histobench.detect.predict import trained_detector
 from histobench.errors import InputError
 from histobench.export import to_onnx, to_wsinfer
-from histobench.labels.output import new_folder
+from histobench.files.folders import new_folder, require_empty
 from histobench.runs.folder import RunFolder
 from histobench.training.onnx_models import require_onnx
 
@@ -43,8 +43,7 @@ def export_model(
     run, out, to = Path(run), Path(out), to.lower()
     if to not in FORMATS:
         raise InputError(f"A model cannot be exported to {to}. Choose from: {', '.join(FORMATS)}.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Choose another --out.")
+    require_empty(out)
     if to == "onnx":
         require_onnx()
     trained: Any
@@ -62,4 +61,4 @@ def export_model(
         notes = list(trained.notes)
     with new_folder(out) as scratch:
         difference = write(trained, scratch)
-    return Exported(to, sorted(out.iterdir()), difference, notes)
+    return Exported(to, sorted(out.glob("[!.]*")), difference, notes)

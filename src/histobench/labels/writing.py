@@ -4,11 +4,12 @@ import math
 from pathlib import Path
 
 from histobench.errors import InputError, counted
+from histobench.files.folders import new_folder
 from histobench.labels.formats.options import BOX_PX, WriteOptions
 from histobench.labels.formats.registry import FORMATS, format_named
 from histobench.labels.image_facts import known, write_image_table
 from histobench.labels.model import LabelSet
-from histobench.labels.output import check_free, check_outside, new_folder
+from histobench.labels.output import check_free, check_outside
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.tiles import unstitch
 

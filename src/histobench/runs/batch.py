@@ -9,16 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from histobench.errors import InputError, counted, listing
-from histobench.files.atomic import PARTIAL_SUFFIX
+from histobench.files.digests import WHOLE_BYTES, image_digest
 from histobench.files.documents import plain, read_json, write_json
+from histobench.files.folders import sole_writer
 from histobench.labels.names import output_paths
 from histobench.progress import log, progress
 
 FORMAT_VERSION = 1
-_SAMPLE_BYTES = 1024**2
 
 
 def _digest(value: object) -> str:
@@ -35,14 +33,12 @@ class Origin:
 
     @classmethod
     def of_slide(cls, file: Path, mpp: float | None) -> "Origin":
-        """Reading a whole slide would take about as long as predicting on it, so only its ends are read."""
-        status = file.stat()
-        with file.open("rb") as source:
-            ends = hashlib.sha256(source.read(_SAMPLE_BYTES))
-            source.seek(max(0, status.st_size - _SAMPLE_BYTES))
-            ends.update(source.read())
-        content = _digest([status.st_size, ends.hexdigest()])
-        return cls(str(file.resolve()), content, _digest([content, status.st_mtime_ns, mpp]))
+        try:
+            content, status = image_digest(file), file.stat()
+        except OSError as error:
+            raise InputError(f"{file} cannot be read: {error.strerror}.") from error
+        changed = status.st_mtime_ns if status.st_size > WHOLE_BYTES else None
+        return cls(str(file.resolve()), content, _digest([content, changed, mpp]))
 
     @classmethod
     def of_patches(cls, folder: Path, files: Mapping[str, Path]) -> "Origin":
@@ -67,10 +63,14 @@ class Batch:
         """The stored result, if it is of this input as it is now. Another input's is never written over."""
         if not record.exists():
             return None
-        stored = read_json(record)
-        made_from = Origin(**stored["origin"])
-        if made_from.state == origin.state:
+        try:
+            stored = read_json(record)
+            made_from = Origin(**stored["origin"])
             whole = all((self.path / file).exists() for file in stored["result"]["files"].values())
+        except (InputError, KeyError, TypeError, AttributeError):
+            log.warning(f"{record} is damaged, so its result is made again.")
+            return None
+        if made_from.state == origin.state:
             return stored["result"] if whole else None
         if made_from.place != origin.place and made_from.content != origin.content:
             raise InputError(
@@ -90,9 +90,9 @@ class Batch:
         """`slides` gives each name's file and mpp. One that cannot be read does not stop the others."""
         output_paths({name: name for name in slides}, "")
         waiting, found = {}, {}
-        for name, (file, mpp) in slides.items():
+        for name, (file, mpp) in progress(slides.items(), what="Checking", unit="images"):
             with self._going_on(name):
-                origin = _origin_of(file, mpp)
+                origin = Origin.of_slide(file, mpp)
                 if (result := self.finished(self.file(name, ".json"), origin)) is None:
                     waiting[name] = origin
                 else:
@@ -125,13 +125,6 @@ class Batch:
             raise InputError(f"No image could be used. {next(iter(self.failed.values()))}")
 
 
-def _origin_of(file: Path, mpp: float | None) -> Origin:
-    try:
-        return Origin.of_slide(file, mpp)
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
-
-
 def _results_in(path: Path) -> list[str]:
     entries = (entry.name for entry in path.iterdir()) if path.exists() else ()
     return sorted(name for name in entries if not name.startswith(".") and name != "batch.json")
@@ -152,30 +145,22 @@ def check_out(path: Path, inputs: Sequence[Path]) -> None:
 def open_batch(path: Path, settings: dict[str, Any]) -> Iterator[Batch]:
     """`settings` is all that the results depend on, apart from the images. A folder never mixes two sets."""
     record, made = path / "batch.json", not path.exists()
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(path / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another process is writing {path}. Wait, or choose another --out.") from None
-    try:
-        with held:
-            if record.exists() and _results_in(path):
-                _refuse_other(record, plain(settings))
-            for leftover in list(path.rglob(f".*{PARTIAL_SUFFIX}")):
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+    with sole_writer(path):
+        if record.exists() and _results_in(path):
+            _refuse_other(record, plain(settings))
+        try:
             write_json(record, {"format_version": FORMAT_VERSION, "settings": settings})
             yield Batch(path)
-    finally:
-        if not _results_in(path):
-            for file in (record, path / ".lock"):
-                file.unlink(missing_ok=True)
-            if made:
-                path.rmdir()
+        finally:
+            if not _results_in(path):
+                record.unlink(missing_ok=True)
+                if made:
+                    shutil.rmtree(path, ignore_errors=True)
 
 
 def _refuse_other(record: Path, settings: dict[str, Any]) -> None:
     stored = read_json(record)
-    if not isinstance(stored, dict) or stored.get("format_version") != FORMAT_VERSION:
-        raise InputError(f"{record} was written by a later histobench, or not by histobench.")
+    if not (isinstance(stored, dict) and stored.get("format_version") == FORMAT_VERSION and "settings" in stored):
+        raise InputError(f"{record} is damaged, or was written by a later histobench. Choose another --out.")
     if other := [key for key in settings if stored["settings"].get(key) != settings[key]]:
         raise InputError(f"{record.parent} holds predictions with another {listing(other)}. Choose another --out.")

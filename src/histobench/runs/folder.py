@@ -6,12 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from histobench.errors import InputError, listing
-from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.conventions import SPLITS, split_name
 from histobench.files.documents import read_record, write_json
+from histobench.files.folders import sole_writer
 from histobench.runs.predictions import Predictions, read_predictions
 
 FORMAT_VERSION = 1
@@ -84,16 +82,8 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system drops the lock when its process dies, so none is ever left stale."""
         self.refuse_other_files()
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another process is writing {self.path}. Wait, or choose another --out.") from None
-        with held:
-            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+        with sole_writer(self.path):
             yield
 
     def audit(self) -> dict[str, Any]:

@@ -70,8 +70,8 @@ def read_state(path: Path) -> dict[str, Tensor]:
     ):
         content = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
     if isinstance(content, dict):
-        content = next((content[key] for key in _STATE_KEYS if isinstance(content.get(key), dict)), content)
-        if tensors := {str(name): value for name, value in content.items() if isinstance(value, Tensor)}:
+        state: Any = next((content[key] for key in _STATE_KEYS if isinstance(content.get(key), dict)), content)
+        if tensors := {str(name): value for name, value in state.items() if isinstance(value, Tensor)}:
             return tensors
     raise InputError(f"{path} holds no named tensors.")
 
