@@ -40,3 +40,21 @@ def test_a_study_gives_its_figures_and_its_detectors_their_cells(stored):
     assert np.allclose(
         found.cells.points.iloc[0][["x", "y", "score"]].tolist(), old[["x", "y", "score"]].tolist(), atol=0.1
     )
+
+
+@pytest.mark.parametrize("folder", ["map", "classified", "counted"])
+def test_a_folder_of_predictions_is_taken_as_finished(stored, folder):
+    """Its pictures and pages were emptied, to keep the repository small."""
+    out, slide = stored / folder, stored / "cells/case-00.png"
+    tables = {file: pd.read_csv(file) for file in out.rglob("*.csv")}
+    (classifier,), (detector,) = stored.glob("sweep/runs/*/*"), stored.glob("study/runs/*/fold-1-*")
+    if folder == "map":
+        histobench.predict(classifier, slide, out, treat_as="slides", mpp=0.5, model_mpp=0.5, patch_px=64)
+    elif folder == "classified":
+        histobench.predict(classifier, stored / "patches/test", out)
+    else:
+        histobench.detect_cells(detector, slide, out, mpp=0.5, threshold=0, hot_spot_mm2=0.001)
+    for file, table in tables.items():
+        pd.testing.assert_frame_equal(pd.read_csv(file)[table.columns], table, atol=1e-4)
+    assert not any(picture.stat().st_size for picture in out.glob("slides/*.png"))
+    assert (out / "report.html").exists()
