@@ -27,6 +27,7 @@ from histobench.datasets.load import SYNTHETIC_MARKER, load_patches
 from histobench.datasets.pixels import scan
 
 FACTOR, MAX_RATIO, MAX_GB = 10, 12, 2
+REPEATS = {"audit": 1, "cache": 1, "second start": 3, "run": 1, "report": 3}  # the short ones take a median
 PATCHES_PER_PATIENT = 100
 SPLITS = ["train"] * 8 + ["val", "test"]
 GROUPS = r"(patient-\d+)_"
@@ -79,9 +80,10 @@ def stages(data: Path) -> dict[str, tuple[float, float]]:
     found = {}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["HISTOBENCH_CACHE"], run = f"{scratch}/cache", Path(scratch, "run")
-        for stage in ("audit", "cache", "second start", "run", "report"):
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                found[stage] = process.submit(measure, stage, data, run).result()
+        for stage, repeats in REPEATS.items():
+            with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as process:
+                tries = sorted(process.submit(measure, stage, data, run).result() for _ in range(repeats))
+            found[stage] = tries[repeats // 2]
             print(f"{data.name}, {stage}: {found[stage][0]:.1f} s, {found[stage][1]:.2f} GB", file=sys.stderr)
         found["the run's epoch"] = pd.read_csv(run / "history.csv")["seconds"][0], found["run"][1]
     return found
