@@ -137,7 +137,7 @@ def fastest_convolutions() -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    phrases = ("out of memory", "can't allocate memory")
+    phrases = ("out of memory", "can't allocate memory", "failed to allocate memory")
     return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)
 
 
@@ -145,7 +145,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
+    except Exception as error:  # ONNX Runtime's errors have no narrower class in common with PyTorch's
+        if isinstance(error, HistobenchError) or not is_out_of_memory(error):
             raise
         raise RunFailed(f"Out of memory. {advice}") from error
