@@ -14,8 +14,11 @@ install: .venv/.installed
 demo: install
 	$(BIN)/histobench demo $(if $(DATA),--data "$(DATA)")
 
+# The tests' models are tiny: a process for each core is quicker than threads.
+test check-wheel: export OMP_NUM_THREADS = 1
+
 test: install
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 
 # Builds the wheel, installs it outside the checkout, and runs tests/demo with it.
 check-wheel: install
