@@ -143,8 +143,11 @@ def test_a_folder_never_mixes_models_settings_or_namesakes(classifier, mosaic, w
     slide, out = write_pyramid(tmp_path / "s.tif", mosaic[0], 0.5), tmp_path / "out"
     on(slide, classifier, out)
     before = (out / "slides/s.tif.csv").read_bytes()
-    with pytest.raises(InputError, match="another preprocessing"):
+    with pytest.raises(InputError, match="views was 4 and is now 1"):
         on(slide, classifier, out, test_views=1)
+    for magnification in ({"mpp": 40}, {"model_mpp": 20}):
+        with pytest.raises(InputError, match="It is micrometres per pixel"):
+            on(slide, classifier, out, **magnification)
     (tmp_path / "other").mkdir()
     namesake = write_pyramid(tmp_path / "other/s.tif", mosaic[0][::-1].copy(), 0.5)
     os.utime(namesake, ns=(0, slide.stat().st_mtime_ns))

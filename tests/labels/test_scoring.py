@@ -27,6 +27,13 @@ def test_a_detector_that_found_nothing_has_no_precision(made, write):
     assert result.table[0].ap.value == 0
 
 
+@pytest.mark.parametrize(("lowest", "noted"), [(0.62, True), (0.02, False)])
+def test_detections_that_were_cut_at_a_threshold_get_a_note_on_their_ap(made, write, lowest, noted):
+    found = write("found.csv", f"image,x,y,score\ni,0,0,0.9\ni,50,0,{lowest}\n")
+    notes = score_detections(found, made(("i", 0, 0, M)), radius_px=10).notes
+    assert any("no score below" in note and "AP and FROC are too low" in note for note in notes) == noted
+
+
 def test_no_image_name_in_common_is_an_error(made):
     with pytest.raises(InputError, match="one has i, the other j"):
         score_detections(made(("j", 0, 0)), made(("i", 0, 0)), radius_px=10)

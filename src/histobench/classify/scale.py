@@ -1,9 +1,9 @@
 """How much tissue a classifier's patch shows. Imports no PyTorch."""
 
-import math
 from dataclasses import dataclass
 
 from histobench.errors import InputError
+from histobench.images.slide import check_mpp
 
 _PATCH_PX = (8, 4096)
 
@@ -19,8 +19,7 @@ class PatchScale:
         """With the values that the user gives, and a note on each that differs from the run's own."""
         if px is not None and not _PATCH_PX[0] <= px <= _PATCH_PX[1]:
             raise InputError(f"--patch-px must be from {_PATCH_PX[0]} to {_PATCH_PX[1]}, not {px}.")
-        if mpp is not None and not 0 < mpp < math.inf:
-            raise InputError(f"--model-mpp must be above 0, not {mpp:g}.")
+        check_mpp(mpp, "--model-mpp")
         notes = [
             f"{flag} {given:g} replaces the {own:g} that the model was trained at."
             for flag, own, given in (("--patch-px", self.px, px), ("--model-mpp", self.mpp, mpp))

@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("histobench")
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)
-    warnings.filterwarnings("ignore", "Image size", module="PIL")  # such an image is past our own limit, and refused
+    warnings.filterwarnings("ignore", module="PIL")  # of damaged and huge images, which get a message of our own
     try:
         app(arguments, prog_name="histobench")
     except HistobenchError as error:

@@ -152,6 +152,8 @@ def propose(
     dropped = [[f"Dropped: {reason.replace('_', ' ')}", n] for reason, n in result.dropped.items() if n]
     print_table(["", "Points"], [["Detections", result.detections], *dropped, ["Queued", result.queued]])
     print_notes(result.notes + ([f"The classifier is in {result.classifier}."] if result.classifier else []))
+    if result.queued:
+        print("Every reader now finds the candidates under their usual link.")
 
 
 @app.command()

@@ -72,7 +72,7 @@ def predict(
     else:
         parts = ({"patches.csv": found.patches} if found.patches else {}) | found.slides
         rows = [(name, part["patches"], *part["counts"].values()) for name, part in parts.items()]
-        print_table(["Image", "Patches", *(f"Called {name}" for name in found.classes)], rows)
+        print_table(["Result", "Patches", *(f"Called {name}" for name in found.classes)], rows)
         print_notes(found.notes)
         print(f"Report: {found.report}")
     raise_if_failed(found.failed)

@@ -30,7 +30,7 @@ def require_empty(path: Path) -> None:
     if path.exists() and (
         not path.is_dir() or any(not entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())
     ):
-        raise InputError(f"The output is a folder, and {path} is in use. Give --out a new or empty folder.")
+        raise InputError(f"The output is a folder, and {path} is not an empty one. Give --out a new or empty folder.")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from PIL import Image
 from histobench.images.rgb import MAX_PIXELS, read_rgb, size_of, to_rgb
 
 _MAX_STRIP_BYTES = 256 * 1024**2
-_COARSEST_TAG_MPP = 10  # above this, a TIFF's resolution tag is a printer's
+COARSEST_MPP = 10  # from here on, a TIFF's tag is a printer's, and a user's value a magnification
 _UNIT_UM: dict[int, int] = {tifffile.RESUNIT.INCH: 25_400, tifffile.RESUNIT.CENTIMETER: 10_000}
 
 
@@ -110,7 +110,7 @@ class Strips(_OneLevel):
 
 
 def _plausible(mpp: float) -> float | None:
-    return mpp if 0 < mpp < _COARSEST_TAG_MPP else None
+    return mpp if 0 < mpp < COARSEST_MPP else None
 
 
 def open_levels(path: Path) -> Levels:

@@ -12,11 +12,20 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from histobench.errors import InputError
-from histobench.images.levels import Pyramid, open_levels
+from histobench.images.levels import COARSEST_MPP, Pyramid, open_levels
 
 Rgb = NDArray[np.uint8]
+_FINEST_MPP = 0.01
 _MAX_READ_PIXELS = 16_000_000
 _LEVEL_TOLERANCE = 1.01  # a level at 4.0003 serves for 4
+
+
+def check_mpp(mpp: float | None, what: str = "--mpp") -> None:
+    if mpp is not None and not _FINEST_MPP <= mpp < COARSEST_MPP:
+        raise InputError(
+            f"{what} must be from {_FINEST_MPP} to below {COARSEST_MPP}, not {mpp:g}. It is micrometres per pixel: "
+            "about 0.5 at 20x, and 0.25 at 40x."
+        )
 
 
 class Slide:
@@ -26,8 +35,7 @@ class Slide:
         self.path = Path(path)
         if not self.path.is_file():
             raise InputError(f"There is no image {path}.")
-        if mpp is not None and not 0 < mpp < math.inf:
-            raise InputError(f"--mpp must be above 0, not {mpp:g}.")
+        check_mpp(mpp, f"The mpp of {self.path.name}")
         with self._reporting_damage():
             self._levels = open_levels(self.path)
         self.width, self.height = self._levels.size
@@ -60,7 +68,10 @@ class Slide:
     @property
     def known_mpp(self) -> float:
         if self.mpp is None:
-            raise InputError(f"{self.path} does not say its micrometres per pixel. Give them with --mpp.")
+            raise InputError(
+                f"{self.path} does not say its micrometres per pixel. Give them with --mpp, which applies to every "
+                "image, or in the mpp column of an image table."
+            )
         return self.mpp
 
     def downsample_for(self, mpp: float) -> float:

@@ -1,7 +1,7 @@
 """Where an image has tissue."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +13,14 @@ from histobench.images.slide import Rgb, Slide
 
 _LONGEST_SIDE_PX = 3000
 _FINEST_DOWNSAMPLE = 8
+_SHOWN_PX = 1400
 _MARGIN_PX = 2
 _COLOURED, _DARK = 10, 205  # glass is bright, and its channels are nearly equal
 
 
 @dataclass(frozen=True)
 class Tissue:
-    """A pixel of `mask` and of `thumbnail` covers `downsample` level-0 pixels each way.
+    """A pixel of `mask` covers `downsample` level-0 pixels each way. `thumbnail` has the same extent.
 
     The mask has a margin, because what it leaves out is never looked at. Areas are measured without it.
     """
@@ -72,6 +73,15 @@ class Tissue:
 def find_tissue(slide: Slide) -> Tissue:
     downsample = max(_FINEST_DOWNSAMPLE, max(slide.width, slide.height) / _LONGEST_SIDE_PX)
     return _stained(slide.region(0, 0, *slide.size_at(downsample), downsample), downsample)
+
+
+def for_showing(tissue: Tissue, slide: Slide) -> Tissue:
+    """A small image gets a finer thumbnail of the same extent."""
+    rows, columns = tissue.mask.shape
+    finer = min(_FINEST_DOWNSAMPLE, _SHOWN_PX // max(rows, columns))
+    if finer < 2:
+        return tissue
+    return replace(tissue, thumbnail=slide.region(0, 0, columns * finer, rows * finer, tissue.downsample / finer))
 
 
 def tissue_in(pixels: Rgb) -> Tissue:

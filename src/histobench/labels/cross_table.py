@@ -17,6 +17,8 @@ from histobench.stats.bootstrap import RESAMPLES, Estimate, Resampled
 
 Grid = list[list[PairScore]]
 
+_LOW_SCORE = 0.1
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -180,6 +182,12 @@ def score_detections(
     ]
     if threshold is None and any(row[0].best for row in grid):
         notes.insert(0, "With no --threshold, every detection counts, however low its score.")
+    notes += [
+        f"{model.name} has no score below {lowest:.3g}. If it was cut at a threshold, as `detect predict` does without "
+        "--threshold 0.01, then AP and FROC are too low, and the best threshold may lie below."
+        for model in models
+        if _LOW_SCORE < (lowest := model.points["score"].min()) < model.points["score"].max() <= 1
+    ]
     if not any(row[0].best for row in grid) and truths[0].points["score"].notna().any() and len(models[0].points):
         notes.insert(0, f"{truths[0].name} has scores and {models[0].name} has none. The detections must come first.")
     return DetectionScores(

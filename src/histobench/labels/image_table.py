@@ -11,7 +11,7 @@ import pandas as pd
 from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.files.conventions import distinct_names, split_name
 from histobench.files.tables import Table, read_table
-from histobench.images.slide import Slide
+from histobench.images.slide import Slide, check_mpp
 from histobench.labels.formats.sources import files_under
 from histobench.labels.image_facts import with_images, with_mpp
 from histobench.labels.model import LabelSet
@@ -99,8 +99,7 @@ def as_paths(sources: Sources) -> list[Path]:
 
 def slides_at(images: pd.DataFrame, mpp: float | None) -> tuple[dict[str, tuple[Path, float | None]], list[str]]:
     """Each image's file and the mpp to open it with, and a note wherever `mpp` replaces another."""
-    if mpp is not None and not 0 < mpp < np.inf:
-        raise InputError(f"--mpp must be above 0, not {mpp:g}.")
+    check_mpp(mpp)
     slides, notes = {}, []
     for name, file, listed in zip(images.index, images["file"], images["mpp"], strict=True):
         stated = None if np.isnan(listed) else float(listed)

@@ -78,7 +78,8 @@ def _check_settled(records: Records, stage: str | None, waiting: int, unsettled:
         count = "" if stage == "screening" else f", with {counted(waiting, 'unsettled cell')}"
         omit = "--unsettled omit or " if format != "votes" and records.settled.any() else ""
         raise InputError(
-            f"The stage {stage} is still open{count}. To export all the same, pass {omit}--unsettled unclassified."
+            f"The stage {stage} is still open{count}: `review status` shows who has work left. "
+            f"To export all the same, pass {omit}--unsettled unclassified."
         )
     # Points that all lack a class, with no votes beside them, are read as a detector's finds.
     keeps_votes = format == "votes" or "votes" in format_named(format).holds

@@ -162,5 +162,16 @@ def _refuse_other(record: Path, settings: dict[str, Any]) -> None:
     stored = read_json(record)
     if not (isinstance(stored, dict) and stored.get("format_version") == FORMAT_VERSION and "settings" in stored):
         raise InputError(f"{record} is damaged, or was written by a later histobench. Choose another --out.")
-    if other := [key for key in settings if stored["settings"].get(key) != settings[key]]:
-        raise InputError(f"{record.parent} holds predictions with another {listing(other)}. Choose another --out.")
+    if other := list(_differences(stored["settings"], settings)):
+        raise InputError(
+            f"{record.parent} holds predictions with other settings: {listing(other)}. "
+            "Repeat the earlier options, or choose another --out."
+        )
+
+
+def _differences(earlier: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for key, value in now.items():
+        if isinstance(value, dict) and isinstance(earlier.get(key), dict):
+            yield from _differences(earlier[key], value)
+        elif value != earlier.get(key):
+            yield "another model" if key == "model" else f"{key} was {earlier.get(key)} and is now {value}"

@@ -47,7 +47,8 @@ class RunFolder:
 
     def record(self) -> dict[str, Any]:
         if not self.exists():
-            raise InputError(f"{self.path} is not a run folder: it has no run.json.")
+            inside = " Name one of the runs in its runs/." if (self.path / "runs").is_dir() else ""
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.{inside}")
         record = read_record(self.record_file)
         if not isinstance(record.get("format_version"), int):
             raise InputError(f"{self.record_file} was not written by histobench.")

@@ -12,6 +12,7 @@ from histobench.errors import InputError, RunFailed, counted, listing
 from histobench.files.atomic import PARTIAL_SUFFIX, replacing
 from histobench.files.tables import write_table
 from histobench.images.rgb import is_image_name, size_of
+from histobench.images.slide import check_mpp
 from histobench.images.stitching.layout import GAP_PX, Group, extent, find_groups, pack
 from histobench.images.stitching.offsets import OFFSETS_SUFFIX, name_key, read_offset_table
 from histobench.images.stitching.pyramid import write_pyramid
@@ -20,7 +21,6 @@ from histobench.progress import progress
 
 MAX_SEARCHED_TILES = 400
 MAX_SIDE_PX = 200_000
-_MPP_RANGE = 0.01, 10
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,7 @@ def _check_options(out: Path, mpp: float | None) -> None:
     for path in (out, out.with_suffix(OFFSETS_SUFFIX)):
         if os.path.lexists(path):
             raise InputError(f"{path} exists. Choose another --out.")
-    if mpp is not None and not _MPP_RANGE[0] <= mpp < _MPP_RANGE[1]:
-        raise InputError(f"--mpp is in micrometres, from {_MPP_RANGE[0]} to below {_MPP_RANGE[1]}, not {mpp:g}.")
+    check_mpp(mpp)
 
 
 def _write(out: Path, case: str, tiles: list[Tile], at: Group, mpp: float | None, scratch: Path) -> None:
