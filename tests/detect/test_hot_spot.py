@@ -79,7 +79,7 @@ def test_a_small_image_has_a_hot_spot_only_when_asked(detector, cells, tmp_path)
     image = cells / "case-11.png"
     assert not detect_cells(detector.path, image, tmp_path / "a", mpp=0.5, engine="torch").hot_spots
     assert detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, engine="torch", hot_spot_mm2=2.37).hot_spots
-    with pytest.raises(InputError, match="another hot_spot_mm2"):
+    with pytest.raises(InputError, match=r"hot_spot_mm2 was 2\.37 and is now 2"):
         detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, hot_spot_mm2=2)
     with pytest.raises(InputError, match="square millimetres"):
         detect_cells(detector.path, image, tmp_path / "c", mpp=0.5, hot_spot_mm2=2_000_000)
