@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -11,10 +12,12 @@ from histobench.errors import HistobenchError, InputError, listing
 from histobench.progress import log
 from histobench.training.conversion_check import difference
 from histobench.training.devices import choose_device
-from histobench.training.onnx_models import Axes, OnnxNetwork, has_onnx, require_onnx, tracing, write_onnx
+from histobench.training.onnx_models import INPUT, Axes, OnnxNetwork, has_onnx, require_onnx, tracing, write_onnx
+from histobench.training.winograd import fewer_multiplications
 
 ENGINES = ("auto", "torch", "onnx")
 _MAX_AUTO_PARAMETERS = 100_000_000  # larger models take long to convert, and are then in memory twice
+_MAX_WINOGRAD_PX = 128  # of larger patches, a batch holds too few to pay for reading the larger kernels
 Network = Callable[[Tensor], Sequence[Tensor]]
 
 
@@ -34,8 +37,12 @@ def converted(network: nn.Module, engine: str, trials: tuple[Tensor, Tensor], ax
     """The network in ONNX Runtime, traced on one input and checked on another. None leaves it to PyTorch."""
     if engine == "torch" or (engine == "auto" and sum(p.numel() for p in network.parameters()) > _MAX_AUTO_PARAMETERS):
         return None
+    small_patches = list(axes[INPUT]) == [0] and trials[0].shape[1] <= _MAX_WINOGRAD_PX
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            fewer_multiplications(network) if small_patches else nullcontext(),
+        ):
             write_onnx(Path(folder, "model.onnx"), network, trials[0], axes)
             quick = OnnxNetwork(Path(folder, "model.onnx"))
         with tracing("ONNX"):

@@ -22,10 +22,18 @@ class _SmallMapConv(nn.Conv2d):
         return functional.linear(torch.cat(windows, dim=-1), weights, self.bias).permute(0, 3, 1, 2)
 
 
+def plain_3x3(model: nn.Module) -> list[nn.Conv2d]:
+    """The convolutions of any stride with one pixel of zero padding, no groups and no dilation."""
+    return [
+        layer
+        for layer in model.modules()
+        if type(layer) is nn.Conv2d
+        and (layer.kernel_size, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1))
+        and (layer.groups, layer.padding_mode) == (1, "zeros")
+    ]
+
+
 def speed_up_small_maps(model: nn.Module) -> None:
     """The model keeps its parameters, their names and, up to rounding, its results."""
-    for layer in model.modules():
-        if type(layer) is nn.Conv2d:
-            shape = (layer.kernel_size, layer.padding, layer.dilation, layer.groups, layer.padding_mode)
-            if shape == ((3, 3), (1, 1), (1, 1), 1, "zeros"):
-                layer.__class__ = _SmallMapConv
+    for layer in plain_3x3(model):
+        layer.__class__ = _SmallMapConv
