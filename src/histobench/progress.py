@@ -12,6 +12,11 @@ from tqdm import tqdm
 log = logging.getLogger("histobench")
 
 
+def is_first_process() -> bool:
+    """Of those that torchrun starts, only the first prints."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 class _Lines(io.TextIOBase):
     """A log file gets a line for each update, in place of a bar that redraws itself."""
 
@@ -40,5 +45,5 @@ def progress(
         smoothing=0,
         leave=False,
         position=None if sys.stderr.isatty() else 0,  # or a bar inside another would move the cursor
-        disable=os.environ.get("RANK", "0") != "0",
+        disable=not is_first_process(),
     )

@@ -139,6 +139,16 @@ def test_a_batch_goes_past_a_damaged_slide_and_resumes(cli, classifier, mosaic, 
     assert (third["skipped"], third["slides"]["b.tif"]["patches"]) == (["=1+<b>.tif"], 12)
 
 
+def test_a_table_goes_past_a_slide_that_does_not_open(classifier, mosaic, write_pyramid, write_leica, tmp_path):
+    write_pyramid(tmp_path / "good.tif", mosaic[0], 0.5)
+    bad = write_leica(tmp_path / "bad.scn", mosaic[0], 0.5, (0, 0))
+    bad.write_bytes(bad.read_bytes().replace(b'ifd="0"', b'ifd="7"'))
+    (tmp_path / "images.csv").write_text("image\nbad.scn\ngood.tif\nabsent.svs\n")
+    found = on(tmp_path / "images.csv", classifier, tmp_path / "out")
+    assert list(found.slides) == ["good.tif"] and set(found.failed) == {"bad.scn", "absent.svs"}
+    assert "damaged" in found.failed["bad.scn"]
+
+
 def test_a_folder_never_mixes_models_settings_or_namesakes(classifier, mosaic, write_pyramid, tmp_path):
     slide, out = write_pyramid(tmp_path / "s.tif", mosaic[0], 0.5), tmp_path / "out"
     on(slide, classifier, out)

@@ -5,7 +5,7 @@ from PIL import Image
 
 from histobench import InputError
 from histobench.images.slide import Slide
-from histobench.images.tissue import find_tissue, for_showing
+from histobench.images.tissue import find_tissue
 
 PIXELS = np.random.default_rng(0).integers(256, size=(300, 400, 3), dtype=np.uint8)
 
@@ -68,12 +68,3 @@ def test_a_damaged_slide_is_called_damaged(real_data, tmp_path):
     (tmp_path / "cut.svs").write_bytes((real_data / "slides/cmu-1-small-region.svs").read_bytes()[:500_000])
     with pytest.raises(InputError, match="damaged"):
         find_tissue(Slide(tmp_path / "cut.svs"))
-
-
-def test_a_small_image_is_shown_with_its_own_pixels(tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(100, 150, 3), dtype=np.uint8)
-    Image.fromarray(pixels).save(tmp_path / "small.png")
-    with Slide(tmp_path / "small.png") as slide:
-        tissue = for_showing(find_tissue(slide), slide)
-    assert tissue.thumbnail.shape[:2] == tuple(8 * side for side in tissue.mask.shape)
-    assert (tissue.thumbnail[:100, :150] == pixels).all()

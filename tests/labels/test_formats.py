@@ -5,6 +5,7 @@ import re
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from histobench import InputError, read_labels, write_labels
@@ -256,3 +257,9 @@ def test_bad_input_gets_one_message_with_the_file_and_row(write, cli, name, cont
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert name in outcome.err
     assert message in outcome.err
+
+
+def test_bounds_come_from_the_file_that_an_image_table_names(write, write_leica, tmp_path):
+    write_leica(tmp_path / "scan 17.scn", np.zeros((128, 128, 3), np.uint8), 0.5, (100, 200))
+    table = write("images.csv", "image,file\na,scan 17.scn\n")
+    assert read_labels(write("a.geojson", feature("Point", [5, 6])), images=table).xy.tolist() == [[105, 206]]

@@ -127,3 +127,14 @@ def test_equal_models_have_no_clear_winner(first_cells):
     model = first_cells("model", [3] * 8)
     (winner,) = score_detections([model, model], first_cells("A", [4] * 8), radius_px=5).winners
     assert (winner.detections, winner.clear) == (["model (2)", "model (3)"], False)
+
+
+def test_a_case_typed_in_two_ways_is_one_case(write):
+    labels = write("labels.csv", "image,x,y,case\na,0,0,p1\na,50,0,P1\nb,0,0,P1\nc,0,0,p2\n")
+    found = write("found.csv", "image,x,y,case\na,0,0,P1\nb,0,0,p1\nc,90,0,P2\n")
+    result = score_detections(found, labels, radius_px=10)
+    assert result.table[0].per_case[["case", "tp", "fp", "fn"]].to_numpy().tolist() == [
+        ["p1", 2, 0, 1],
+        ["p2", 0, 1, 1],
+    ]
+    assert any("count as one: P1" in note for note in result.notes)

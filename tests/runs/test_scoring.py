@@ -154,3 +154,12 @@ def test_compare_refuses_different_patches(saved, other, message):
 def test_tcga_ids_give_the_patients(saved, more):
     ids = [f"blk-{n}-TCGA-AA-{n // 6:04}-01Z.png" for n in range(180)]
     assert histobench.score(saved(predictions().drop(columns="group").assign(id=ids, **more))).groups == 30
+
+
+def test_a_patient_typed_in_two_ways_is_one_patient(saved):
+    frame = predictions(skill=0.3)
+    clean = histobench.score(saved(frame))
+    frame.loc[1::2, "group"] = frame["group"].str.upper()
+    mixed = histobench.score(saved(frame))
+    assert (mixed.groups, mixed.auroc) == (30, clean.auroc)
+    assert any("count as one: G0, G1" in note for note in mixed.notes)

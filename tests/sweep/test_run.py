@@ -47,6 +47,13 @@ def test_one_failure_does_not_stop_the_rest(cli, spec, tmp_path):
     assert "loss became nan" in (tmp_path / "out/report.html").read_text()
 
 
+def test_a_magnification_is_no_resolution_in_any_run(spec, tmp_path):
+    model = spec.pop("model")
+    models = [{"name": "a", "model": model, "mpp": 0.5}, {"name": "b", "model": model, "mpp": 20}]
+    with pytest.raises(InputError, match=r"b: --mpp must be .* not 20"):
+        run_sweep(spec | {"models": models}, tmp_path)
+
+
 def test_a_broken_run_is_resumed(spec, tmp_path, monkeypatch):
     run_sweep(spec, tmp_path / "whole")
     loss, steps = ClassificationTask.loss, []

@@ -16,7 +16,6 @@ from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.split import with_validation
 from histobench.datasets.tasks import get_task
 from histobench.errors import CheckFailed, InputError, listing
-from histobench.images.slide import check_mpp
 
 DATA_SETTINGS = ("data", "group_pattern", "group_column", "paper_split", "positive", "cache", "allow_leakage")
 
@@ -59,7 +58,6 @@ class AuditedData:
 
 
 def training_data(config: ClassifierConfig) -> AuditedData:
-    check_mpp(config.mpp)
     patches = load_patches(
         config.data,
         group_pattern=config.group_pattern,

@@ -16,7 +16,7 @@ from histobench.datasets.load import load_patches
 from histobench.datasets.patches import UNSPLIT, PatchSet
 from histobench.datasets.pixels import scan
 from histobench.errors import InputError, counted, listing
-from histobench.files.conventions import split_name
+from histobench.files.conventions import loosely, split_name
 from histobench.files.documents import read_yaml, write_yaml
 from histobench.files.tables import read_table
 from histobench.progress import log
@@ -121,7 +121,7 @@ def _with_overlap(audit: Audit, run: RunFolder, rows: pd.DataFrame, split: str) 
     if same := int(rows["digest"].isin(seen["digest"]).sum()):
         leakage.append(f"The model was trained or chosen on the pixels of {counted(same, 'patch')} scored here.")
     if "group" in rows and "group" in seen:
-        groups = sorted(set(rows["group"][rows["group"].str.casefold().isin(seen["group"].str.casefold())]))
+        groups = sorted(set(rows["group"][loosely(rows["group"]).isin(loosely(seen["group"]))]))
     if groups:
         leakage.append(
             f"The model was trained or chosen on {counted(len(groups), 'group')} scored here: {listing(groups)}."

@@ -14,7 +14,7 @@ from histobench.errors import InputError, counted
 from histobench.files.documents import write_json
 from histobench.images.slide import Slide
 from histobench.labels.image_files import longer_side
-from histobench.labels.image_table import Sources, as_paths, images_in, is_image_table, slides_at
+from histobench.labels.image_lists import Sources, as_paths, images_in, is_image_table, slides_at
 from histobench.progress import log
 from histobench.report.slides import write_index
 from histobench.runs.batch import Batch, Origin, check_out, open_batch

@@ -13,7 +13,7 @@ from histobench.files.tables import write_table
 from histobench.images.ahead import read_ahead
 from histobench.images.grid import PatchGrid
 from histobench.images.slide import Rgb, Slide
-from histobench.images.tissue import find_tissue, for_showing
+from histobench.images.tissue import find_tissue
 from histobench.report.maps import write_heatmap
 from histobench.report.qupath import write_tiles
 from histobench.runs.batch import Batch
@@ -53,7 +53,7 @@ def classify_slide(predictor: Predictor, slide: Slide, name: str, batch: Batch, 
     )
     write_tiles(files["geojson"], corners - slide.bounds, grid.side, probabilities, classes)
     shown: dict[str, Any] = {"corners": corners, "side": grid.side, "probabilities": probabilities, "classes": classes}
-    write_heatmap(files["heatmap"], for_showing(tissue, slide), mpp, title=name, **shown)
+    write_heatmap(files["heatmap"], slide, tissue, title=name, **shown)
     notes = [] if len(corners) else [f"No patch is at least {min_tissue:.0%} tissue."]
     if mpp > model_mpp * _ENLARGED:
         notes.append(f"At {mpp:g} um/px it is coarser than the model's {model_mpp:g}, so its patches are enlarged.")

@@ -3,6 +3,8 @@
 Commands import what they need when they run, so that `--help` is quick and never loads PyTorch.
 """
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -54,6 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module="PIL")  # of damaged and huge images, which get a message of our own
+    atexit.register(gc.freeze)  # or leaving takes seconds, to collect what PyTorch's modules hold
     try:
         app(arguments, prog_name="histobench")
     except HistobenchError as error:

@@ -1,6 +1,5 @@
 """`histobench train`, `evaluate`, `score`, `compare` and `recipe`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from histobench.cli.options import (
     AllowLeakage,
+    BootstrapSeed,
     Data,
     Device,
     Epochs,
@@ -16,12 +16,14 @@ from histobench.cli.options import (
     MovedModel,
     MovedWeights,
     Positive,
+    Resamples,
     Seed,
     SetValues,
     Wandb,
     settings_from,
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
+from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
     from histobench.runs.scoring import Scores
@@ -29,8 +31,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Split = Annotated[str, typer.Option(help="Which predictions of a run folder.")]
-Resamples = Annotated[int, typer.Option(min=100, max=1_000_000, help="Bootstrap resamples.")]
-BootstrapSeed = Annotated[int, typer.Option(min=0, help="The seed of the resamples.")]
 
 
 def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
@@ -90,7 +90,7 @@ def train(
     from histobench.classify.train import train
 
     result = train(data, out, recipe=recipe, **settings)
-    if os.environ.get("RANK", "0") != "0":
+    if not is_first_process():
         return
     if as_json:
         return print_json(result)

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, with_reading
+from histobench.cli.options import BootstrapSeed, Resamples
 from histobench.cli.output import AsJson
 from histobench.errors import InputError
 
@@ -40,8 +41,8 @@ def score(
     per_case: shared.PerCase = False,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
-    resamples: shared.Resamples = 2000,
-    seed: shared.Seed = 0,
+    resamples: Resamples = 2000,
+    seed: BootstrapSeed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Count hits, false positives and misses, for one or several models and label sets."""

@@ -1,12 +1,11 @@
 """`histobench detect train`, `predict`, `study` and `recipe`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from histobench.cli.label_options import FORMAT_NAMES, Reading, show
+from histobench.cli.label_options import Format, Offsets, Reading, Renames, show
 from histobench.cli.options import (
     Device,
     Devices,
@@ -24,6 +23,7 @@ from histobench.cli.options import (
     words,
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table, raise_if_failed
+from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
     from histobench.labels.model import LabelSet
@@ -36,9 +36,6 @@ Recipe = Annotated[str, typer.Option(help="fast, tupac or a YAML file.")]
 Model = Annotated[str | None, typer.Option(help="A timm backbone. Default: resnet18.")]
 Weights = Annotated[str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")]
 Label = Annotated[str | None, typer.Option(help="The class to find. By default mitosis, or the only class.")]
-Format = Annotated[str | None, typer.Option(help=f"The labels' format: {FORMAT_NAMES}.")]
-Renames = Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a class. Repeatable.")]
-Offsets = Annotated[Path | None, typer.Option(help="Tile positions, for labels on the tiles of stitched images.")]
 
 
 def _read(
@@ -84,7 +81,7 @@ def train(
     from histobench.report import label_tables as tables
 
     result = train_detector(images, points, out, recipe=recipe, **settings)
-    if os.environ.get("RANK", "0") != "0":
+    if not is_first_process():
         return
     if as_json:
         return print_json(result)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from histobench.cli.options import names_in
 from histobench.cli.output import print_json, print_notes, print_table
 from histobench.errors import InputError
 
 if TYPE_CHECKING:
     from histobench.labels.model import LabelSet
-    from histobench.report.label_tables import Section
+    from histobench.report.table_formats import TextTable
 
 FORMAT_NAMES = "csv, tupac, sliderunner, midog, coco, geojson, mitos, voc or votes"
 
@@ -22,8 +23,9 @@ RadiusPx = Annotated[float | None, Option(help="The furthest that two points of 
 RadiusUm = Annotated[float | None, Option(help="The same in micrometres. It needs each image's mpp.")]
 Label = Annotated[str | None, Option(help="The class to match. By default mitosis, or the only class.")]
 CommonImages = Annotated[bool, Option("--common-images", help="Use only the images that every set names.")]
-Resamples = Annotated[int, Option(min=100, max=1_000_000, help="Resamples for each interval.")]
-Seed = Annotated[int, Option(min=0, help="The seed of the resamples.")]
+Format = Annotated[str | None, Option(help=f"The labels' format, if it is not recognised: {FORMAT_NAMES}.")]
+Renames = Annotated[list[str] | None, Option("--map", metavar="OLD=NEW", help="Rename a class. Repeatable.")]
+Offsets = Annotated[Path | None, Option(help="Tile positions (case, tile, x, y) in stitched images.")]
 ReportFolder = Annotated[Path | None, Option(help="A folder for the HTML report and the result's tables.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output. An input is never replaced.")]
 PerCase = Annotated[bool, Option("--per-case", help="Also print each case.")]
@@ -69,7 +71,7 @@ class Reading:
 
     @property
     def reader_names(self) -> list[str]:
-        return [name.strip() for names in self.readers or [] for name in names.split(",") if name.strip()]
+        return names_in(",".join(self.readers or []))
 
     def read(self, source: Path, **changes: Any) -> "LabelSet":
         from histobench.labels.reading import read_labels
@@ -119,7 +121,7 @@ def save(result: Any, out: Path | None, **options: Any) -> None:
 
 
 def show(
-    result: Any, as_json: bool, lines: list[str], sections: Iterable["Section"], verdict: Iterable[str] = ()
+    result: Any, as_json: bool, lines: list[str], sections: Iterable["TextTable"], verdict: Iterable[str] = ()
 ) -> None:
     if as_json:
         print_json(result)

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, with_reading
+from histobench.cli.options import BootstrapSeed, Resamples
 from histobench.cli.output import AsJson, print_json, print_notes
 
 app = Typer(no_args_is_help=True, help="Summarise, convert and compare point labels and readers' votes.")
@@ -84,8 +85,8 @@ def compare(
     out: shared.ReportFolder = None,
     crops: Annotated[int, Option(min=0, help="Cells shown of each kind of dispute, given --images.")] = 24,
     overwrite: shared.Overwrite = False,
-    resamples: shared.Resamples = 2000,
-    seed: shared.Seed = 0,
+    resamples: Resamples = 2000,
+    seed: BootstrapSeed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Match two label sets cell by cell: how far they agree, and where they differ."""
@@ -117,8 +118,8 @@ def agreement(
     by_cell: Annotated[bool, Option("--by-cell", help="Resample single cells, not cases.")] = False,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
-    resamples: shared.Resamples = 2000,
-    seed: shared.Seed = 0,
+    resamples: Resamples = 2000,
+    seed: BootstrapSeed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Measure how far readers agree in their first votes on the same cells."""

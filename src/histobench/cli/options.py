@@ -21,6 +21,8 @@ SetValues = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable."),
 ]
 Seed = Annotated[int | None, typer.Option(help="Of every random draw in training. Default: the recipe's, 42.")]
+Resamples = Annotated[int, typer.Option(min=100, max=1_000_000, help="Bootstrap resamples.")]
+BootstrapSeed = Annotated[int, typer.Option(min=0, help="The seed of the resamples.")]
 Epochs = Annotated[int | None, typer.Option(help="Default: the recipe's.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Engine = Annotated[str, typer.Option(help="torch, onnx, or auto: ONNX Runtime on a CPU, if it is installed.")]
@@ -58,6 +60,10 @@ def settings_from(assignments: list[str] | None, allowed: tuple[str, ...] = (), 
             raise InputError(f"{key} is set by another option too. Give it once.")
         settings[key] = text if key in _TEXT_SETTINGS else parse_yaml(text, source=f"--set {key}")
     return settings
+
+
+def names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def words(values: list[str] | None) -> list[str] | None:

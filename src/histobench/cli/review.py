@@ -5,22 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from histobench.cli.label_options import FORMAT_NAMES, Overwrite, Reading
-from histobench.cli.options import SetValues, settings_from
+from histobench.cli.label_options import Format, Offsets, Overwrite, Reading, Renames
+from histobench.cli.options import SetValues, names_in, settings_from
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, counted, listing
 
 app = Typer(no_args_is_help=True, help="Label cells in the browser: screening, a blinded read, consensus and search.")
 
 Project = Annotated[Path, Argument(metavar="PROJECT", help="The project file.")]
-Format = Annotated[str | None, Option(help=f"The source's format, if it is not recognised: {FORMAT_NAMES}.")]
-Renames = Annotated[list[str] | None, Option("--map", metavar="OLD=NEW", help="Rename a class of the source.")]
 Columns = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help="A table's column for a role.")]
-Offsets = Annotated[Path | None, Option(help="Tile positions (case, tile, x, y) in stitched images.")]
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 @app.command()
@@ -60,9 +53,9 @@ def init(
     made = init_review(
         images,
         out,
-        readers=_names(readers),
-        classes=_names(classes),
-        panel=_names(panel),
+        readers=names_in(readers),
+        classes=names_in(classes),
+        panel=names_in(panel),
         protocol=protocol,
         labels=reading.read(labels, images=images, split=split) if labels else None,
         labels_as=labels_as,

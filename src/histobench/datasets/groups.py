@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from histobench.datasets.patches import PatchSet, loosely
+from histobench.datasets.patches import PatchSet
 from histobench.errors import InputError, counted, listing
-from histobench.files.conventions import patients_behind, tcga_patients
+from histobench.files.conventions import in_one_spelling, patients_behind, tcga_patients
 
 
 def with_groups(patches: PatchSet, pattern: str | None, *, as_given: bool = False) -> PatchSet:
@@ -22,7 +22,8 @@ def with_groups(patches: PatchSet, pattern: str | None, *, as_given: bool = Fals
             patches = patches.with_note("Some TCGA patients have several of these groups, which can hide leakage.")
         else:
             patches = replace(patches, rows=patches.rows.assign(group=patients)).with_note(note)
-    return _in_one_spelling(patches)
+    groups, notes = in_one_spelling(patches.rows["group"], "Groups")
+    return replace(patches, rows=patches.rows.assign(group=groups), notes=(*patches.notes, *notes))
 
 
 def _file_names(ids: pd.Series) -> pd.Series:
@@ -63,14 +64,3 @@ def _from_tcga_names(patches: PatchSet) -> PatchSet:
             "own, which hides leakage among them and narrows the intervals. Give a group column or pattern."
         )
     return patches.with_note("Groups are the TCGA patients named in the paths.")
-
-
-def _in_one_spelling(patches: PatchSet) -> PatchSet:
-    """`p1` in train and `P1` in test must not pass as two patients."""
-    groups = patches.rows["group"]
-    first = groups.groupby(loosely(groups)).transform("first")
-    respelled = groups[groups != first].unique()
-    if not len(respelled):
-        return patches
-    note = f"Groups that differ only in letter case or in how they are typed count as one: {listing(respelled)}."
-    return replace(patches, rows=patches.rows.assign(group=first)).with_note(note)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from histobench.errors import InputError, listing
-from histobench.files.conventions import SPLITS
+from histobench.files.conventions import SPLITS, loosely
 from histobench.files.text import read_text
 
 UNSPLIT = "all"
@@ -64,11 +64,6 @@ class PatchSet:
 def natural_key(name: str) -> list[str | int]:
     """Sorts 0, 1, 2, 10 in that order, and letters regardless of case."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]
-
-
-def loosely(names: pd.Series) -> pd.Series:
-    """Equal for names that differ in letter case, in the form of their letters or in a final full stop."""
-    return names.str.normalize("NFKC").str.casefold().str.rstrip(".")
 
 
 def class_order(labels: Iterable[str], folder: Path) -> tuple[str, ...]:

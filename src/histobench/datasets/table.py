@@ -7,7 +7,7 @@ import pandas as pd
 
 from histobench.datasets.patches import UNSPLIT, PatchSet, class_order
 from histobench.errors import InputError
-from histobench.files.conventions import find_group_column, split_name
+from histobench.files.conventions import find_group_column, splits_in
 from histobench.files.tables import Table, read_table, write_table
 
 
@@ -18,7 +18,9 @@ def read_patch_table(path: Path, group_column: str | None = None) -> PatchSet:
     ids = table.text("path").str.replace("\\", "/")
     folder = path.parent.resolve()
     paths = [os.path.normpath(os.path.join(folder, name)) for name in ids]  # noqa: PTH118 (speed)
-    columns = {"id": ids, "path": paths, "label": table.text("label"), "split": _splits(table)}
+    columns = {"id": ids, "path": paths, "label": table.text("label"), "split": splits_in(table)}
+    if columns["split"] is None:
+        columns["split"] = UNSPLIT
     notes = []
     if column := group_column or find_group_column(table):
         columns["group"] = table.text(column)
@@ -32,17 +34,6 @@ def read_patch_table(path: Path, group_column: str | None = None) -> PatchSet:
     if repeated.any():
         raise table.error(repeated.idxmax(), f"{ids[repeated.idxmax()]} is listed twice.")
     return PatchSet(path, rows.reset_index(drop=True), _classes(table), tuple(notes))
-
-
-def _splits(table: Table) -> pd.Series | str:
-    if "split" not in table or (table.text("split", allow_empty=True) == "").all():
-        return UNSPLIT
-    written = table.text("split")
-    splits = written.map(split_name)
-    if splits.isna().any():
-        line = splits.isna().idxmax()
-        raise table.error(line, f"the split is {written[line]}, not train, val or test.")
-    return splits
 
 
 def _classes(table: Table) -> tuple[str, ...]:

@@ -12,8 +12,8 @@ from histobench.detect.config import DetectorConfig
 from histobench.errors import InputError, counted, listing
 from histobench.files.digests import image_digest
 from histobench.labels.classes import choose_class, of_class
-from histobench.labels.image_table import labelled_images, outside_images, refuse_shared
-from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet
+from histobench.labels.image_table import labelled_images, refuse_shared
+from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet, outside_images
 from histobench.labels.reading import Source
 
 HELD_OUT_SHARE = 0.2

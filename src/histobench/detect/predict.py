@@ -20,7 +20,7 @@ from histobench.files.documents import write_json
 from histobench.files.tables import read_table
 from histobench.labels.formats.registry import FORMATS
 from histobench.labels.image_facts import write_image_table
-from histobench.labels.image_table import Sources, as_paths, images_in, slides_at
+from histobench.labels.image_lists import Sources, as_paths, images_in, slides_at
 from histobench.labels.model import LabelSet
 from histobench.labels.writing import write_labels
 from histobench.progress import progress

@@ -11,7 +11,6 @@ from histobench.detect.pictures import Picture
 from histobench.detect.storage import TrainedDetector
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
-from histobench.images.tissue import for_showing
 from histobench.labels.formats import geojson
 from histobench.labels.model import LabelSet
 from histobench.report.maps import write_density_map
@@ -61,9 +60,7 @@ def _show_hot_spot(
     files = {kind: batch.file(name, suffix) for kind, suffix in suffixes.items()}
     square: dict[str, Any] = {"corner": (spot.x, spot.y), "side_px": spot.side_px}
     xy = found[["x", "y"]].to_numpy()
-    write_density_map(
-        files["map"], for_showing(picture.slide_tissue, slide), slide.known_mpp, title=name, xy=xy, **square
-    )
+    write_density_map(files["map"], slide, picture.slide_tissue, title=name, xy=xy, **square)
     about = (
         f"Detections of {trained.label} with a score above {trained.threshold:g}: {len(found):,} on the whole slide, "
         f"which has {slide.mpp:g} µm/px. {' '.join(trained.notes)}"

@@ -21,11 +21,16 @@ def naming(path: Path) -> Iterator[None]:
         raise
 
 
+def scratch_name(of: str) -> str:
+    """Hidden, unique, and marked so that what a killed writer leaves can be found."""
+    return f".{of}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(scratch_name(path.name))
     try:
         with naming(path):
             yield scratch

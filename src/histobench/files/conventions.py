@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 import pandas as pd
 
+from histobench.errors import listing
 from histobench.files.tables import Table
 
 SPLITS = ("train", "val", "test")
@@ -31,6 +32,33 @@ _LAST_TCGA_PATIENT = r"^.*(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})"
 def split_name(written: str) -> str | None:
     """`Train` is train, and `valid` and `validation` are val."""
     return _SPLIT_SPELLINGS.get(written.strip().casefold())
+
+
+def splits_in(table: Table) -> pd.Series | None:
+    """Each row's split, unless the table has no such column or leaves it empty."""
+    if "split" not in table or (table.text("split", allow_empty=True) == "").all():
+        return None
+    written = table.text("split")
+    splits = written.map(split_name)
+    if splits.isna().any():
+        line = splits.isna().idxmax()
+        raise table.error(line, f"the split is {written[line]}, not train, val or test.")
+    return splits
+
+
+def loosely(names: pd.Series) -> pd.Series:
+    """Equal for names that differ in letter case, in the form of their letters or in a final full stop."""
+    return names.str.normalize("NFKC").str.casefold().str.rstrip(".")
+
+
+def in_one_spelling(names: pd.Series, what: str) -> tuple[pd.Series, list[str]]:
+    """`p1` and `P1` must not pass as two patients. Each name gets its first spelling, and a note says so."""
+    distinct = names.drop_duplicates()
+    first = distinct.groupby(loosely(distinct)).transform("first")
+    if (respelled := distinct[distinct != first]).empty:
+        return names, []
+    note = f"{what} that differ only in letter case or in how they are typed count as one: {listing(respelled)}."
+    return names.map(dict(zip(distinct, first, strict=True))), [note]
 
 
 def find_group_column(table: Table) -> str | None:

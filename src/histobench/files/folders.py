@@ -1,7 +1,6 @@
 """Output folders: one writer at a time, or a folder that appears whole."""
 
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from histobench.errors import InputError
-from histobench.files.atomic import PARTIAL_SUFFIX
+from histobench.files.atomic import PARTIAL_SUFFIX, scratch_name
 
 
 @contextmanager
@@ -41,7 +40,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     """
     require_empty(path)
     path = path.resolve()
-    scratch = (path if path.exists() else path.parent) / f".{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
+    scratch = (path if path.exists() else path.parent) / scratch_name("folder")
     scratch.mkdir(parents=True)
     try:
         yield scratch

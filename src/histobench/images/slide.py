@@ -16,7 +16,7 @@ from histobench.images.levels import COARSEST_MPP, Pyramid, open_levels
 
 Rgb = NDArray[np.uint8]
 _FINEST_MPP = 0.01
-_MAX_READ_PIXELS = 16_000_000
+_MAX_READ_PIXELS = 5_000_000
 _LEVEL_TOLERANCE = 1.01  # a level at 4.0003 serves for 4
 
 

@@ -1,7 +1,7 @@
 """Where an image has tissue."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,6 @@ from histobench.images.slide import Rgb, Slide
 
 _LONGEST_SIDE_PX = 3000
 _FINEST_DOWNSAMPLE = 8
-_SHOWN_PX = 1400
 _MARGIN_PX = 2
 _COLOURED, _DARK = 10, 205  # glass is bright, and its channels are nearly equal
 
@@ -75,20 +74,12 @@ def find_tissue(slide: Slide) -> Tissue:
     return _stained(slide.region(0, 0, *slide.size_at(downsample), downsample), downsample)
 
 
-def for_showing(tissue: Tissue, slide: Slide) -> Tissue:
-    """A small image gets a finer thumbnail of the same extent."""
-    rows, columns = tissue.mask.shape
-    finer = min(_FINEST_DOWNSAMPLE, _SHOWN_PX // max(rows, columns))
-    if finer < 2:
-        return tissue
-    return replace(tissue, thumbnail=slide.region(0, 0, columns * finer, rows * finer, tissue.downsample / finer))
-
-
 def tissue_in(pixels: Rgb) -> Tissue:
     return _stained(np.asarray(Image.fromarray(pixels).reduce(_FINEST_DOWNSAMPLE)), _FINEST_DOWNSAMPLE)
 
 
 def _stained(small: Rgb, downsample: float) -> Tissue:
-    darkest, brightest = small.min(axis=2), small.max(axis=2)
+    channels = np.moveaxis(small, 2, 0).copy()  # NumPy is slow along an axis of 3
+    darkest, brightest = channels.min(axis=0), channels.max(axis=0)
     stained = (brightest - darkest > _COLOURED) | (darkest < _DARK)
     return Tissue(ndimage.binary_dilation(stained, iterations=_MARGIN_PX), downsample, small)

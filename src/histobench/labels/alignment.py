@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from histobench.errors import InputError, counted, listing
+from histobench.files.conventions import loosely
 from histobench.labels.cases import Cases, cases_of
 from histobench.labels.image_facts import known
 from histobench.labels.model import IMAGE_COLUMNS, LabelSet, left_out
@@ -98,6 +99,8 @@ def _merged_images(sets: Sequence[LabelSet]) -> tuple[pd.DataFrame, list[str]]:
         merged[column] = stated[~stated.index.duplicated()].reindex(merged.index, fill_value=unknown)
         first = merged[column][stated.index]
         differs = (stated / first - 1).abs() > 0.01 if isinstance(unknown, float) else stated != first
+        if column == "case":
+            differs = loosely(stated) != loosely(first)
         if column in ("case", "mpp", "width", "height") and differs.any():
             image = differs.idxmax()
             problem = f"The sets differ on the {column} of {image}: {listing(stated[[image]].unique())}."

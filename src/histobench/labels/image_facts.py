@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,11 @@ def _split_key(name: str) -> str:
     return split_name(name) or name.casefold()
 
 
+def _first_file(folder: Path, *places: str) -> str:
+    files = (folder / place.replace("\\", "/") for place in places)
+    return next((str(file) for file in files if file.is_file()), "")
+
+
 def _read_image_table(path: Path, split: str | None) -> tuple[pd.DataFrame, list[str], list[str]]:
     """Every image, the names of those in the split, and notes."""
     table = read_table(path, ["image"])
@@ -57,8 +63,8 @@ def _read_image_table(path: Path, split: str | None) -> tuple[pd.DataFrame, list
         raise table.error(line, f"{names[line]} is listed twice.")
     sizes = ("width", "height", "bounds_x", "bounds_y")
     facts = facts_in(table) | {name: table.numbers(name, allow_empty=True) for name in sizes if name in table}
-    files = (path.parent / name.replace("\\", "/") for name in names)
-    facts["file"] = [str(file) if file.is_file() else "" for file in files]
+    elsewhere = table.text("file", allow_empty=True) if "file" in table else names
+    facts["file"] = [_first_file(path.parent, *places) for places in zip(names, elsewhere, strict=True)]
     notes = []
     if split is not None:
         splits = table.text("split", allow_empty=True)
@@ -97,12 +103,15 @@ def _with_folder(labels: LabelSet, folder: Path) -> LabelSet:
     return replace(labels, images=labels.images.assign(file=paths))
 
 
-def with_images(labels: LabelSet, images: Path, split: str | None) -> LabelSet:
+def with_images(labels: LabelSet, images: Path, split: str | None, *, despite_damage: bool = False) -> LabelSet:
     """A table decides which images there are, and outranks the labels and the files on their facts."""
     from histobench.labels.image_files import slide_facts
 
     labels = _with_folder(labels, images) if images.is_dir() else _with_table(labels, images, split)
-    facts = {name: slide_facts(Path(file)) for name, file in labels.images["file"].items() if file}
+    facts = {}
+    for name, file in labels.images["file"][labels.images["file"] != ""].items():
+        with suppress(InputError) if despite_damage else nullcontext():
+            facts[name] = slide_facts(Path(file))
     return replace(labels, images=_fill(labels.images, pd.DataFrame.from_dict(facts, orient="index")))
 
 

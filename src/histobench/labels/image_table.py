@@ -1,7 +1,5 @@
 """The image table as a detector needs it: every image with its file, size, case, split and mpp."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,17 +7,12 @@ import numpy as np
 import pandas as pd
 
 from histobench.errors import CheckFailed, InputError, counted, listing
-from histobench.files.conventions import distinct_names, split_name
+from histobench.files.conventions import in_one_spelling, splits_in
 from histobench.files.tables import Table, read_table
-from histobench.images.slide import Slide, check_mpp
-from histobench.labels.formats.sources import files_under
+from histobench.images.slide import Slide
 from histobench.labels.image_facts import with_images, with_mpp
 from histobench.labels.model import LabelSet
-from histobench.labels.names import SUFFIXES
 from histobench.labels.reading import Source, read_labels
-from histobench.progress import log
-
-Sources = str | Path | Sequence[str | Path]
 
 
 def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) -> LabelSet:
@@ -35,23 +28,20 @@ def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) 
     found = found if mpp is None else with_mpp(found, mpp)
     found.require_positions()
     names = table.text("image")
-    is_split = "split" in table and (table.text("split", allow_empty=True) != "").any()
-    splits = table.text("split").map(split_name) if is_split else pd.Series("train", index=names.index)
-    if splits.isna().any():
-        line = splits.isna().idxmax()
-        raise table.error(line, f"the split is {table.text('split')[line]}, not train, val or test.")
-    images = found.images.loc[names.tolist()].assign(file=_files(table), split=splits.to_numpy())
+    splits = splits_in(table)
+    images = found.images.loc[names.tolist()].assign(
+        file=files_in(table), split="train" if splits is None else splits.to_numpy()
+    )
     found = found.noting(*_uncovered(found, images))
     images = _with_sizes(images.assign(in_source=True)).sort_index()
     if unknown := int((images["case"] == "").sum()):
         found = found.noting(f"No case is known for {counted(unknown, 'image')}: each counts as a case of its own.")
-    images["case"] = images["case"].where(images["case"] != "", images.index)
-    images["case"] = images["case"].groupby(images["case"].str.normalize("NFKC").str.casefold()).transform("first")
+    images["case"], respelled = in_one_spelling(images["case"].where(images["case"] != "", images.index), "Cases")
     refuse_shared(images, "case", "cases")
-    return replace(found, images=images)
+    return replace(found, images=images).noting(*respelled)
 
 
-def _files(table: Table) -> pd.Series:
+def files_in(table: Table) -> pd.Series:
     places = table.text("file" if "file" in table else "image")
     files = [str((table.path.parent / place.replace("\\", "/")).resolve()) for place in places]
     return pd.Series(files, index=table.text("image").tolist())
@@ -86,51 +76,3 @@ def refuse_shared(images: pd.DataFrame, column: str, what: str) -> None:
     if spread.any():
         named = images["case"][spread].unique() if column == "case" else images.index[spread]
         raise CheckFailed(f"These {what} are in more than one split: {listing(named, 10)}. Split by case.")
-
-
-def outside_images(labels: LabelSet) -> np.ndarray:
-    size = labels.images[["width", "height"]].to_numpy()[labels.image_index]
-    return ((labels.xy < 0) | (labels.xy > size)).any(axis=1)
-
-
-def as_paths(sources: Sources) -> list[Path]:
-    return [Path(sources)] if isinstance(sources, str | Path) else list(map(Path, sources))
-
-
-def slides_at(images: pd.DataFrame, mpp: float | None) -> tuple[dict[str, tuple[Path, float | None]], list[str]]:
-    """Each image's file and the mpp to open it with, and a note wherever `mpp` replaces another."""
-    check_mpp(mpp)
-    slides, notes = {}, []
-    for name, file, listed in zip(images.index, images["file"], images["mpp"], strict=True):
-        stated = None if np.isnan(listed) else float(listed)
-        slides[name] = Path(file), mpp or stated
-        if mpp is not None:
-            with suppress(InputError), Slide(file, stated) as slide:
-                if slide.mpp and abs(slide.mpp / mpp - 1) > 0.01:
-                    notes.append(f"--mpp {mpp:g} replaces the {slide.mpp:g} um/px that is stated for {name}.")
-                    log.warning(notes[-1])
-    return slides, notes
-
-
-def is_image_table(sources: list[Path]) -> bool:
-    return len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt")
-
-
-def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
-    """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
-    if is_image_table(sources):
-        listed = with_images(LabelSet.build([]), sources[0], split)
-        listed = replace(listed, images=listed.images.assign(file=_files(read_table(sources[0], ["image"]))))
-    else:
-        if split is not None:
-            raise InputError("--split needs an image table.")
-        if absent := [source for source in sources if not source.exists()]:
-            raise InputError(f"There is no image or folder {listing(absent)}.")
-        found = (
-            file for source in sources for file in (files_under(source, SUFFIXES) if source.is_dir() else [source])
-        )
-        files = list(dict.fromkeys(str(file.absolute()) for file in found))
-        if not files:
-            raise InputError(f"There are no images in {listing(sources)}.")
-        listed = LabelSet.build([], {"image": distinct_names(files), "file": files})
-    return listed.images.assign(in_source=True)

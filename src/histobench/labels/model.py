@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from histobench.errors import InputError, counted, listing
 from histobench.stats.assignment import Indices
@@ -177,6 +177,12 @@ class LabelSet:
     def __repr__(self) -> str:
         classes = listing(f"{n:,} {label}" for label, n in self.counts.items())
         return f"<LabelSet {self.name}: {counted(len(self.images), 'image')}, {classes or 'no points'}>"
+
+
+def outside_images(labels: LabelSet) -> NDArray[np.bool_]:
+    """Which points lie beyond their image, as far as its size is known."""
+    size = labels.images[["width", "height"]].to_numpy()[labels.image_index]
+    return ((labels.xy < 0) | (labels.xy > size)).any(axis=1)
 
 
 def left_out(number: int, noun: str, why: str) -> list[str]:

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from histobench.errors import InputError, counted
 from histobench.labels import image_facts
 from histobench.labels.classes import with_class_names
@@ -13,7 +11,7 @@ from histobench.labels.formats import geojson
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.recognise import kind_of_file, recognise
 from histobench.labels.formats.registry import format_named
-from histobench.labels.model import LabelSet
+from histobench.labels.model import LabelSet, outside_images
 from histobench.labels.tiles import stitch
 
 Source = LabelSet | Path | str
@@ -37,10 +35,7 @@ def _read_format(path: Path, name: str | None, options: ReadOptions) -> LabelSet
 
 def _doubts(labels: LabelSet) -> list[str]:
     """Signs of swapped axes, of another resolution, or of a file joined to itself."""
-    xy = labels.xy
-    size = labels.images[["width", "height"]].to_numpy()[labels.image_index]
-    outside = int(((xy < 0) | (xy > size)).any(axis=1).sum())
-    placed = labels.points[~np.isnan(xy[:, 0])]
+    outside, placed = int(outside_images(labels).sum()), labels.points.dropna(subset="x")
     repeated = int(placed.duplicated(["image", "x", "y", "label"]).sum())
     found = {"outside the image": outside, "at the same position as another of the same class": repeated}
     return [f"Kept: {counted(n, 'point')} {doubt}." for doubt, n in found.items() if n]

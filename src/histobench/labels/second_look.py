@@ -7,7 +7,7 @@ import pandas as pd
 
 from histobench.labels.alignment import Distance, positions
 from histobench.labels.model import LabelSet
-from histobench.stats.matching import highest_nearby, nearest_distance
+from histobench.stats.matching import highest_nearby, near_pairs
 
 DOUBTED, UNLABELLED = "doubted", "unlabelled"
 
@@ -23,10 +23,8 @@ def cell_scores(cells: LabelSet, models: Mapping[str, LabelSet], radius: Distanc
 
 
 def _near(points: LabelSet, others: LabelSet, radius: Distance) -> np.ndarray:
-    if points.points.empty or others.points.empty:
-        return np.zeros(len(points.points), dtype=bool)
-    reach = radius.value * (1 + 1e-9) + 1e-9
-    return np.isfinite(nearest_distance(positions(points, radius.unit), positions(others, radius.unit), reach))
+    pairs = near_pairs(positions(points, radius.unit), positions(others, radius.unit), radius.value)
+    return np.isin(np.arange(len(points.points)), pairs.a)
 
 
 def second_look(

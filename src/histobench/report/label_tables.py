@@ -1,7 +1,6 @@
 """The results of label work as sentences and tables, the same in the terminal and in the reports."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 
@@ -11,6 +10,7 @@ from histobench.labels.comparison import LabelComparison
 from histobench.labels.cross_table import DetectionScores, Difference
 from histobench.labels.scoring import PairScore
 from histobench.labels.summary import LabelSummary
+from histobench.report.table_formats import TextTable
 from histobench.stats.bootstrap import Estimate
 
 _COUNT_FIGURES = {
@@ -32,23 +32,16 @@ def _text(value: object) -> str:
     return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    header: Sequence[str]
-    rows: list[list[str]]
+def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> TextTable:
+    return TextTable(title, list(header), [[_text(value) for value in row] for row in rows])
 
 
-def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Section:
-    return Section(title, header, [[_text(value) for value in row] for row in rows])
-
-
-def of_frame(title: str, frame: pd.DataFrame) -> Section:
+def of_frame(title: str, frame: pd.DataFrame) -> TextTable:
     header = [_HEADINGS.get(name, name.replace("_", " ").capitalize()) for name in frame.columns]
     return _section(title, header, frame.itertuples(index=False))
 
 
-def summary_sections(summary: LabelSummary) -> list[Section]:
+def summary_sections(summary: LabelSummary) -> list[TextTable]:
     ranges = {"Scores": summary.score_range, "Micrometres per pixel": summary.mpp_range}
     facts = [
         ("Images", summary.images),
@@ -77,7 +70,7 @@ def comparison_lines(result: LabelComparison) -> list[str]:
     ]
 
 
-def comparison_sections(result: LabelComparison) -> list[Section]:
+def comparison_sections(result: LabelComparison) -> list[TextTable]:
     counts: list[tuple[str, int]] = [("Agreed", result.agreed)]
     for side, other, n, calls in [
         ("A", "B", result.only_a, result.only_a_in_b),
@@ -109,7 +102,7 @@ def agreement_lines(result: ReaderAgreement) -> list[str]:
     return [f"First votes of {', '.join(result.readers)} in {result.name}. {_intervals(result.unit)}"]
 
 
-def agreement_sections(result: ReaderAgreement) -> list[Section]:
+def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
     overall = [
         ("Fleiss' kappa", result.fleiss_n, result.fleiss_kappa),
         ("Krippendorff's alpha", result.n, result.krippendorff_alpha),
@@ -121,7 +114,7 @@ def agreement_sections(result: ReaderAgreement) -> list[Section]:
     ]
 
 
-def confusion_section(pair: PairAgreement, classes: list[str]) -> Section:
+def confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:
     rows = [(name, *row, pair.positive_agreement[name]) for name, row in zip(classes, pair.confusion, strict=True)]
     title = f"{pair.readers[0]} (rows) and {pair.readers[1]} (columns)"
     return _section(title, ["Class", *classes, "Positive agreement"], rows)
@@ -176,7 +169,7 @@ def _difference_row(difference: Difference, short: dict[str, str]) -> list[objec
     return [name, difference.f1_difference, "none" if p is None else f"{p:.2g}", difference.ap_difference]
 
 
-def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[Section]:
+def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[TextTable]:
     ranked = [(name, score) for name, score in named if score.curve is not None]
     header = ["", "AP", "FROC: mean sensitivity at 0 to 8 FP an image"]
     header += ["AP at IoU 0.5"] * any(score.midog_ap for _, score in ranked)
@@ -193,7 +186,7 @@ def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[Section]:
     ]
 
 
-def _cross_section(result: DetectionScores, short: dict[str, str]) -> Section:
+def _cross_section(result: DetectionScores, short: dict[str, str]) -> TextTable:
     truths = list(dict.fromkeys(score.labels for score in result.table))
     by_model = [result.table[start : start + len(truths)] for start in range(0, len(result.table), len(truths))]
     rows = [
@@ -204,7 +197,7 @@ def _cross_section(result: DetectionScores, short: dict[str, str]) -> Section:
     return _section("Cross table", ["", *(short[name] for name in truths)], rows)
 
 
-def score_sections(result: DetectionScores) -> list[Section]:
+def score_sections(result: DetectionScores) -> list[TextTable]:
     short, named = _short_names(result), list(zip(pair_names(result), result.table, strict=True))
     pooled = [(name, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in named]
     differences = [_difference_row(difference, short) for difference in result.differences]
@@ -217,6 +210,6 @@ def score_sections(result: DetectionScores) -> list[Section]:
     return [section for section in sections if section.rows]
 
 
-def score_case_sections(result: DetectionScores) -> list[Section]:
+def score_case_sections(result: DetectionScores) -> list[TextTable]:
     named = zip(pair_names(result), result.table, strict=True)
     return [of_frame(f"Each {result.unit}: {name}", score.per_case) for name, score in named]

@@ -13,6 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 from histobench.files.atomic import writing
+from histobench.images.slide import Slide
 from histobench.images.tissue import Tissue
 from histobench.report.page import COLOURS, Chart, drawing
 from histobench.stats.bootstrap import Floats
@@ -32,11 +33,22 @@ def class_colours(n_classes: int) -> Floats:
     return matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, n_classes))[:, :3]
 
 
+def thumbnail_of(slide: Slide, tissue: Tissue) -> Image.Image:
+    """With the extent of the mask. A small image is read again, up to its own resolution."""
+    rows, columns = tissue.mask.shape
+    finer = min(int(tissue.downsample), _THUMBNAIL_PX // max(rows, columns))
+    if finer > 1:
+        return Image.fromarray(slide.region(0, 0, columns * finer, rows * finer, tissue.downsample / finer))
+    thumbnail = Image.fromarray(tissue.thumbnail)
+    thumbnail.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+    return thumbnail
+
+
 class _Panels:
     """The thumbnail, beside or above its grey copy, which is for drawing on. Positions are in mm."""
 
-    def __init__(self, tissue: Tissue, mpp: float, title: str) -> None:
-        self.mm = mpp / 1000
+    def __init__(self, slide: Slide, tissue: Tissue, title: str) -> None:
+        self.mm = slide.known_mpp / 1000
         height, width = np.array(tissue.mask.shape) * tissue.downsample * self.mm
         shape = float(np.clip(height / width, 0.2, 1.4))
         wide = shape < 0.6
@@ -45,8 +57,7 @@ class _Panels:
         )
         self.figure = Chart(*size).figure
         self.plain, self.axes = self.figure.subplots(1 + wide, 2 - wide, sharex=True, sharey=True)
-        thumbnail = Image.fromarray(tissue.thumbnail)
-        thumbnail.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+        thumbnail = thumbnail_of(slide, tissue)
         self._low, self._high = np.zeros(2), np.array([width, height])
         self.plain.imshow(thumbnail, extent=(0, width, height, 0))
         self.axes.imshow(thumbnail.convert("L").convert("RGB"), extent=(0, width, height, 0))
@@ -71,8 +82,8 @@ class _Panels:
 
 def write_heatmap(
     path: Path,
+    slide: Slide,
     tissue: Tissue,
-    mpp: float,
     *,
     title: str,
     corners: NDArray[np.int64],
@@ -84,7 +95,7 @@ def write_heatmap(
     columns, rows = (corners // side).T
     shape = (rows.max(initial=0) + 1, columns.max(initial=0) + 1)
     with drawing():
-        panels = _Panels(tissue, mpp, title)
+        panels = _Panels(slide, tissue, title)
         if len(classes) == 2:
             values = np.full(shape, np.nan, np.float32)
             values[rows, columns] = probabilities[:, 1]
@@ -101,7 +112,7 @@ def write_heatmap(
 
 
 def write_density_map(
-    path: Path, tissue: Tissue, mpp: float, *, title: str, xy: Floats, corner: tuple[float, float], side_px: float
+    path: Path, slide: Slide, tissue: Tissue, *, title: str, xy: Floats, corner: tuple[float, float], side_px: float
 ) -> None:
     """The density is smoothed, and for the eye only: the hot spot is not found from it."""
     size = np.array(tissue.mask.shape) * tissue.downsample
@@ -109,7 +120,7 @@ def write_density_map(
     bin_px = max(min(sigma_px / 4, size.max() / _DENSITY_BINS[0]), size.max() / _DENSITY_BINS[1])
     counts = np.histogram2d(xy[:, 1], xy[:, 0], [np.arange(0, length + bin_px, bin_px) for length in size])[0]
     with drawing():
-        panels = _Panels(tissue, mpp, title)
+        panels = _Panels(slide, tissue, title)
         if len(xy):
             density = ndimage.gaussian_filter(counts, sigma_px / bin_px, mode="constant") / (bin_px * panels.mm) ** 2
             opacity = _OPACITY * np.clip(2 * density / density.max(), 0, 0.8)

@@ -11,8 +11,8 @@ from histobench.labels.image_files import read_crops
 from histobench.labels.second_look import DOUBTED
 from histobench.report import label_charts, label_tables
 from histobench.report.label_crops import CROP_PX, marked
-from histobench.report.label_tables import Section
 from histobench.report.page import write_page
+from histobench.report.table_formats import TextTable
 from histobench.runs.study import StudyResult
 
 _SHOWN = 18
@@ -23,7 +23,7 @@ def lines(result: StudyResult) -> list[str]:
     return [f"Each model against each label set, on {where}.", *label_tables.score_lines(result.cross_table)]
 
 
-def _second_look_section(result: StudyResult) -> Section:
+def _second_look_section(result: StudyResult) -> TextTable:
     header = [
         "Label set",
         "Cells",
@@ -32,10 +32,10 @@ def _second_look_section(result: StudyResult) -> Section:
         "Of those, in no set",
     ]
     rows = [[name, *(f"{n:,}" for n in counts.values())] for name, counts in result.second_look_counts().items()]
-    return Section("Worth a second look, listed in second-look.csv", header, rows)
+    return TextTable("Worth a second look, listed in second-look.csv", header, rows)
 
 
-def sections(result: StudyResult) -> list[Section]:
+def sections(result: StudyResult) -> list[TextTable]:
     return [*label_tables.score_sections(result.cross_table), _second_look_section(result)]
 
 

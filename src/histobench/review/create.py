@@ -12,8 +12,7 @@ import pandas as pd
 from histobench.errors import InputError, counted, listing
 from histobench.labels.alignment import Distance
 from histobench.labels.classes import canonical
-from histobench.labels.image_table import outside_images
-from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out
+from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, read_labels
 from histobench.review import stages
 from histobench.review.access import new_token

@@ -13,8 +13,7 @@ import pandas as pd
 from histobench.errors import InputError, counted, listing
 from histobench.labels.alignment import positions, scores_of
 from histobench.labels.classes import of_class
-from histobench.labels.image_table import outside_images
-from histobench.labels.model import LabelSet, left_out
+from histobench.labels.model import LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, as_labels
 from histobench.review.images import on_images, require_files, stored_images
 from histobench.review.records import Records

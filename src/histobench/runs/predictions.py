@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from histobench.errors import InputError, listing
-from histobench.files.conventions import find_group_column, patients_behind, tcga_patients
+from histobench.files.conventions import find_group_column, in_one_spelling, patients_behind, tcga_patients
 from histobench.files.tables import Table, read_table, write_table
 from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import Indices, softmax
@@ -79,12 +79,14 @@ def read_predictions(path: Path) -> Predictions:
 
 def _groups(table: Table, ids: pd.Series) -> tuple[NDArray | None, list[str]]:
     column = find_group_column(table)
-    if column == "group":
-        return table.text(column).to_numpy(), []
-    patients = patients_behind(table.text(column), ids) if column else tcga_patients(ids)
-    if patients is not None and patients.notna().all():
-        return patients.to_numpy(dtype=object), ["Groups are the TCGA patients that the file names."]
-    return (table.text(column).to_numpy(), [f"The column {column} is taken as the group."]) if column else (None, [])
+    if column != "group":
+        patients = patients_behind(table.text(column), ids) if column else tcga_patients(ids)
+        if patients is not None and patients.notna().all():
+            return patients.to_numpy(dtype=object), ["Groups are the TCGA patients that the file names."]
+    if column is None:
+        return None, []
+    groups, notes = in_one_spelling(table.text(column), "Groups")
+    return groups.to_numpy(), [f"The column {column} is taken as the group."] * (column != "group") + notes
 
 
 def _probabilities(table: Table) -> tuple[tuple[str, ...], Floats]:

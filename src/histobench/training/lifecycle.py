@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from histobench.files.documents import read_yaml, write_yaml
+from histobench.images.slide import check_mpp
 from histobench.progress import log
 from histobench.runs.environment import library_versions
 from histobench.runs.folder import RunFolder
@@ -39,6 +40,9 @@ def check_config(config: Settings) -> None:
     """What can be checked without the data and without building the model."""
     check_sources(config.model, config.weights)
     choose_device(config.device)
+    for setting, name in (("mpp", "--mpp"), ("model_mpp", "model_mpp")):
+        if isinstance(mpp := getattr(config, setting, None), float):
+            check_mpp(mpp, name)
     if isinstance(config, LoopConfig):
         check_optimiser(config.opt)
     if config.wandb:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from histobench.errors import InputError, listing
+from histobench.files.conventions import loosely
 from histobench.files.tables import Table, column_key, write_table
 from histobench.labels.classes import has_no_classes
 from histobench.labels.formats.options import ReadOptions, WriteOptions
@@ -28,6 +29,8 @@ def images_in(table: Table) -> pd.DataFrame:
     images = facts[["image"]].drop_duplicates()
     for name in facts.columns[1:]:
         stated = facts.loc[known(facts[name]), ["image", name]].drop_duplicates()
+        if name == "case":
+            stated = stated[~stated.assign(case=loosely(stated["case"])).duplicated()]
         if (again := stated["image"].duplicated()).any():
             image = stated["image"][again.idxmax()]
             raise table.error(again.idxmax(), f"{image} has another {name} here than in an earlier line.")

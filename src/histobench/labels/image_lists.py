@@ -1,0 +1,65 @@
+"""The images that a model is to run on: files, folders of them, or an image table."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histobench.errors import InputError, listing
+from histobench.files.conventions import distinct_names
+from histobench.files.tables import read_table
+from histobench.images.slide import Slide, check_mpp
+from histobench.labels.formats.sources import files_under
+from histobench.labels.image_facts import with_images
+from histobench.labels.image_table import files_in
+from histobench.labels.model import LabelSet
+from histobench.labels.names import SUFFIXES
+from histobench.progress import log
+
+Sources = str | Path | Sequence[str | Path]
+
+
+def as_paths(sources: Sources) -> list[Path]:
+    return [Path(sources)] if isinstance(sources, str | Path) else list(map(Path, sources))
+
+
+def slides_at(images: pd.DataFrame, mpp: float | None) -> tuple[dict[str, tuple[Path, float | None]], list[str]]:
+    """Each image's file and the mpp to open it with, and a note wherever `mpp` replaces another."""
+    check_mpp(mpp)
+    slides, notes = {}, []
+    for name, file, listed in zip(images.index, images["file"], images["mpp"], strict=True):
+        stated = None if np.isnan(listed) else float(listed)
+        slides[name] = Path(file), mpp or stated
+        if mpp is not None:
+            with suppress(InputError), Slide(file, stated) as slide:
+                if slide.mpp and abs(slide.mpp / mpp - 1) > 0.01:
+                    notes.append(f"--mpp {mpp:g} replaces the {slide.mpp:g} um/px that is stated for {name}.")
+                    log.warning(notes[-1])
+    return slides, notes
+
+
+def is_image_table(sources: list[Path]) -> bool:
+    return len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
+    """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
+    if is_image_table(sources):
+        listed = with_images(LabelSet.build([]), sources[0], split, despite_damage=True)
+        listed = replace(listed, images=listed.images.assign(file=files_in(read_table(sources[0], ["image"]))))
+    else:
+        if split is not None:
+            raise InputError("--split needs an image table.")
+        if absent := [source for source in sources if not source.exists()]:
+            raise InputError(f"There is no image or folder {listing(absent)}.")
+        found = (
+            file for source in sources for file in (files_under(source, SUFFIXES) if source.is_dir() else [source])
+        )
+        files = list(dict.fromkeys(str(file.absolute()) for file in found))
+        if not files:
+            raise InputError(f"There are no images in {listing(sources)}.")
+        listed = LabelSet.build([], {"image": distinct_names(files), "file": files})
+    return listed.images.assign(in_source=True)
