@@ -24,7 +24,7 @@ main(sys.argv[1:])
 def prepare(folder: Path) -> tuple[dict[str, Path], dict[str, float]]:
     import synthetic_slides as made
 
-    runs = {"predict": made.classifier(folder, test_views=1), "detect predict": made.detector(folder, test_views=1)}
+    runs = {"predict": made.classifier(folder), "detect predict": made.detector(folder)}
     return runs, {name: made.write_slide(folder / f"{name}.tif", *of, ISLAND_TILES) for name, of in SLIDES.items()}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from histobench.detect.config import GRID_PX
 from histobench.detect.hot_spot import HotSpot, find_hot_spot
 from histobench.detect.inference import in_picture
 from histobench.detect.pictures import Picture
@@ -16,8 +17,10 @@ from histobench.labels.model import LabelSet
 from histobench.report.maps import write_density_map
 from histobench.report.slides import write_hot_spot_page
 from histobench.runs.batch import Batch
+from histobench.training.conversion_check import trial_images
 from histobench.training.devices import explaining_memory
 from histobench.training.engine import Network
+from histobench.training.onnx_models import OnnxNetwork
 
 HOT_SPOT_MM2 = 2.0
 
@@ -45,6 +48,8 @@ def detect_slide(
         if slide.mpp is None:
             notes.append("It has no hot spot, since its micrometres per pixel are not known. Give them with --mpp.")
         else:
+            if isinstance(network, OnnxNetwork):
+                network.release_memory(trial_images(1, GRID_PX, GRID_PX))  # to make room for the map and the page
             size, xy = (slide.width, slide.height), found[["x", "y"]].to_numpy()
             spot, counted = find_hot_spot(xy, picture.slide_tissue, size, slide.mpp, area_mm2 or HOT_SPOT_MM2)
             found["in_hot_spot"], notes = counted.astype(int), spot.notes

@@ -71,3 +71,11 @@ class OnnxNetwork:
 
     def __call__(self, pixels: Tensor) -> Sequence[Tensor]:
         return [torch.from_numpy(part) for part in self._session.run(None, {INPUT: pixels.contiguous().numpy()})]
+
+    def release_memory(self, small: Tensor) -> None:
+        """It keeps what its largest input needed, and hands that back only at the end of a run."""
+        import onnxruntime
+
+        options = onnxruntime.RunOptions()
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        self._session.run(None, {INPUT: small.numpy()}, options)
