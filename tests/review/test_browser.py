@@ -17,6 +17,8 @@ class Seat:
         self.page, self.cell_of, self.requests, self.errors = context.new_page(), cell_of, [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", lambda error: self.errors.append(error))
+        # A request can slip past interception that was just switched on. A route that matches nothing keeps it on.
+        self.page.route("**/nothing", lambda route: route.abort())
         self.page.goto(link)
         self.canvas, self.press = self.page.locator(".stage canvas"), self.page.keyboard.press
 
