@@ -171,6 +171,24 @@ def test_a_folder_never_mixes_models_settings_or_namesakes(classifier, mosaic, w
     assert on(slide, classifier, out, mpp=0.25).slides["s.tif"]["patch_side_px"] == 64
 
 
+def test_a_slide_that_comes_back_under_another_name_is_noted(classifier, mosaic, write_pyramid, tmp_path):
+    slide, out = write_pyramid(tmp_path / "s.tif", mosaic[0], 0.5), tmp_path / "out"
+    on(write_pyramid(tmp_path / "another.tif", mosaic[0], 0.5), classifier, out)
+    assert not any("Earlier results" in note for note in on(slide, classifier, out).notes)
+    (tmp_path / "images.csv").write_text(f"image\n{slide}\n")
+    (out / "slides/mine.json").write_text("[]")
+    assert "other names: slides/s.tif.*. " in on(tmp_path / "images.csv", classifier, out).notes[-1]
+    assert len(pd.read_csv(out / "summary.csv")) == 1
+    for file in (out / "slides").glob("s.tif.*"):
+        file.unlink()
+    assert not any("Earlier results" in note for note in on(tmp_path / "images.csv", classifier, out).notes)
+
+
+def test_a_mistyped_run_is_called_absent(mosaic, write_pyramid, tmp_path):
+    with pytest.raises(InputError, match="There is no run folder"):
+        predict(tmp_path / "absent", write_pyramid(tmp_path / "s.tif", mosaic[0], 0.5), tmp_path / "out")
+
+
 def test_a_damaged_patch_is_named_and_another_size_is_noted(cli, classifier, patches, tmp_path):
     shutil.copytree(patches / "val/tumour", tmp_path / "in")
     (tmp_path / "in/cut.png").write_bytes((patches / "val/normal/Pval0_0.png").read_bytes()[:300])

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -55,6 +55,7 @@ class Batch:
     results: dict[str, dict[str, Any]] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    _doubles: list[str] = field(default_factory=list, init=False)
 
     def file(self, name: str, suffix: str) -> Path:
         return self.path / "slides" / output_paths({name: name}, suffix)[name]
@@ -104,6 +105,17 @@ class Batch:
             with self._going_on(name):
                 found[name] = self.carry_out(self.file(name, ".json"), waiting[name], partial(work, name))
         self.results |= {name: found[name] for name in slides if name in found}
+        self._doubles += self._under_other_names({name: slides[name][0] for name in found})
+
+    def _under_other_names(self, files: Mapping[str, Path]) -> list[str]:
+        """Earlier results for these files. Whoever gathers the folder's tables would count them twice."""
+        places, doubles = {str(file.resolve()) for file in files.values()}, []
+        current = {self.file(name, ".json") for name in files}
+        for record in sorted(set((self.path / "slides").rglob("*.json")) - current):
+            with suppress(InputError, KeyError, TypeError):
+                if read_json(record)["origin"]["place"] in places:
+                    doubles.append(record.relative_to(self.path).with_suffix(".*").as_posix())
+        return doubles
 
     @contextmanager
     def _going_on(self, name: str) -> Iterator[None]:
@@ -118,7 +130,13 @@ class Batch:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{name}: {note}" for name, result in self.results.items() for note in result["notes"]]
+        notes = [f"{name}: {note}" for name, result in self.results.items() for note in result["notes"]]
+        if self._doubles:
+            notes.append(
+                f"Earlier results for the same images remain under other names: {listing(self._doubles)}. "
+                "summary.csv leaves them out. Delete them before you gather the files of slides/."
+            )
+        return notes
 
     def require_a_result(self) -> None:
         if not self.results:
@@ -162,6 +180,9 @@ def _refuse_other(record: Path, settings: dict[str, Any]) -> None:
     stored = read_json(record)
     if not (isinstance(stored, dict) and stored.get("format_version") == FORMAT_VERSION and "settings" in stored):
         raise InputError(f"{record} is damaged, or was written by a later histobench. Choose another --out.")
+    if ("threshold" in stored["settings"]) != ("threshold" in settings):
+        kind = "classifier" if "threshold" in settings else "detector"
+        raise InputError(f"{record.parent} holds the predictions of a {kind}. Choose another --out.")
     if other := list(_differences(stored["settings"], settings)):
         raise InputError(
             f"{record.parent} holds predictions with other settings: {listing(other)}. "
@@ -174,4 +195,5 @@ def _differences(earlier: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
         if isinstance(value, dict) and isinstance(earlier.get(key), dict):
             yield from _differences(earlier[key], value)
         elif value != earlier.get(key):
-            yield "another model" if key == "model" else f"{key} was {earlier.get(key)} and is now {value}"
+            was, is_now = ("not given" if each is None else each for each in (earlier.get(key), value))
+            yield "another model" if key == "model" else f"{key} was {was} and is now {is_now}"

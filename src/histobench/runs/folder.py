@@ -13,6 +13,10 @@ from histobench.files.folders import sole_writer
 from histobench.runs.predictions import Predictions, read_predictions
 
 FORMAT_VERSION = 1
+_COMMANDS = {
+    "classifier": " Its commands include `histobench predict` and `evaluate`.",
+    "detector": " Its commands are under `histobench detect`, as in `detect predict`.",
+}
 
 
 class RunFolder:
@@ -46,6 +50,8 @@ class RunFolder:
         return self.record_file.exists()
 
     def record(self) -> dict[str, Any]:
+        if not self.path.exists():
+            raise InputError(f"There is no run folder {self.path}.")
         if not self.exists():
             inside = " Name one of the runs in its runs/." if (self.path / "runs").is_dir() else ""
             raise InputError(f"{self.path} is not a run folder: it has no run.json.{inside}")
@@ -59,7 +65,9 @@ class RunFolder:
     def finished_record(self, *kinds: str) -> dict[str, Any]:
         record = self.record()
         if kinds and record.get("kind") not in kinds:
-            raise InputError(f"{self.path} is the run of a {record.get('kind')}, and this takes that of a {kinds[0]}.")
+            kind = record.get("kind")
+            advice = _COMMANDS.get(str(kind), "")
+            raise InputError(f"{self.path} is the run of a {kind}, and this takes that of a {kinds[0]}.{advice}")
         if record.get("state") != "finished":
             raise InputError(f"The run in {self.path} has not finished. Repeat its command to resume it.")
         return record
