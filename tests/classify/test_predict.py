@@ -6,11 +6,13 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 from histobench import InputError, predict, train
 from histobench.classify import predictor
 from histobench.images.grid import PatchGrid
+from histobench.training.onnx_models import OnnxNetwork
 
 GLASS = 243
 PLACES = ["minx", "miny", "width", "height"]
@@ -218,6 +220,44 @@ def test_the_next_patches_are_read_while_the_model_runs(classifier, mosaic, writ
     monkeypatch.setattr(predictor.WholeClassifier, "forward", waiting)
     on(write_pyramid(tmp_path / "s.tif", mosaic[0], 0.5), classifier, tmp_path / "out", batch_size=1)
     assert len(blocks) > 4 and overlapped.is_set()
+
+
+@pytest.mark.parametrize(("threads", "batch_size"), [(2, 1), (2, 5), (3, 7)])
+def test_batches_that_finish_out_of_order_keep_their_places(
+    classifier, mosaic, write_pyramid, tmp_path, monkeypatch, threads, batch_size
+):
+    pixels, stored = mosaic
+    run, overtaken, waited = OnnxNetwork.__call__, threading.Event(), []
+
+    def first_is_slow(network, batch):
+        if np.array_equal(batch[0], pixels[32:64, 64:96]):
+            waited.append(overtaken.wait(20))
+        found = run(network, batch)
+        if threading.current_thread() is not threading.main_thread():
+            overtaken.set()
+        return found
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(OnnxNetwork, "__call__", first_is_slow)
+    slide = write_pyramid(tmp_path / "s.tif", pixels, 0.5)
+    on(slide, classifier, tmp_path / "out", engine="onnx", batch_size=batch_size)
+    assert waited == [True]
+    assert np.allclose(pd.read_csv(tmp_path / "out/slides/s.tif.csv")["prob_tumour"], stored["prob_tumour"], atol=1e-5)
+
+
+def test_a_batch_that_fails_in_its_thread_is_reported(cli, classifier, patches, tmp_path, monkeypatch):
+    run = OnnxNetwork.__call__
+
+    def last_fails(network, batch):
+        if len(batch) == 4:
+            raise MemoryError
+        return run(network, batch)
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(OnnxNetwork, "__call__", last_fails)
+    outcome = cli("predict", classifier.path, patches / "test", "--out", tmp_path, "--batch-size", 5)
+    assert outcome.status == 1 and "smaller --batch-size" in outcome.err
+    assert not (tmp_path / "patches.csv").exists()
 
 
 def test_a_real_slide_with_several_classes(real_data, write_patches, tiny, tmp_path):

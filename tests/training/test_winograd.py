@@ -46,9 +46,9 @@ class Pretrained(nn.Module):
 def test_a_trained_network_keeps_its_probabilities(monkeypatch):
     operators, opened = [], engine.OnnxNetwork
 
-    def noting(path):
+    def noting(path, callers):
         operators.extend(node.op_type for node in onnx.load(path).graph.node)
-        return opened(path)
+        return opened(path, callers)
 
     monkeypatch.setattr(engine, "OnnxNetwork", noting)
     network, patches = Pretrained().eval(), trial_images(7, 96, 96)

@@ -1,6 +1,6 @@
 """A trained classifier, ready for a stream of patches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from histobench.classify.model import Classifier
 from histobench.classify.storage import load_classifier
 from histobench.classify.whole import AXES, WholeClassifier
 from histobench.errors import InputError, RunFailed
+from histobench.images.ahead import work_ahead
 from histobench.images.slide import Rgb
 from histobench.progress import progress
 from histobench.runs.folder import RunFolder
@@ -23,6 +25,7 @@ from histobench.training.devices import explaining_memory, full_precision
 from histobench.training.engine import Network, choose_engine, converted
 
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1_200_000, 6_400_000
+_ONNX_BATCHES_AT_ONCE = 2  # with one, its threads wait for each other after every layer, and some layers use only one
 
 
 def trained_classifier(
@@ -50,28 +53,40 @@ class Predictor:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
         self.classifier, (self._engine, self._device) = classifier, choose_engine(engine, device)
-        pixels = classifier.preprocessing.views * classifier.preprocessing.size_px**2
-        room = _CPU_BATCH_PIXELS if self._device.type == "cpu" else _GPU_BATCH_PIXELS
-        self._batch_size = batch_size or max(1, room // pixels)
+        self._batch_size = batch_size
 
     @cached_property
-    def _network(self) -> Network:
+    def _network(self) -> tuple[Network, int]:
+        """With how many batches it takes at once."""
         whole, side = WholeClassifier(self.classifier), self.classifier.preprocessing.size_px
-        quick = converted(whole, self._engine, (trial_images(2, side, side), trial_images(3, side, side)), AXES)
-        if quick is None:
-            whole.move_to(self._device)
-        return quick or whole
+        trials = trial_images(2, side, side), trial_images(3, side, side)
+        at_once = min(_ONNX_BATCHES_AT_ONCE, torch.get_num_threads())
+        if quick := converted(whole, self._engine, trials, AXES, at_once):
+            return quick, at_once
+        whole.move_to(self._device)
+        return whole, 1
+
+    def _logits(self, patches: Iterator[Rgb]) -> Iterator[NDArray[np.float32]]:
+        (network, at_once), preprocessing = self._network, self.classifier.preprocessing
+        room = _CPU_BATCH_PIXELS if self._device.type == "cpu" else _GPU_BATCH_PIXELS
+        size = self._batch_size or max(1, room // (at_once * preprocessing.views * preprocessing.size_px**2))
+
+        def run(batch: list[Rgb]) -> NDArray[np.float32]:
+            return network(torch.from_numpy(np.stack(batch)).to(self._device))[0].cpu().numpy().copy()
+
+        batches = iter(lambda: list(islice(patches, size)), [])
+        return map(run, batches) if at_once == 1 else work_ahead(run, batches, at_once)
 
     def probabilities(self, patches: Iterable[Rgb], *, what: str, total: int) -> Floats:
         """`patches` have been through `Preprocessing.fit`."""
-        stream, logits = iter(patches), [np.empty((0, len(self.classifier.classes)), np.float32)]
+        logits = [np.empty((0, len(self.classifier.classes)), np.float32)]
         with (
             full_precision(),
             explaining_memory("Use a smaller --batch-size."),
             progress(what=what, unit="patches", total=total) as bar,
         ):
-            while batch := list(islice(stream, self._batch_size)):
-                logits.append(self._network(torch.from_numpy(np.stack(batch)).to(self._device))[0].cpu().numpy().copy())
+            for batch in self._logits(iter(patches)):
+                logits.append(batch)
                 bar.update(len(batch))
         if not np.isfinite(found := np.concatenate(logits)).all():
             raise RunFailed(f"The model gives NaN for some patches of {what}.")

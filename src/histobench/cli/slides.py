@@ -40,7 +40,7 @@ def predict(
     min_tissue: Annotated[float, typer.Option(help="The share of a slide's patch that must be tissue.")] = 0.5,
     split: TableSplit = None,
     test_views: TestViews = None,
-    batch_size: Annotated[int | None, typer.Option(help="Patches at a time.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Patches in a batch. ONNX Runtime runs two at once.")] = None,
     model: MovedModel = None,
     weights: MovedWeights = None,
     engine: Engine = "auto",

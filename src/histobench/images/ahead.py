@@ -1,4 +1,4 @@
-"""Reading in threads, while the model works on what was read before."""
+"""Work in threads that keeps a little ahead of what uses its results."""
 
 import os
 from collections import deque
@@ -7,18 +7,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Read = TypeVar("Read")
-_MAX_THREADS = 8
+Done = TypeVar("Done")
+_MAX_READERS = 8
 
 
-def read_ahead(read: Callable[[Item], Read], items: Iterable[Item]) -> Generator[Read, None, None]:
-    """In order, and only a few ahead. Close it before the file that it reads."""
-    threads = min(_MAX_THREADS, max(1, (os.cpu_count() or 1) // 2))
-    pending: deque[Future[Read]] = deque()
+def work_ahead(work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Generator[Done, None, None]:
+    """In order, and only a few ahead."""
+    pending: deque[Future[Done]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(pool.submit(read, item))
+            pending.append(pool.submit(work, item))
             if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def read_ahead(read: Callable[[Item], Done], items: Iterable[Item]) -> Generator[Done, None, None]:
+    """Reads while the model works on what was read before. Close it before the file that it reads."""
+    return work_ahead(read, items, min(_MAX_READERS, max(1, (os.cpu_count() or 1) // 2)))

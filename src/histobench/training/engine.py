@@ -33,7 +33,9 @@ def choose_engine(engine: str, device: str) -> tuple[str, torch.device]:
     return ("torch" if chosen.type != "cpu" or not has_onnx() else engine), chosen
 
 
-def converted(network: nn.Module, engine: str, trials: tuple[Tensor, Tensor], axes: Axes) -> Network | None:
+def converted(
+    network: nn.Module, engine: str, trials: tuple[Tensor, Tensor], axes: Axes, callers: int = 1
+) -> Network | None:
     """The network in ONNX Runtime, traced on one input and checked on another. None leaves it to PyTorch."""
     if engine == "torch" or (engine == "auto" and sum(p.numel() for p in network.parameters()) > _MAX_AUTO_PARAMETERS):
         return None
@@ -44,7 +46,7 @@ def converted(network: nn.Module, engine: str, trials: tuple[Tensor, Tensor], ax
             fewer_multiplications(network) if small_patches else nullcontext(),
         ):
             write_onnx(Path(folder, "model.onnx"), network, trials[0], axes)
-            quick = OnnxNetwork(Path(folder, "model.onnx"))
+            quick = OnnxNetwork(Path(folder, "model.onnx"), callers)
         with tracing("ONNX"):
             results = network(trials[1]), quick(trials[1])
         difference(*results)

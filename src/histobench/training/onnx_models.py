@@ -55,15 +55,15 @@ def write_onnx(path: Path, network: nn.Module, example: Tensor, axes: Axes) -> N
 
 
 class OnnxNetwork:
-    """ONNX Runtime on the CPU, with as many threads as PyTorch has."""
+    """ONNX Runtime on the CPU, with as many threads as PyTorch has, counting the `callers` that run it at once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, callers: int = 1) -> None:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = max(1, torch.get_num_threads() - callers + 1)
         options.enable_mem_pattern = False  # it would set memory aside anew for each size of input
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # a reader has use for the core
         with tracing("ONNX"):
