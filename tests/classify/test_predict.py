@@ -245,6 +245,14 @@ def test_batches_that_finish_out_of_order_keep_their_places(
     assert np.allclose(pd.read_csv(tmp_path / "out/slides/s.tif.csv")["prob_tumour"], stored["prob_tumour"], atol=1e-5)
 
 
+def test_a_slide_without_tissue_costs_no_conversion(classifier, write_pyramid, tmp_path, monkeypatch):
+    conversions = []
+    monkeypatch.setattr(predictor, "converted", lambda *arguments: conversions.append(arguments))
+    slide = write_pyramid(tmp_path / "s.tif", np.full((256, 256, 3), GLASS, np.uint8), 0.5)
+    found = on(slide, classifier, tmp_path / "out", engine="onnx")
+    assert (found.slides["s.tif"]["patches"], conversions) == (0, [])
+
+
 def test_a_batch_that_fails_in_its_thread_is_reported(cli, classifier, patches, tmp_path, monkeypatch):
     run = OnnxNetwork.__call__
 

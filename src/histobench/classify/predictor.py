@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +67,9 @@ class Predictor:
         return whole, 1
 
     def _logits(self, patches: Iterator[Rgb]) -> Iterator[NDArray[np.float32]]:
+        if (first := next(patches, None)) is None:  # converting takes seconds, in which the readers go on
+            return iter(())
+        patches = chain([first], patches)
         (network, at_once), preprocessing = self._network, self.classifier.preprocessing
         room = _CPU_BATCH_PIXELS if self._device.type == "cpu" else _GPU_BATCH_PIXELS
         size = self._batch_size or max(1, room // (at_once * preprocessing.views * preprocessing.size_px**2))
