@@ -14,7 +14,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _PUBLIC = {
     "CheckFailed": "errors",
-    "Estimate": "stats.bootstrap",
+    "Estimate": "stats.intervals",
     "HistobenchError": "errors",
     "InputError": "errors",
     "RunFailed": "errors",

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from histobench.stats.bootstrap import Resampled, bootstrap
 from histobench.stats.classification import Metrics
+from histobench.stats.intervals import Resampled, bootstrap
 from histobench.stats.seeds import OverSeeds, holm, mean_of_independent
 
 PATIENTS, PATCHES, TRIALS = 40, 15, 300

@@ -7,7 +7,7 @@ from histobench.classify.data import AuditedData
 from histobench.errors import counted
 from histobench.progress import log
 from histobench.runs.folder import RunFolder
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 from histobench.training.devices import World
 
 

@@ -13,7 +13,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from histobench.progress import log
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 Labelled = tuple[NDArray, NDArray]
 """Embeddings and their class indices."""

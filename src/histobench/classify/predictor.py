@@ -18,8 +18,8 @@ from histobench.images.ahead import work_ahead
 from histobench.images.slide import Rgb
 from histobench.progress import progress
 from histobench.runs.folder import RunFolder
-from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import softmax
+from histobench.stats.intervals import Floats
 from histobench.training.conversion_check import trial_images
 from histobench.training.devices import explaining_memory, full_precision
 from histobench.training.engine import Network, choose_engine, converted

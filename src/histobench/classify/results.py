@@ -12,8 +12,8 @@ from histobench.report.run import write_run_report
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions, write_predictions
 from histobench.runs.result import RunResult
-from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import confident_mistakes
+from histobench.stats.intervals import Floats
 
 _PICTURE_PX = 256
 

@@ -17,8 +17,8 @@ from histobench.images.tissue import find_tissue
 from histobench.report.maps import write_heatmap
 from histobench.report.qupath import write_tiles
 from histobench.runs.batch import Batch
-from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import decide
+from histobench.stats.intervals import Floats
 
 _ENLARGED = 1.25  # scanners' 20x is anything up to 0.6 um/px
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histobench.images.tissue import Tissue
-from histobench.stats.bootstrap import Floats
 from histobench.stats.hot_spot import fullest_square
+from histobench.stats.intervals import Floats
 
 _PLACES_TRIED = 65
 _MOSTLY_TISSUE = 0.9

@@ -26,7 +26,7 @@ from histobench.images.ahead import read_ahead
 from histobench.images.slide import Rgb
 from histobench.labels.model import LabelSet
 from histobench.progress import progress
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 from histobench.stats.matching import suppress
 from histobench.training.augment import VIEWS, orient, orient_back
 from histobench.training.devices import full_precision

@@ -5,7 +5,7 @@ import numpy as np
 from histobench.detect.inference import Tile, in_tile, suppressed
 from histobench.detect.network import Detector
 from histobench.detect.sampling import Sites
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 from histobench.stats.matching import nearest_distance
 from histobench.training.devices import full_precision
 from histobench.training.seeding import Use, generator

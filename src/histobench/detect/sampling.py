@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from histobench.detect.config import DetectorConfig
 from histobench.detect.pictures import Picture
 from histobench.labels.model import LabelSet
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 from histobench.training.seeding import Use, generator
 
 

@@ -19,7 +19,7 @@ from histobench.detect.sampling import Crops, Sites, mosaic
 from histobench.detect.threshold import best_threshold, box_ap
 from histobench.errors import InputError
 from histobench.files.atomic import writing
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 from histobench.training.augment import jitter_stains
 from histobench.training.devices import World, full_precision
 from histobench.training.loading import load_batches

@@ -19,7 +19,7 @@ from histobench.labels.reading import Source
 from histobench.progress import log, progress
 from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 from histobench.training.devices import World
 from histobench.training.lifecycle import check_config, run_once
 from histobench.training.loop import Loop

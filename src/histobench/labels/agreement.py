@@ -15,7 +15,7 @@ from histobench.labels.model import NO_IMAGE, LabelSet, left_out
 from histobench.labels.reading import Source, holds_table, read_labels
 from histobench.stats.agreement import confusion, pair_statistics, panel_statistics
 from histobench.stats.assignment import Indices
-from histobench.stats.bootstrap import RESAMPLES, Estimate, bootstrap, few_groups_note
+from histobench.stats.intervals import RESAMPLES, Estimate, bootstrap, few_groups_note
 
 MAX_CLASSES = 100
 MAX_READERS = 100

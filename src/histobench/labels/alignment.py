@@ -12,7 +12,7 @@ from histobench.labels.cases import Cases, cases_of
 from histobench.labels.image_facts import known
 from histobench.labels.model import IMAGE_COLUMNS, LabelSet, left_out
 from histobench.labels.names import resolve
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 MAX_DISTANCE = 100_000
 BETWEEN_IMAGES = 1e9

@@ -8,7 +8,7 @@ import pandas as pd
 from histobench.errors import counted
 from histobench.files.conventions import in_one_spelling
 from histobench.stats.assignment import Indices
-from histobench.stats.bootstrap import few_groups_note
+from histobench.stats.intervals import few_groups_note
 
 
 @dataclass(frozen=True)

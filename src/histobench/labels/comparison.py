@@ -16,7 +16,7 @@ from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
 from histobench.stats.agreement import count_statistics
 from histobench.stats.assignment import Indices
-from histobench.stats.bootstrap import RESAMPLES, Estimate, Floats, bootstrap, ratio
+from histobench.stats.intervals import RESAMPLES, Estimate, Floats, bootstrap, ratio
 from histobench.stats.matching import (
     SLACK,
     by_position,

@@ -13,7 +13,7 @@ from histobench.labels.classes import choose_class, of_class
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.scoring import PairScore, Protocol, score_pair, suppressed
-from histobench.stats.bootstrap import RESAMPLES, Estimate, Resampled
+from histobench.stats.intervals import RESAMPLES, Estimate, Resampled
 
 Grid = list[list[PairScore]]
 

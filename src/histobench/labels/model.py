@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from histobench.errors import InputError, counted, listing
 from histobench.stats.assignment import Indices
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 MITOSIS = "mitosis"
 HARD_NEGATIVE = "hard-negative"

@@ -11,9 +11,9 @@ from histobench.errors import InputError
 from histobench.labels.alignment import Distance, positions, scores_of
 from histobench.labels.cases import Cases
 from histobench.labels.model import LabelSet
-from histobench.stats.bootstrap import Estimate, Floats, Resampled, bootstrap
 from histobench.stats.detection import Sweep, rates
 from histobench.stats.hit_rules import RULES, box_overlap
+from histobench.stats.intervals import Estimate, Floats, Resampled, bootstrap
 from histobench.stats.matching import suppress
 
 # MIDOG's boxes are 22.5 um wide, and its radius is 7.5 um.

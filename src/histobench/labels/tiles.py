@@ -12,7 +12,7 @@ from histobench.errors import InputError, counted
 from histobench.images.stitching.offsets import name_key, read_offset_table
 from histobench.labels.model import IMAGE_COLUMNS, LabelSet, left_out
 from histobench.labels.names import parts_of, resolve, split_suffix
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 TUPAC_TILE_PX = 2000
 _OF_ONE_FILE = {name: IMAGE_COLUMNS[name] for name in ("width", "height", "file", "bounds_x", "bounds_y")}

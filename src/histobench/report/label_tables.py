@@ -11,7 +11,7 @@ from histobench.labels.cross_table import DetectionScores, Difference
 from histobench.labels.scoring import PairScore
 from histobench.labels.summary import LabelSummary
 from histobench.report.table_formats import TextTable
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 
 _COUNT_FIGURES = {
     "icc_2_1": "ICC(2,1) of the counts: absolute agreement",

@@ -10,7 +10,7 @@ from histobench.files.documents import plain
 from histobench.report.table_formats import TextTable
 from histobench.runs.leaderboard import DatasetBoard, Leaderboard
 from histobench.runs.standing import Standing
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 
 _NOTHING = "-"
 

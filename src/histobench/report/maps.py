@@ -16,7 +16,7 @@ from histobench.files.atomic import writing
 from histobench.images.slide import Slide
 from histobench.images.tissue import Tissue
 from histobench.report.page import COLOURS, Chart, drawing
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 _DPI = 130
 _PANEL_IN = 6.0

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from histobench.files.atomic import replacing
 from histobench.labels.formats.geojson import square
 from histobench.report.maps import class_colours
-from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import decide
+from histobench.stats.intervals import Floats
 
 
 def write_tiles(

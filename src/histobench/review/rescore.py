@@ -21,8 +21,8 @@ from histobench.progress import progress
 from histobench.review.store import Project
 from histobench.runs.folder import RunFolder
 from histobench.runs.result import RunResult
-from histobench.stats.bootstrap import MIN_GROUPS, Floats
 from histobench.stats.classification import softmax
+from histobench.stats.intervals import MIN_GROUPS, Floats
 from histobench.training.devices import World, choose_device, explaining_memory
 
 MIN_EXAMPLES = 5

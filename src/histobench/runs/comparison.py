@@ -11,7 +11,7 @@ from histobench.files.tables import read_table
 from histobench.runs.folder import RunFolder, stored_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, interval_notes, resample, why_undefined
-from histobench.stats.bootstrap import RESAMPLES, Estimate
+from histobench.stats.intervals import RESAMPLES, Estimate
 
 
 @dataclass(frozen=True)

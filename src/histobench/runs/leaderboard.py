@@ -15,7 +15,7 @@ from histobench.runs.collection import Entry, find_entries, run_folders, state_o
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import METRIC_NAMES, gap_warning, interval_notes
 from histobench.runs.standing import ScoredRun, Standing, score_run
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 from histobench.stats.seeds import OverSeeds, holm, mean_of_independent
 
 

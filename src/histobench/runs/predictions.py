@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from histobench.errors import InputError, listing
 from histobench.files.conventions import find_group_column, in_one_spelling, patients_behind, tcga_patients
 from histobench.files.tables import Table, read_table, write_table
-from histobench.stats.bootstrap import Floats
 from histobench.stats.classification import Indices, softmax
+from histobench.stats.intervals import Floats
 
 _SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
 _SUM_TOLERANCE = 0.02

@@ -10,7 +10,7 @@ from histobench.errors import counted, listing
 from histobench.runs.folder import stored_predictions
 from histobench.runs.predictions import Predictions
 from histobench.stats import classification
-from histobench.stats.bootstrap import (
+from histobench.stats.intervals import (
     FEW_GROUPS,
     MIN_GROUPS,
     RESAMPLES,

@@ -9,8 +9,8 @@ from histobench.runs.collection import Entry
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import resample
 from histobench.runs.strata import by_agreement
-from histobench.stats.bootstrap import Estimate, Resampled
 from histobench.stats.classification import point_metrics
+from histobench.stats.intervals import Estimate, Resampled
 from histobench.stats.seeds import OverSeeds
 
 METRICS = ("auroc", "f1", "patient_auroc")

@@ -7,7 +7,7 @@
 import numpy as np
 
 from histobench.stats.assignment import Indices
-from histobench.stats.bootstrap import Floats, Statistics, ratio
+from histobench.stats.intervals import Floats, Statistics, ratio
 
 LIMITS_OF_AGREEMENT_SD = 1.96
 

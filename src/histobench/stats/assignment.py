@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 Indices = NDArray[np.intp]
 

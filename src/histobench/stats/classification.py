@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from histobench.stats.bootstrap import Floats, ratio
+from histobench.stats.intervals import Floats, ratio
 from histobench.stats.ranking import Ranking, class_ranks
 
 Indices = NDArray[np.intp]

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from histobench.stats.assignment import Indices
-from histobench.stats.bootstrap import Floats, ratio
 from histobench.stats.hit_rules import Steps
+from histobench.stats.intervals import Floats, ratio
 
 FROC_MAX_FP_PER_IMAGE = 8
 

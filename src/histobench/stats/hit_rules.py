@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from histobench.stats.assignment import Indices, assign
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 from histobench.stats.matching import SLACK, highest_nearby, near_pairs, ranks
 
 

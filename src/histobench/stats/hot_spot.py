@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 
 def fullest_square(xy: Floats, side: float) -> NDArray[np.intp]:

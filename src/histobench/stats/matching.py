@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from histobench.errors import InputError
 from histobench.stats.assignment import Indices, assign, largest_size
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 MAX_PAIRS = 50_000_000
 # Decimal coordinates and micrometres are inexact in binary: a distance of just the radius must still count.

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from histobench.stats.bootstrap import Floats, ratio
+from histobench.stats.intervals import Floats, ratio
 
 SATURATED = 1 - 1e-6
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from histobench.stats.bootstrap import Estimate, Resampled
+from histobench.stats.intervals import Estimate, Resampled
 
 Term = tuple[float, int]
 """A variance and its degrees of freedom."""

@@ -11,7 +11,7 @@ from histobench.images.slide import check_mpp
 from histobench.progress import log
 from histobench.runs.environment import library_versions
 from histobench.runs.folder import RunFolder
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings
 from histobench.training.devices import World, choose_device, explaining_memory, join_world
 from histobench.training.identity import input_digests, is_finished

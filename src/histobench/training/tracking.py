@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from histobench.errors import InputError
 from histobench.runs.folder import RunFolder
-from histobench.stats.bootstrap import Estimate
+from histobench.stats.intervals import Estimate
 
 
 def check_tracking() -> None:

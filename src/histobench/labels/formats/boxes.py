@@ -11,7 +11,7 @@ from histobench.errors import InputError
 from histobench.files.documents import read_json
 from histobench.labels.formats.sources import ImageRecord, Number, Record, image_record, validated, whole
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, LabelSet
-from histobench.stats.bootstrap import Floats
+from histobench.stats.intervals import Floats
 
 _CATEGORY_NAMES = {MITOSIS: "mitotic figure", HARD_NEGATIVE: "not mitotic figure"}
 
