@@ -139,3 +139,14 @@ def test_a_label_fraction_takes_each_class_and_follows_the_seed(tmp_path, patche
     ]
     first, second = (pd.read_csv(run.path / "predictions/test.csv")["prob_tumour"] for run in runs)
     assert not first.equals(second) and 0 < first.mean() < 1
+
+
+@pytest.mark.parametrize("model", ["resnet18.tv_in1k", "resnet18.a1_in1k", "test_vit"])
+def test_at_native_size_every_encoder_sees_the_whole_patch(model):
+    def preprocessing(**settings):
+        config = make_config("probe", {"model": model, "weights": "none"} | settings)
+        return build_classifier(config, ("a", "b"), native_px=96).preprocessing
+
+    patch = np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8)
+    assert np.array_equal(preprocessing(img_size="native").fit(patch), patch)
+    assert preprocessing(img_size="native", crop_pct=0.5).crop_pct == 0.5 and preprocessing().crop_pct < 1

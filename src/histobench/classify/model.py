@@ -74,7 +74,9 @@ def build_classifier(config: ClassifierConfig, classes: tuple[str, ...], native_
         module = WithHead(module, width, len(classes), tuning.drop if tuning else 0)
     elif width != len(classes):
         raise InputError(f"{config.model} gives {width} scores per patch, but there are {len(classes)} classes.")
-    own = {key: value for key, value in backbone.preprocessing.items() if getattr(config, key, None) == "auto"}
+    # At their own size, patches are seen whole, so that every model is compared on the same tissue.
+    automatic = backbone.preprocessing | ({"crop_pct": 1.0} if config.img_size == "native" else {})
+    own = {key: value for key, value in automatic.items() if getattr(config, key, None) == "auto"}
     resolved: Any = config.checked(config.model_dump() | own | {"img_size": size_px, "weights": backbone.weights})
     preprocessing = Preprocessing(
         size_px=size_px,
