@@ -14,7 +14,7 @@ from histobench.detect.anchors import anchors_for, corners, decode, encode, reti
 from histobench.detect.config import DetectorConfig, make_config
 from histobench.detect.network import build_detector
 from histobench.detect.pictures import Picture
-from histobench.detect.sampling import Sites, crop, mosaic
+from histobench.detect.sampling import Crops, Sites, crop, mosaic
 from histobench.detect.threshold import best_threshold
 from histobench.training.augment import VIEWS, orient, orient_back
 
@@ -131,3 +131,17 @@ def test_a_mosaic_keeps_each_box_on_its_cell(n):
     (image,), (moved,) = mosaic(images, boxes)
     x, y = moved[moved[:, 2] > 0, :2].long().T
     assert image[y, x, 0].tolist() == list(range(1, n + 1))
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "processes", "in_8_steps"),
+    [(32, 1, 32), (32, 2, 32), (32, 8, 32), (32, 32, 32), (64, 2, 32), (4, 1, 4)],
+)
+def test_glass_is_the_same_share_of_the_batch_on_any_number_of_processes(tmp_path, batch_size, processes, in_8_steps):
+    Image.fromarray(np.random.default_rng(0).integers(200, size=(64, 64, 3), dtype=np.uint8)).save(tmp_path / "a.png")
+    config = make_config("fast", {"batch_size": batch_size, "crop_px": 32})
+    labels = LabelSet.build({"image": "a", "x": [30], "y": [30], "label": "mitosis"})
+    sites = Sites(labels, "mitosis", {"a": Picture(tmp_path / "a.png", 0.45, config)})
+    batches = [Crops(sites, config, batch_size // processes, (0, 0, rank)) for rank in range(processes)]
+    crops = torch.cat([of_rank[step][0] for of_rank in batches for step in range(8)]).flatten(1, 2)
+    assert (crops == crops[:, :1]).flatten(1).all(dim=1).sum() == in_8_steps

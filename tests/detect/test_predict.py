@@ -118,3 +118,17 @@ def test_nothing_is_found_on_glass_beside_tissue(detector, cells, tmp_path):
     canvas.save(tmp_path / "a.png")
     x = detect_cells(detector.path, tmp_path / "a.png", tmp_path / "out", mpp=0.5, threshold=0).cells.xy[:, 0]
     assert 200 < x.max() < 300
+
+
+@pytest.mark.parametrize("mpp", [0.25, 0.5, 0.9])
+def test_a_runs_test_and_predict_look_at_the_same_tissue(detector, cells, tmp_path, mpp):
+    canvas = Image.new("RGB", (700, 400), (240, 238, 241))
+    canvas.paste(Image.open(cells / "case-11.png"), (101, 53))
+    canvas.save(tmp_path / "a.png")
+    model = load_detector(detector.path, min_score=0).model
+    in_training = Picture(tmp_path / "a.png", mpp, model.config).keep_decoded("a canvas")
+    tested = by_position(inference.in_picture(model, in_training))
+    found = detect_cells(detector.path, tmp_path / "a.png", tmp_path / "out", mpp=mpp, threshold=0, engine="torch")
+    assert tested.shape == (len(found.cells.points), 3) and np.allclose(
+        tested, by_position(found.cells.points), atol=1e-4
+    )

@@ -13,7 +13,9 @@ from histobench.files.atomic import writing
 from histobench.files.cache import Entry, state_of
 from histobench.images.rgb import MAX_PIXELS
 from histobench.images.slide import Rgb, Slide
-from histobench.images.tissue import Tissue, find_tissue, tissue_in
+from histobench.images.tissue import Tissue, find_tissue
+
+_DECODING = 2  # part of each cache key: raise it when the pixels that a file decodes to change
 
 
 @lru_cache(maxsize=256)
@@ -33,7 +35,9 @@ class Picture:
     def keep_decoded(self, digest: str) -> "Picture":
         """Training reads many small crops, which is slow from anything but a slide's tiles or the cache."""
         if self.slide.width * self.slide.height <= MAX_PIXELS:
-            key = hashlib.sha256(f"{digest} {self.downsample!r}".encode()).hexdigest()
+            key = hashlib.sha256(
+                f"{_DECODING} {digest} {self.downsample!r} {self.width} {self.height}".encode()
+            ).hexdigest()
             self._entry = entry = Entry("images", key, f"{self.slide.path} at {self.width} x {self.height} px")
             file = entry.folder / "pixels.npy"
             with entry.locked():
@@ -42,6 +46,7 @@ class Picture:
                         np.save(sink, self.region(0, 0, self.width, self.height))
                     entry.seal(file)
                 self._cached = file, state_of(file)
+            self.slide_tissue = find_tissue(self.slide)  # while the slide is open
             self.slide.close()
         return self
 
@@ -61,8 +66,7 @@ class Picture:
 
     @cached_property
     def tissue(self) -> Tissue:
-        if self._cached:
-            return tissue_in(_mapped(*self._cached))
+        """The one mask for training, testing and predicting, so that a test score is that of `detect predict`."""
         return replace(self.slide_tissue, downsample=self.slide_tissue.downsample / self.downsample)
 
     @cached_property

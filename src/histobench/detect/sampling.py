@@ -94,12 +94,22 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
             shade = (rng.uniform(215, 250) + rng.uniform(-5, 5, 3)).astype(np.uint8)
             grid = np.arange(len(crops)).reshape(_mosaic_rows(len(crops)), -1)
             block = np.roll(grid, rng.integers(len(crops), size=2), (0, 1))[:2, :2].ravel()
-            for index in block[: len(crops) // 8]:
+            for index in block[: self._glass_crops(step)]:
                 crops[index] = np.full_like(crops[index][0], shade), np.empty((0, 4))
         boxes = np.zeros((len(crops), max(1, *(len(of) for _, of in crops)), 4), np.float32)
         for row, (_, of) in enumerate(crops):
             boxes[row, : len(of)] = of
         return torch.from_numpy(np.stack([pixels for pixels, _ in crops])), torch.from_numpy(boxes)
+
+    def _glass_crops(self, step: int) -> int:
+        """An eighth of the whole batch and at most four, which the processes take in turn.
+
+        Of batches under eight crops, only some have one.
+        """
+        whole, rank = min(self.config.batch_size, 32), self.position[2]
+        number = whole // 8 or (step + 1) * whole // 8 - step * whole // 8
+        processes = max(1, self.config.batch_size // self.batch_size)
+        return len(range((rank + step) % processes, number, processes))
 
 
 def _mosaic_rows(n: int) -> int:
