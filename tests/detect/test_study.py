@@ -109,3 +109,13 @@ def test_bad_folds(tmp_path, folds, message):
     (tmp_path / "f.json").write_text(json.dumps({"folds": [{"test": cases} for cases in folds]}))
     with pytest.raises(InputError, match=message):
         assign_folds(LabelSet.build([], {"image": list("abc"), "case": list("abc")}), "mitosis", tmp_path / "f.json")
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_study_keeps_the_min_score_that_it_is_given(cells, small, tmp_path, in_file):
+    (tmp_path / "r.yaml").write_text("min-score: 0.015")
+    settings = small | {"epochs": 1, "crops_per_epoch": 32}
+    settings |= {"recipe": tmp_path / "r.yaml"} if in_file else {"min_score": 0.015}
+    result = run_study(cells / "images.csv", [cells / "labels.csv"], tmp_path / "s", folds=2, **settings)
+    assert {run.record["settings"]["min_score"] for run in result.runs("labels.csv", test=False)} == {0.015}
+    assert any("With min_score 0.015" in note for note in result.notes)

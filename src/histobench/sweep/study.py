@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from histobench.detect.config import DetectorConfig, make_config
+from histobench.detect.config import RECIPES, DetectorConfig
 from histobench.detect.data import checked_labels, detection_data, with_validation
 from histobench.detect.folds import assign_folds
 from histobench.detect.network import build_detector
@@ -44,7 +44,8 @@ def run_study(
     root, place = Path(out).absolute(), Place(ray, devices)
     if root.exists() and not (root / "inputs").is_dir() and any(root.iterdir()):
         raise InputError(f"{out} is not a study, and holds other files. Choose another --out.")
-    config = make_config(recipe, settings | {"data": str(Path(images).absolute()), "min_score": 0})
+    values = RECIPES.values(recipe, settings | {"data": str(Path(images).absolute())})
+    config = DetectorConfig.checked({"min_score": 0} | values)  # by default, the lowest scores are kept too
     check_config(config.model_copy(update={"device": "cpu"}) if ray else config)
     sets, label = _label_sets(config, labels)
     first = next(iter(sets.values()))
@@ -76,6 +77,9 @@ def run_study(
     ]:
         raise RunFailed(f"{counted(len(failed), 'run')} failed: {listing(failed, 3)}. The same command tries again.")
     every_image = first.images[["case", "split", "mpp", "width", "height", "file"]].reset_index(names="image")
+    notes = [f"{name}: {note}" for name, found in sets.items() for note in found.notes]
+    if config.min_score:
+        notes.append(f"With min_score {config.min_score:g}, a cell's score of that or less is shown as 0.")
     manifest = {
         "format_version": FORMAT_VERSION,
         "label": label,
@@ -83,7 +87,7 @@ def run_study(
         "images": _store(root, "images", every_image).relative_to(root),
         "label_sets": {name: file.relative_to(root) for name, file in label_files.items()},
         "runs": runs,
-        "notes": [f"{name}: {note}" for name, found in sets.items() for note in found.notes],
+        "notes": notes,
     }
     write_json(root / STUDY, manifest)
     result = StudyResult(Path(out))
