@@ -12,18 +12,20 @@ from histobench.classify.model import build_classifier
 from histobench.classify.storage import save_classifier
 from histobench.classify.task import ClassificationTask
 from histobench.errors import InputError
+from histobench.progress import log
 from histobench.runs.folder import RunFolder
 from histobench.stats.classification import softmax
 from histobench.training.devices import World
 from histobench.training.loop import Loop
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.tracking import Tracker
+from histobench.training.tuning import note_nothing_frozen
 
 
 class FinetuneFit(ClassifierFit):
     config: FinetuneConfig
 
-    def __init__(self, config: FinetuneConfig, data: AuditedData, world: World) -> None:
+    def __init__(self, config: FinetuneConfig, data: AuditedData, world: World, *, unwrap: bool = True) -> None:
         validated = data.patches.rows["label"].iloc[data.patches.indices("val")]
         if config.eval_metric in ("auroc", "f1") and validated.nunique() < 2:
             raise InputError(f"The val split has one class, so {config.eval_metric} cannot choose an epoch.")
@@ -32,8 +34,15 @@ class FinetuneFit(ClassifierFit):
         self.classifier = build_classifier(config, data.patches.classes, data.native_px)
         built = cast(FinetuneConfig, self.classifier.config)
         self.config = self.classifier.config = tuning.resolve(self.classifier, built, len(data.train_rows(config)))
-        tuning.prepare_weights(self.classifier, self.config)
+        self.frozen = tuning.prepare_weights(self.classifier, self.config, unwrap=unwrap)
         self.task = ClassificationTask(self.classifier, self.config, data, world)
+
+    def begin(self, run: RunFolder, asked: Any) -> None:
+        super().begin(run, asked)
+        if not self.frozen:
+            note_nothing_frozen(asked)
+        if self.task.batch_size < asked.batch_size:
+            log.info(f"There are too few training patches for batch_size, so a batch has {self.task.batch_size}.")
 
     def run(self, run: RunFolder, tracker: Tracker) -> dict[str, Any]:
         """Train, store the weights and predictions, and return the facts for `run.json`."""

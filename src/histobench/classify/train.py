@@ -1,5 +1,6 @@
 """Train a patch classifier, from data to report."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from histobench.datasets.tasks import named_task
 from histobench.runs.folder import RunFolder
 from histobench.runs.result import RunResult
 from histobench.training.devices import World
+from histobench.training.identity import unwraps
 from histobench.training.lifecycle import Fit, check_config, run_once
 
 
@@ -41,10 +43,16 @@ def train(
 def run_training(config: ClassifierConfig, data: AuditedData, out: Path) -> RunResult:
     source = config.data if named_task(config.data) else str(data.patches.source)
     config = config.model_copy(update={"data": source})
-    run_once(config, data.fingerprint, out, lambda begun, world: plan_fit(begun, data, world))
+    run_once(config, data.fingerprint, out, partial(_plan, data, RunFolder(out)))
     return RunResult(out)
 
 
-def plan_fit(config: Any, data: AuditedData, world: World) -> Fit:
+def _plan(data: AuditedData, run: RunFolder, config: Any, world: World) -> Fit:
+    return plan_fit(config, data, world, unwrap=unwraps(run))
+
+
+def plan_fit(config: Any, data: AuditedData, world: World, *, unwrap: bool = True) -> Fit:
     """Build the model, and settle every `auto` value."""
-    return (ProbeFit if isinstance(config, ProbeConfig) else FinetuneFit)(config, data, world)
+    if isinstance(config, ProbeConfig):
+        return ProbeFit(config, data, world)
+    return FinetuneFit(config, data, world, unwrap=unwrap)

@@ -19,8 +19,11 @@ def resolve(classifier: Classifier, config: FinetuneConfig, n_train: int) -> Fin
     return tuning.resolve(config, classifier.module, epochs=epochs, **rate)
 
 
-def prepare_weights(classifier: Classifier, config: FinetuneConfig) -> None:
-    """A head of zeros sends no noise into pretrained features while it finds its feet."""
+def prepare_weights(classifier: Classifier, config: FinetuneConfig, *, unwrap: bool = True) -> bool:
+    """Return whether anything is frozen.
+
+    A head of zeros sends no noise into pretrained features while it finds its feet.
+    """
     head = classifier.head_parameters()
     if config.zero_head and config.weights != "none":
         for parameter in head:
@@ -31,5 +34,5 @@ def prepare_weights(classifier: Classifier, config: FinetuneConfig) -> None:
         classifier.module.requires_grad_(False)
         for parameter in head:
             parameter.requires_grad_(True)
-    else:
-        tuning.freeze_early_stages(classifier.module, int(config.freeze_stride))
+        return True
+    return tuning.freeze_early_stages(classifier.module, int(config.freeze_stride), unwrap=unwrap)

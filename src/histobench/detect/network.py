@@ -12,6 +12,7 @@ from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.errors import InputError
 from histobench.training.backbones import build_backbone
 from histobench.training.devices import is_out_of_memory
+from histobench.training.layers import Place, places_around
 from histobench.training.onnx_models import INPUT
 from histobench.training.preprocessing import Preprocessing
 from histobench.training.sources import model_source
@@ -40,6 +41,8 @@ def _head(config: DetectorConfig, outputs: int, bias: float) -> nn.Sequential:
 
 class Detector(nn.Module):
     """Takes (batch, height, width, 3), as uint8 or from 0 to 1, with sides that are multiples of 32."""
+
+    parameter_places: dict[str, Place]
 
     def __init__(self, backbone: Any, preprocessing: Preprocessing, config: DetectorConfig) -> None:
         super().__init__()
@@ -86,6 +89,7 @@ def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None =
             f"{config.model} does not give feature maps up to stride {config.deepest_stride} for images of any size "
             f"({error}). Use a convolutional model, or for a ViT --set 'model_args={{dynamic_img_size: true}}'."
         ) from error
+    detector.parameter_places = places_around(detector, "backbone", whole.module)
     return detector
 
 

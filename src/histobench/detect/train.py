@@ -21,11 +21,12 @@ from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
 from histobench.stats.intervals import Estimate
 from histobench.training.devices import World
+from histobench.training.identity import unwraps
 from histobench.training.lifecycle import check_config, run_once
 from histobench.training.loop import Loop
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.tracking import Tracker
-from histobench.training.tuning import freeze_early_stages, resolve
+from histobench.training.tuning import freeze_early_stages, note_nothing_frozen, resolve
 
 
 def train_detector(
@@ -46,19 +47,23 @@ def train_detector(
 
 
 def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorResult:
-    run_once(config, data.fingerprint, out, lambda begun, world: DetectorFit(begun, data, world))
+    def plan(begun: DetectorConfig, world: World) -> DetectorFit:
+        return DetectorFit(begun, data, world, unwrap=unwraps(RunFolder(out)))
+
+    run_once(config, data.fingerprint, out, plan)
     return DetectorResult(out)
 
 
 class DetectorFit:
-    def __init__(self, config: DetectorConfig, data: DetectionData, world: World) -> None:
+    def __init__(self, config: DetectorConfig, data: DetectionData, world: World, *, unwrap: bool = True) -> None:
         self.data, self.world, images = data, world, data.labels.images
         if config.model_mpp == "native" and images["mpp"].notna().all():
             config = config.model_copy(update={"model_mpp": float(data.split("train").images["mpp"].median())})
         seed_globals(config.seed, Use.INITIAL_WEIGHTS)
         self.model = build_detector(config)
         self.config = self.model.config = resolve(self.model.config, self.model.backbone)
-        freeze_early_stages(self.model.backbone, int(self.config.freeze_stride))
+        staged = self.model if unwrap else self.model.backbone
+        self.frozen = freeze_early_stages(staged, int(self.config.freeze_stride), unwrap=unwrap)
         rows = progress(images.itertuples(), what="Reading", unit="images", total=len(images))
         self.pictures = {row.Index: Picture(row.file, row.mpp, config).keep_decoded(row.digest) for row in rows}
 
@@ -67,6 +72,8 @@ class DetectorFit:
         results.store_data(run, data)
         for note in data.labels.notes:
             log.info(f"note: {note}")
+        if not self.frozen:
+            note_nothing_frozen(asked)
         train = data.cells("train")
         images, cases = counted(len(train.images), "training image"), counted(train.images["case"].nunique(), "case")
         model = f"{self.config.model} (weights {self.config.weights}) on {self.world.device}"

@@ -10,6 +10,17 @@ from histobench.runs.folder import RunFolder
 from histobench.training.config import Settings
 from histobench.training.sources import local_inputs
 
+REVISION = 2
+"""Of what the settings mean. `run.json` holds it, and a run that lacks it is of revision 1."""
+
+
+def unwraps(run: RunFolder) -> bool:
+    """Whether training looks inside a wrapped model for its layers and stages.
+
+    Revision 1 did not. A run that it began goes on that way, or its checkpoint would not fit the optimiser.
+    """
+    return not run.exists() or run.record().get("revision", 1) > 1
+
 
 @lru_cache(maxsize=64)
 def _file_digest(path: Path, changed_ns: int) -> str:

@@ -14,7 +14,7 @@ from histobench.runs.folder import RunFolder
 from histobench.stats.intervals import Estimate
 from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings
 from histobench.training.devices import World, choose_device, explaining_memory, join_world
-from histobench.training.identity import input_digests, is_finished
+from histobench.training.identity import REVISION, input_digests, is_finished
 from histobench.training.optimiser import check_optimiser
 from histobench.training.sources import check_sources
 from histobench.training.tracking import Tracker, check_tracking
@@ -86,6 +86,7 @@ def _begin(run: RunFolder, asked: Settings, fit: Fit, data_fingerprint: str, wor
         run.update(
             kind=asked.kind,
             state="running",
+            revision=REVISION,
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=asked.identity(),
             data_fingerprint=data_fingerprint,

@@ -22,6 +22,7 @@ from histobench.progress import log, progress
 from histobench.runs.folder import RunFolder
 from histobench.training.config import LoopConfig
 from histobench.training.devices import World, fastest_convolutions, training_dtype
+from histobench.training.identity import unwraps
 from histobench.training.memory import reusing_memory
 from histobench.training.optimiser import Schedule, build_optimiser
 from histobench.training.seeding import Use, seed_globals
@@ -63,7 +64,7 @@ class Position:
 class Loop:
     def __init__(self, task: Task, config: LoopConfig, run: RunFolder, world: World) -> None:
         self.task, self.config, self.run, self.world = task, config, run, world
-        self.optimiser = build_optimiser(task.model, config)
+        self.optimiser = build_optimiser(task.model, config, unwrap=unwraps(run))
         self.schedule = Schedule(self.optimiser, config, task.steps_per_epoch)
         self.dtype = training_dtype(config, world.device)
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.dtype == torch.float16)

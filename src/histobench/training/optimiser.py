@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from histobench.errors import InputError, suggestion
 from histobench.training.config import LoopConfig
+from histobench.training.layers import AsTimm
 
 _CAN_FUSE = ("adam", "adamw", "sgd", "momentum")
 _SECOND_ORDER = ("adahessian",)
@@ -20,14 +21,15 @@ def check_optimiser(name: str) -> None:
         raise InputError(f"opt {name} is not a first-order optimiser of timm.{suggestion(name, map(str, known))}")
 
 
-def build_optimiser(model: nn.Module, config: LoopConfig) -> Optimizer:
+def build_optimiser(model: nn.Module, config: LoopConfig, *, unwrap: bool = True) -> Optimizer:
+    """Without `unwrap`, only a bare timm model has layers and a no-decay list, as `identity.unwraps` explains."""
     extra: dict[str, Any] = {
         "eps": config.opt_eps,
         "betas": config.opt_betas,
         "fused": (config.fused and config.opt.lower() in _CAN_FUSE) or None,
     }
     optimiser = create_optimizer_v2(
-        model,
+        AsTimm(model) if unwrap and not hasattr(model, "group_matcher") else model,
         config.opt,
         lr=float(config.lr),
         weight_decay=config.weight_decay,

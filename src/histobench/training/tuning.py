@@ -1,11 +1,14 @@
 """The learning rate and the frozen stages that a recipe leaves to the model."""
 
-from typing import Any, TypeVar
+import math
+from typing import TypeVar
 
 import numpy as np
 from torch import nn
 
+from histobench.progress import log
 from histobench.training.config import LoopConfig
+from histobench.training.layers import places, stage_strides
 
 STEP_PER_WEIGHT = 0.008
 WARMUP_SHARE = 0.1
@@ -37,13 +40,22 @@ def _learning_rate(module: nn.Module, *, pretrained: bool) -> float:
     return float(f"{np.clip(STEP_PER_WEIGHT * scale, 1e-4, 5e-3):.1g}")
 
 
-def freeze_early_stages(module: Any, stride: int) -> None:
-    """timm lists where each stage of a network ends. Other networks are left as they are."""
-    stages = getattr(module, "feature_info", None)
-    stages = getattr(stages, "info", stages)
-    ends = [stage["module"] for stage in stages if stage["reduction"] <= stride] if isinstance(stages, list) else []
-    layers = list(module.named_modules())
-    inside = [i for i, (name, _) in enumerate(layers) if ends and f"{name}.".startswith(f"{ends[-1]}.")]
-    for _, layer in layers[1 : max(inside, default=0) + 1]:
-        for parameter in layer.parameters(recurse=False):
-            parameter.requires_grad_(False)
+def freeze_early_stages(module: nn.Module, stride: int, *, unwrap: bool = True) -> bool:
+    """Keep the stages down to `stride` as they are, and say whether there are any.
+
+    Without `unwrap`, only a bare timm model has stages, as `identity.unwraps` explains.
+    """
+    strides = {name: place.stride for name, place in places(module).items()} if unwrap else stage_strides(module)
+    early = [value for name, value in module.named_parameters() if (strides.get(name) or math.inf) <= stride]
+    for parameter in early:
+        parameter.requires_grad_(False)
+    return bool(early)
+
+
+def note_nothing_frozen(asked: LoopConfig) -> None:
+    """For a model in which `freeze_early_stages` found nothing. `auto` asks for no particular stage."""
+    if asked.freeze_stride not in ("auto", 0):
+        log.warning(
+            f"freeze_stride has no effect: timm knows no stage of {asked.model} with a stride of "
+            f"{asked.freeze_stride} or less, so all of it is trained."
+        )
