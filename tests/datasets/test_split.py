@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from histobench import InputError, split_data
-from histobench.datasets.allocation import allocate
+from histobench.cohort.splits import allocate
 from histobench.datasets.load import load_patches
 
 PATIENT = r"(P\w+)_"

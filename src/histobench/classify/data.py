@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from histobench.classify.config import ClassifierConfig
 from histobench.classify.scale import PatchScale
+from histobench.cohort.splits import UNSPLIT
 from histobench.datasets.audit import Audit, audit_patches
 from histobench.datasets.load import load_patches
-from histobench.datasets.patches import UNSPLIT, PatchSet
+from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.split import with_validation
 from histobench.datasets.tasks import get_task
@@ -74,7 +75,7 @@ def training_data(config: ClassifierConfig) -> AuditedData:
         raise InputError(f"Training takes two classes or more, and the train split has {listing(trained) or 'none'}.")
     pixels = scan(patches.rows["path"].tolist(), keep_pixels=config.cache)
     pixels.refuse_unreadable()
-    patches = with_validation(patches, pixels.digests)
+    patches = with_validation(patches, pixels.contents)
     audit = audit_patches(patches, pixels)
     if audit.leakage and not (config.allow_leakage or patches.task):
         advice = "Split by patient with `histobench data split`, or pass --allow-leakage to run anyway."

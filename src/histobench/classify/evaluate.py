@@ -1,22 +1,27 @@
 """Score a trained model: from its stored predictions if they answer the question, or else on the data."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from histobench.classify import results
 from histobench.classify.champkit import CHECKPOINT, is_champkit_run, read_champkit_run
 from histobench.classify.data import AuditedData
-from histobench.datasets.audit import NO_TEST_SPLIT, Audit, audit_patches
+from histobench.cohort.leakage import seen_before
+from histobench.cohort.patients import from_pattern, groups_of_patches
+from histobench.cohort.splits import UNSPLIT, split_name
+from histobench.datasets.audit import NO_TEST_SPLIT, audit_patches
 from histobench.datasets.load import load_patches
-from histobench.datasets.patches import UNSPLIT, PatchSet
-from histobench.datasets.pixels import scan
+from histobench.datasets.patches import PatchSet
+from histobench.datasets.pixels import Pixels, scan
 from histobench.errors import InputError, counted, listing
-from histobench.files.conventions import loosely, split_name
 from histobench.files.documents import read_yaml, write_yaml
 from histobench.files.tables import read_table
 from histobench.progress import log
@@ -71,7 +76,13 @@ def evaluate(
     if split not in patches.splits:
         raise InputError(f"{patches.source} has no {split} split. Choose with --split: {listing(patches.splits)}.")
     classifier = _load(folder, patches, model, weights)
-    audited = _audited(folder, _in_the_classes_of(classifier, patches), split)
+    audited = _audited(
+        folder,
+        _in_the_classes_of(classifier, patches),
+        split,
+        group_pattern,
+        regrouped=data is None and bool(group_pattern or group_column),
+    )
     return _predict(folder, classifier, audited, split, Path(out) if out else None, device).scores[split]
 
 
@@ -101,33 +112,62 @@ def _in_the_classes_of(classifier: "Classifier", patches: PatchSet) -> PatchSet:
     return replace(patches, classes=classifier.classes)
 
 
-def _audited(run: RunFolder, patches: PatchSet, split: str) -> AuditedData:
-    """A run of ours remembers what it was trained on. For ChampKit's, the data's own splits are all we have."""
-    ours = run.patches_file.exists()
+def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None, *, regrouped: bool) -> AuditedData:
+    """A run of ours remembers what it was trained on. For ChampKit's, the data's own splits are all we have.
+
+    `regrouped` says that this is the run's own data under other groups, so that the stored groups do not apply.
+    """
+    ours, every = run.patches_file.exists(), patches.rows
     if ours:
-        patches = replace(patches, rows=patches.rows.iloc[patches.indices(split)].reset_index(drop=True))
+        patches = replace(patches, rows=every.iloc[patches.indices(split)].reset_index(drop=True))
     pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
     pixels.refuse_unreadable()
     audit = audit_patches(patches, pixels)
-    if ours:
-        audit = _with_overlap(audit, run, patches.rows.assign(digest=pixels.digests), split)
-    return AuditedData(patches, pixels, audit)
-
-
-def _with_overlap(audit: Audit, run: RunFolder, rows: pd.DataFrame, split: str) -> Audit:
+    if not ours:
+        return AuditedData(patches, pixels, audit)
     table = read_table(run.patches_file, ["split", "digest"])
     seen = table.cells[table.text("split").isin(["train"] if split == "val" else ["train", "val"])]
+    is_seen = _seen_pixels(seen, pixels)
     leakage, groups = [], []
-    if same := int(rows["digest"].isin(seen["digest"]).sum()):
+    if same := int(is_seen.sum()):
         leakage.append(f"The model was trained or chosen on the pixels of {counted(same, 'patch')} scored here.")
-    if "group" in rows and "group" in seen:
-        groups = sorted(set(rows["group"][loosely(rows["group"]).isin(loosely(seen["group"]))]))
+    if patches.has_groups:
+        scored = patches.rows["group"]
+        trained = [
+            scored[is_seen],
+            _trained_groups(seen, every[(every["split"] != split) & every["group"].isin(scored)]),
+        ]
+        trained += _stored_groups(seen, pattern) if not regrouped or pattern else []
+        groups = seen_before(scored, pd.concat(trained))
     if groups:
         leakage.append(
             f"The model was trained or chosen on {counted(len(groups), 'group')} scored here: {listing(groups)}."
         )
     warnings = [warning for warning in audit.warnings if warning != NO_TEST_SPLIT]
-    return replace(audit, leakage=leakage, leaked_groups=groups, duplicates_across_splits=same, warnings=warnings)
+    audit = replace(audit, leakage=leakage, leaked_groups=groups, duplicates_across_splits=same, warnings=warnings)
+    return AuditedData(patches, pixels, audit)
+
+
+def _seen_pixels(seen: pd.DataFrame, pixels: Pixels) -> NDArray[np.bool_]:
+    """Runs that stored no `content` show only exact copies, and not those that are flipped or turned."""
+    column, found = ("content", pixels.contents) if "content" in seen else ("digest", pixels.digests)
+    return pd.Series(found).isin(seen[column]).to_numpy()
+
+
+def _trained_groups(seen: pd.DataFrame, relatives: pd.DataFrame) -> pd.Series:
+    """Of the data's other patches in the scored groups, the groups of those that the model has seen."""
+    if relatives.empty:
+        return relatives["group"]
+    return relatives["group"][_seen_pixels(seen, scan(relatives["path"].tolist(), keep_pixels=False))]
+
+
+def _stored_groups(seen: pd.DataFrame, pattern: str | None) -> list[pd.Series]:
+    """The groups of the training patches: by the pattern, if it fits their names too, or else as the run had them."""
+    if pattern is not None:
+        with suppress(InputError):
+            return [from_pattern(seen["id"], pattern, "group").of_row]
+    named = groups_of_patches(seen["id"], None)[0]
+    return [groups for groups in (seen.get("group"), named) if groups is not None]
 
 
 def _predict(

@@ -20,7 +20,10 @@ _PICTURE_PX = 256
 
 def store_data(run: RunFolder, data: AuditedData) -> None:
     write_json(run.audit_file, data.audit)
-    write_table(run.patches_file, data.patches.rows.drop(columns="path").assign(digest=data.pixels.digests))
+    write_table(
+        run.patches_file,
+        data.patches.rows.drop(columns="path").assign(digest=data.pixels.digests, content=data.pixels.contents),
+    )
 
 
 def as_predictions(data: AuditedData, split: str, probabilities: Floats) -> Predictions:

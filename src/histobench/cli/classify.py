@@ -8,6 +8,7 @@ import typer
 from histobench.cli.options import (
     AllowLeakage,
     BootstrapSeed,
+    Columns,
     Data,
     Device,
     Epochs,
@@ -20,6 +21,7 @@ from histobench.cli.options import (
     Seed,
     SetValues,
     Wandb,
+    mapping,
     settings_from,
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
@@ -30,7 +32,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Split = Annotated[str, typer.Option(help="Which predictions of a run folder.")]
+Split = Annotated[
+    str | None, typer.Option(help="Which predictions of a run (default: test), or which rows by a file's split column.")
+]
 
 
 def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
@@ -136,8 +140,9 @@ def evaluate(
 @app.command()
 def score(
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="A CSV: id,label,[group],prob_<class>...")],
-    split: Split = "test",
+    split: Split = None,
     positive: Positive = None,
+    columns: Columns = None,
     resamples: Resamples = 2000,
     seed: BootstrapSeed = 0,
     as_json: AsJson = False,
@@ -145,15 +150,26 @@ def score(
     """Score any model's predictions, with intervals that resample patients."""
     from histobench.runs.scoring import score
 
-    _print_scores(score(predictions, split=split, positive=positive, resamples=resamples, seed=seed), as_json)
+    _print_scores(
+        score(
+            predictions,
+            split=split,
+            columns=mapping("--column", columns),
+            positive=positive,
+            resamples=resamples,
+            seed=seed,
+        ),
+        as_json,
+    )
 
 
 @app.command()
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A", help="A run folder or a predictions file.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="Another, of the same patches.")],
-    split: Split = "test",
+    split: Split = None,
     positive: Positive = None,
+    columns: Columns = None,
     resamples: Resamples = 2000,
     seed: BootstrapSeed = 0,
     as_json: AsJson = False,
@@ -162,7 +178,9 @@ def compare(
     from histobench.runs.comparison import compare
     from histobench.runs.scoring import METRIC_NAMES
 
-    found = compare(a, b, split=split, positive=positive, resamples=resamples, seed=seed)
+    found = compare(
+        a, b, split=split, columns=mapping("--column", columns), positive=positive, resamples=resamples, seed=seed
+    )
     if as_json:
         return print_json(found)
     rows = [

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from histobench.cli.options import Data, GroupColumn, GroupPattern
+from histobench.cli.options import Columns, Data, GroupColumn, GroupPattern, mapping
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 
 if TYPE_CHECKING:
@@ -72,9 +72,10 @@ def split(
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
     val: Annotated[float, typer.Option(help="The share of the patches for validation.")] = 0.15,
-    test: Annotated[float, typer.Option(help="The share of the patches for testing.")] = 0.15,
+    test: Annotated[float | None, typer.Option(help="The share of the patches for testing. Default: 0.15.")] = None,
     keep_test: Annotated[bool, typer.Option("--keep-test", help="Leave the data's test split as it is.")] = False,
     seed: Annotated[int, typer.Option(help="Another seed gives another split.")] = 0,
+    columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a stratified split that keeps each patient or slide on one side."""
@@ -89,6 +90,7 @@ def split(
         test=test,
         keep_test=keep_test,
         seed=seed,
+        columns=mapping("--column", columns),
     )
     _print_audit(audit, as_json)
     if not as_json:
@@ -101,12 +103,19 @@ def audit(
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
     paper_split: Annotated[bool, typer.Option("--paper-split", help="Audit the paper's split of an MSI task.")] = False,
+    columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Check for unreadable files, imbalance and leakage. Exits with 1 on leakage or an unreadable file."""
     from histobench.datasets.audit import audit_data
 
-    found = audit_data(data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split)
+    found = audit_data(
+        data,
+        group_pattern=group_pattern,
+        group_column=group_column,
+        paper_split=paper_split,
+        columns=mapping("--column", columns),
+    )
     _print_audit(found, as_json)
     raise typer.Exit(0 if found.passed else 1)
 

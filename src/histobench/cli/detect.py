@@ -53,9 +53,12 @@ def score(
     if runs := [path for path in models if (path / "run.json").is_file()]:
         raise InputError(f"{runs[0]} is a run. Its detections are in {runs[0] / 'predictions' / 'test.csv'}.")
     shared.check_out(out, models + truths, overwrite)
+    sets = reading.read_all(
+        [(path, reading.format, False) for path in truths] + [(path, detections_format, True) for path in models]
+    )
     result = score_detections(
-        [reading.read_detections(path, detections_format) for path in models],
-        [reading.read(path) for path in truths],
+        sets[len(truths) :],
+        sets[: len(truths)],
         radius_px=radius_px,
         radius_um=radius_um,
         rule=rule,

@@ -2,16 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from histobench.cli.options import names_in
+from histobench.cli.options import mapping, names_in, pairs, without_effect
 from histobench.cli.output import print_json, print_notes, print_table
-from histobench.errors import InputError
 
 if TYPE_CHECKING:
     from histobench.labels.model import LabelSet
@@ -33,14 +32,6 @@ PerCase = Annotated[bool, Option("--per-case", help="Also print each case.")]
 
 def _reading(*names: str, help: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel="Reading")
-
-
-def _pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
-    split = [text.partition("=") for text in given or []]
-    for name, sign, value in split:
-        if not (name.strip() and sign):
-            raise InputError(f"{option} takes NAME=VALUE, not {name}{sign}{value}.")
-    return [(name.strip(), value.strip()) for name, _, value in split]
 
 
 @dataclass(frozen=True)
@@ -73,21 +64,26 @@ class Reading:
     def reader_names(self) -> list[str]:
         return names_in(",".join(self.readers or []))
 
-    def read(self, source: Path, **changes: Any) -> "LabelSet":
-        from histobench.labels.reading import read_labels
+    def read_all(self, sources: Sequence[tuple[Path, str | None, bool]]) -> list["LabelSet"]:
+        """Each source is a path, its format if one was given, and whether it holds detections."""
+        from histobench.labels import reading
 
         where: dict[str, list[str]] = {}
-        for column, value in _pairs("--where", self.where):
+        for column, value in pairs("--where", self.where):
             where.setdefault(column, []).append(value)
-        same = ("format", "images", "split", "mpp", "case_pattern", "offsets", "image_name")
-        options: dict[str, Any] = {name: getattr(self, name) for name in same}
-        options.update(classes=dict(_pairs("--map", self.map)), columns=dict(_pairs("--column", self.column)))
-        options.update(where=where, readers=self.reader_names)
-        return read_labels(source, **options | changes)
+        same = {
+            name: getattr(self, name) for name in ("images", "split", "mpp", "case_pattern", "offsets", "image_name")
+        }
+        classes, columns = mapping("--map", self.map), mapping("--column", self.column)
+        options = reading.Reading(classes=classes, columns=columns, where=where, readers=self.reader_names, **same)
+        return options.read([reading.SourceFile(*source) for source in sources])
+
+    def read(self, source: Path, **changes: Any) -> "LabelSet":
+        changed = replace(self, **changes)
+        return changed.read_all([(source, changed.format, False)])[0]
 
     def read_detections(self, source: Path, format: str | None) -> "LabelSet":
-        """The choice of rows and readers is the labels' alone."""
-        return self.read(source, format=format, where={}, readers=(), allow_empty=True)
+        return self.read_all([(source, format, True)])[0]
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
@@ -106,7 +102,9 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_out(out: Path | None, sources: list[Path], overwrite: bool) -> None:
-    if out is not None:
+    if out is None:
+        without_effect(overwrite=overwrite, reason="there is no --out")
+    else:
         from histobench.report.labels import check_report_folder
 
         check_report_folder(out, sources, overwrite=overwrite)

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, with_reading
-from histobench.cli.options import BootstrapSeed, Resamples
+from histobench.cli.options import BootstrapSeed, Resamples, without_effect
 from histobench.cli.output import AsJson, print_json, print_notes
 
 app = Typer(no_args_is_help=True, help="Summarise, convert and compare point labels and readers' votes.")
@@ -34,7 +34,9 @@ def convert(
     to: Annotated[str, Option(help="csv, tupac, sliderunner, midog, midog-submission, coco or geojson.")],
     out: Annotated[Path, Option(help="The file to write, or a new folder for a format of a file per image.")],
     images_out: Annotated[Path | None, Option(help="Also write the image table to this file.")] = None,
-    box_px: Annotated[float, Option(help="For coco and midog: the side of each point's square.")] = 50,
+    box_px: Annotated[
+        float | None, Option(help="For coco and midog: the side of each point's square. Default: 50.")
+    ] = None,
     threshold: Annotated[
         float | None, Option(help="For midog-submission: a score above this is a mitotic figure.")
     ] = None,
@@ -43,9 +45,12 @@ def convert(
 ) -> None:
     """Write a label set in another format, and say what that drops."""
     from histobench.errors import counted
+    from histobench.labels.formats.options import BOX_PX
     from histobench.labels.summary import summarise_labels
     from histobench.labels.writing import write_labels
 
+    if not to.startswith("coco") and to != "midog":
+        without_effect(f"the format {to} has no boxes", box_px=box_px)
     labels = reading.read(source)
     dropped = write_labels(
         labels,
@@ -53,7 +58,7 @@ def convert(
         format=to,
         images_out=images_out,
         offsets=None if labels.from_tiles and to != "tupac" else reading.offsets,
-        box_px=box_px,
+        box_px=BOX_PX if box_px is None else box_px,
         threshold=threshold,
         overwrite=overwrite,
     )
@@ -83,7 +88,9 @@ def compare(
     common_images: shared.CommonImages = False,
     per_case: shared.PerCase = False,
     out: shared.ReportFolder = None,
-    crops: Annotated[int, Option(min=0, help="Cells shown of each kind of dispute, given --images.")] = 24,
+    crops: Annotated[
+        int | None, Option(min=0, help="Cells shown of each kind of dispute, given --images. Default: 24.")
+    ] = None,
     overwrite: shared.Overwrite = False,
     resamples: Resamples = 2000,
     seed: BootstrapSeed = 0,
@@ -94,18 +101,26 @@ def compare(
     from histobench.report import label_tables as tables
 
     shared.check_out(out, [a, b], overwrite)
+    if not detections:
+        without_effect("there are no --detections", detections_format=detections_format)
+    if format_a and format_b:
+        without_effect("--format-a and --format-b name both formats", format=reading.format)
+    if out is None or reading.images is None:
+        without_effect("cells are shown with --images and --out", crops=crops)
+    sources = [(a, format_a or reading.format, False), (b, format_b or reading.format, False)]
+    first, second, *models = reading.read_all(sources + [(path, detections_format, True) for path in detections or []])
     result = compare_labels(
-        reading.read(a, format=format_a or reading.format),
-        reading.read(b, format=format_b or reading.format),
+        first,
+        second,
         radius_px=radius_px,
         radius_um=radius_um,
         label=label,
-        detections=[reading.read_detections(path, detections_format) for path in detections or []],
+        detections=models,
         common_images=common_images,
         resamples=resamples,
         seed=seed,
     )
-    shared.save(result, out, crops=crops, overwrite=overwrite)
+    shared.save(result, out, overwrite=overwrite, **{} if crops is None else {"crops": crops})
     cases = [tables.of_frame(f"Each {result.unit}", result.per_case)] if per_case else []
     shared.show(result, as_json, tables.comparison_lines(result), tables.comparison_sections(result) + cases)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from histobench.errors import InputError
+from histobench.progress import log
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A task name, a folder of patches or a patch table.")]
 GroupPattern = Annotated[
@@ -13,6 +14,10 @@ GroupPattern = Annotated[
     typer.Option(metavar="REGEX", help="Finds the patient or slide in a path: its first (group), or the match."),
 ]
 GroupColumn = Annotated[str | None, typer.Option(help="The table's column that names the patient or slide.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="ROLE=NAME", help="A table's column for a role, as in label=class. Repeatable."),
+]
 Positive = Annotated[str | None, typer.Option(help="The positive one of two classes. Default: the second.")]
 Wandb = Annotated[bool, typer.Option("--wandb", help="Log to Weights & Biases.")]
 AllowLeakage = Annotated[bool, typer.Option("--allow-leakage", help="Run despite leakage; it stays in the report.")]
@@ -68,3 +73,27 @@ def names_in(text: str) -> list[str]:
 
 def words(values: list[str] | None) -> list[str] | None:
     return [word.strip() for value in values for word in value.split(",")] if values else None
+
+
+def pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
+    split = [text.partition("=") for text in given or []]
+    for name, sign, value in split:
+        if not (name.strip() and sign):
+            raise InputError(f"{option} takes NAME=VALUE, not {name}{sign}{value}.")
+    return [(name.strip(), value.strip()) for name, _, value in split]
+
+
+def mapping(option: str, given: list[str] | None) -> dict[str, str]:
+    """From a repeatable NAME=VALUE. Of two values for one name, neither may be dropped."""
+    found: dict[str, str] = {}
+    for name, value in pairs(option, given):
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{option} gives {name} twice, as {found[name]} and as {value}. Give it once.")
+    return found
+
+
+def without_effect(reason: str, **options: object) -> None:
+    """Warn of each of these options that was given."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            log.warning(f"--{name.replace('_', '-')} has no effect: {reason}.")

@@ -1,5 +1,6 @@
 """The checks before every training: unreadable files, class balance and leakage."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.leakage import in_several_splits, leaked_patients
+from histobench.cohort.splits import UNSPLIT
 from histobench.datasets.load import load_patches
-from histobench.datasets.patches import UNSPLIT, PatchSet
+from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import Pixels, scan
+from histobench.datasets.tasks import get_task
 from histobench.errors import counted, listing
 
 NO_TEST_SPLIT = "There is no test split, so there will be no test score."
@@ -57,26 +61,36 @@ def audit_data(
     group_pattern: str | None = None,
     group_column: str | None = None,
     paper_split: bool = False,
+    columns: Mapping[str, str] | None = None,
 ) -> Audit:
     """Check a dataset without training on it."""
-    patches = load_patches(data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split)
+    patches = load_patches(
+        data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split, columns=columns
+    )
+    if paper_split and not (patches.task and get_task(patches.task).layout == "msi"):
+        patches = patches.with_note("--paper-split has no effect: only the MSI tasks have another split.")
     return audit_patches(patches, scan(patches.rows["path"].tolist(), keep_pixels=False))
 
 
 def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
-    rows = patches.rows.assign(digest=pixels.digests)
+    rows = patches.rows.assign(digest=pixels.contents)
     readable = rows[rows["digest"] != ""]
     copies = readable[readable["digest"].duplicated(keep=False)]
     per_split = copies.drop_duplicates(["digest", "split"])
     within, across = len(copies) - len(per_split), int(per_split["digest"].duplicated().sum())
     shared = per_split[per_split["digest"].duplicated(keep=False)]
     shared_images = [list(ids) for _, ids in shared.groupby("digest", sort=False)["id"]]
-    leaked_groups, leakage = _leaked_groups(patches)
+    leaked_groups, leakage = leaked_patients(rows["group"], rows["split"], "group") if patches.has_groups else ([], [])
     if shared_images:
         examples = listing((" = ".join(ids) for ids in shared_images), 3)
-        leakage.append(
-            f"Identical pixels are in more than one split, for {counted(len(shared_images), 'image')}: {examples}."
+        exact = in_several_splits(pd.Series(pixels.digests), rows["split"].reset_index(drop=True))
+        turned = (
+            ", some of them flipped or turned"
+            if len(set(pixels.contents[exact.to_numpy()])) < len(shared_images)
+            else ""
         )
+        images = counted(len(shared_images), "image")
+        leakage.append(f"Identical pixels are in more than one split, for {images}{turned}: {examples}.")
     splits = {split: _describe(patches, split) for split in patches.splits}
     notes = [*patches.notes, *_size_notes(pixels)]
     if not patches.has_groups:
@@ -110,19 +124,6 @@ def _describe(patches: PatchSet, split: str) -> dict[str, Any]:
         "groups": rows["group"].nunique() if patches.has_groups else None,
         "classes": {name: int(counts.get(name, 0)) for name in patches.classes},
     }
-
-
-def _leaked_groups(patches: PatchSet) -> tuple[list[str], list[str]]:
-    if not patches.has_groups:
-        return [], []
-    members = {split: set(patches.rows["group"].iloc[patches.indices(split)]) for split in patches.splits}
-    leaked, messages = set(), []
-    for first, second in (("train", "test"), ("train", "val"), ("val", "test")):
-        if both := sorted(members.get(first, set()) & members.get(second, set())):
-            leaked.update(both)
-            verb = "is" if len(both) == 1 else "are"
-            messages.append(f"{counted(len(both), 'group')} {verb} in both {first} and {second}: {listing(both)}.")
-    return sorted(leaked), messages
 
 
 def _balance_warnings(splits: dict[str, dict[str, Any]]) -> list[str]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from histobench.datasets.patches import UNSPLIT, PatchSet, class_order
+from histobench.cohort.splits import SPLITS, UNSPLIT, split_name
+from histobench.datasets.patches import PatchSet, class_order
 from histobench.errors import InputError, counted, listing
-from histobench.files.conventions import SPLITS, split_name
 from histobench.images.rgb import is_image_name
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}

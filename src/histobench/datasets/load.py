@@ -1,10 +1,11 @@
 """Open whatever a user gives as DATA."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from histobench.cohort.patients import from_pattern
 from histobench.datasets.folders import read_folders
-from histobench.datasets.groups import with_groups
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.table import read_patch_table
 from histobench.datasets.tasks import Task, named_task, tasks
@@ -19,6 +20,7 @@ def load_patches(
     group_pattern: str | None = None,
     group_column: str | None = None,
     paper_split: bool = False,
+    columns: Mapping[str, str] | None = None,
 ) -> PatchSet:
     """DATA is a task name, a folder or a table. `paper_split` matters to the MSI tasks only."""
     task = named_task(data)
@@ -29,8 +31,14 @@ def load_patches(
         raise InputError(f"{data} is no folder, patch table or task.{suggestion(str(data), tasks())}")
     if group_column is not None and (group_pattern is not None or path.is_dir()):
         raise InputError("A group column goes with a patch table, and not together with a group pattern.")
-    patches = read_folders(path.resolve()) if path.is_dir() else read_patch_table(path.absolute(), group_column)
-    patches = with_groups(patches, group_pattern, as_given=group_column is not None)
+    if not path.is_dir():
+        patches = read_patch_table(path.absolute(), group_column, group_pattern, columns)
+    elif columns:
+        raise InputError(f"--column names a table's columns, and {data} is a folder.")
+    else:
+        patches = read_folders(path.resolve())
+        ids = patches.rows["id"]
+        patches = patches.with_groups(None if group_pattern is None else from_pattern(ids, group_pattern, "group"))
     patches = replace(patches, synthetic=(path / SYNTHETIC_MARKER).exists())
     if task:
         return _as_task(patches, task, papers_way=paper_split or task.layout != "msi")

@@ -1,6 +1,5 @@
 """A set of labelled patches, whatever it was read from."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,18 +8,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from histobench.cohort.patients import Patients, groups_of_patches, sites_of
+from histobench.cohort.splits import SPLITS, UNSPLIT
 from histobench.errors import InputError, listing
-from histobench.files.conventions import SPLITS, loosely
+from histobench.files.conventions import in_natural_order, loosely
 from histobench.files.text import read_text
 
-UNSPLIT = "all"
 CLASSMAP = "classmap.txt"
 
 
 @dataclass(frozen=True)
 class PatchSet:
     """`rows` has `id` (the path as the dataset gives it), `path` (absolute), `label` and `split`, and
-    `group`, `site` and `agreement` where they are known. Data that is not split has the split `all`."""
+    `group`, `site` and `agreement` where they are known. A table's other columns follow under their own names.
+    Data that is not split has the split `all`."""
 
     source: Path
     rows: pd.DataFrame
@@ -53,6 +54,14 @@ class PatchSet:
     def with_note(self, note: str) -> "PatchSet":
         return replace(self, notes=(*self.notes, note))
 
+    def with_groups(self, stated: Patients | None = None) -> "PatchSet":
+        """Give each patch its patient and site, from what a table or a pattern states and from the file names."""
+        groups, notes = groups_of_patches(self.rows["id"], stated)
+        rows = self.rows if groups is None else self.rows.assign(group=groups)
+        if "site" not in rows and (sites := sites_of(rows["id"], groups)) is not None:
+            rows = rows.assign(site=sites)
+        return replace(self, rows=rows, notes=(*self.notes, *notes))
+
     def with_positive(self, positive: str | None) -> "PatchSet":
         if positive is None:
             return self
@@ -61,14 +70,9 @@ class PatchSet:
         return replace(self, classes=(*(name for name in self.classes if name != positive), positive))
 
 
-def natural_key(name: str) -> list[str | int]:
-    """Sorts 0, 1, 2, 10 in that order, and letters regardless of case."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]
-
-
 def class_order(labels: Iterable[str], folder: Path) -> tuple[str, ...]:
     """The order of the folder's `classmap.txt`, or else natural order."""
-    found = sorted(set(labels), key=lambda name: (natural_key(name), name))
+    found = in_natural_order(labels)
     classmap = next((path for path in folder.iterdir() if path.name.lower() == CLASSMAP), None)
     if classmap is None:
         spellings = pd.Series(found)

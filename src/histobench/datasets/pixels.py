@@ -23,8 +23,8 @@ from histobench.files.cache import Entry
 from histobench.images.patch import array_row, read_patch
 from histobench.progress import log, progress
 
-_INDEX = np.dtype([("digest", "S32"), ("height", "i8"), ("width", "i8"), ("offset", "i8")])
-_LAYOUT = "1"  # part of each key: change it when decoding or the layout changes
+_INDEX = np.dtype([("digest", "S32"), ("content", "S32"), ("height", "i8"), ("width", "i8"), ("offset", "i8")])
+_LAYOUT = "2"  # part of each key: change it when decoding or the layout changes
 _SHARE_OF_FREE_DISK = 0.5
 _UNREADABLE_SHOWN = 200
 _CHUNK_BYTES = 64 * 1024**2
@@ -50,13 +50,18 @@ class Pixels:
     def __getitem__(self, row: int) -> NDArray[np.uint8]:
         if self._mapped is None:
             return read_patch(self.paths[row])
-        _, height, width, offset = self.index[row].item()
+        *_, height, width, offset = self.index[row].item()
         return self._mapped[offset : offset + height * width * 3].reshape(height, width, 3)
 
     @property
     def digests(self) -> NDArray[np.str_]:
         """Equal for equal pixels, whatever the file's name or format. Empty for an unreadable file."""
         return self.index["digest"].astype(str)
+
+    @property
+    def contents(self) -> NDArray[np.str_]:
+        """As `digests`, but also equal for a patch and its flipped or turned copies."""
+        return self.index["content"].astype(str)
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -110,14 +115,27 @@ def _key(files: list[str]) -> str:
     return key.hexdigest()
 
 
-def _decode(path: str) -> tuple[NDArray[np.uint8], str] | InputError:
+def _decode(path: str) -> tuple[NDArray[np.uint8], str, str] | InputError:
     try:
         pixels = read_patch(path)
     except InputError as error:
         return error
+    return pixels, _digest(pixels), _content(pixels)
+
+
+def _digest(pixels: NDArray[np.uint8]) -> str:
     digest = hashlib.sha256(str(pixels.shape).encode())
-    digest.update(pixels.data)
-    return pixels, digest.hexdigest()[:32]
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()[:32]
+
+
+def _content(pixels: NDArray[np.uint8]) -> str:
+    """The digest of the one of its eight flips and turns that sorts first. Their top rows nearly always decide."""
+    whole = np.ascontiguousarray(pixels).view("V3")[..., 0]  # a pixel at a time copies far quicker than a byte
+    views = [view[::down, ::across] for view in (whole, whole.T) for down in (1, -1) for across in (1, -1)]
+    keys = [(view.shape, view[0].tobytes()) for view in views]
+    first = min(keys)
+    return min(_digest(view) for view, key in zip(views, keys, strict=True) if key == first)
 
 
 def _typical_bytes(files: list[str]) -> float:
@@ -138,7 +156,7 @@ def _worth_storing(files: list[str], folder: Path) -> bool:
     return True
 
 
-def _decoded(files: list[str]) -> Iterator[tuple[NDArray[np.uint8], str] | InputError]:
+def _decoded(files: list[str]) -> Iterator[tuple[NDArray[np.uint8], str, str] | InputError]:
     """A thread takes a run of patches at a time: handing over one small patch costs more than decoding it."""
     n_threads = min(os.cpu_count() or 1, 16)
     length = int(np.clip(_CHUNK_BYTES / _typical_bytes(files) / n_threads, 1, 256))
@@ -158,8 +176,8 @@ def _decode_all(files: list[str], store: Path | None) -> tuple[NDArray, list[str
             if isinstance(found, InputError):
                 unreadable.append(str(found))
                 continue
-            pixels, digest = found
-            index[i] = (digest, *pixels.shape[:2], offset)
+            pixels, *digests = found
+            index[i] = (*digests, *pixels.shape[:2], offset)
             offset += pixels.size
             if sink:
                 sink.write(pixels.data)

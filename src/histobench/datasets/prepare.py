@@ -13,8 +13,8 @@ from typing import Any
 import filelock
 import pandas as pd
 
+from histobench.cohort.patients import Patients
 from histobench.datasets.folders import read_folders
-from histobench.datasets.groups import with_groups
 from histobench.datasets.layouts import mhist, msi, pcam, tils
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.table import write_patch_table
@@ -56,10 +56,15 @@ def prepare_task(
     task.folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(task.folder / "prepare.lock"), naming(task.folder):
         if task.marker.exists():
-            log.info(f"{task.name} is prepared already. Delete {task.folder} to prepare it anew.")
+            unused = ", so the options have no effect" if source is not None or not verify or keep_archives else ""
+            log.info(f"{task.name} is prepared already{unused}. Delete {task.folder} to prepare it anew.")
         else:
             given = None if source is None else Path(source).expanduser().resolve()
             rows = _from_champkit(task, given) if given else None
+            if given and keep_archives:
+                log.warning("--keep-archives has no effect: what --from names is always kept.")
+            if rows is not None and not verify:
+                log.warning("--no-verify has no effect: ChampKit's folder has no checksums.")
             _write_tables(task, _from_archives(task, given, verify) if rows is None else rows)
             if not keep_archives and given is None:
                 shutil.rmtree(task.folder / "downloads", ignore_errors=True)
@@ -146,7 +151,8 @@ def _write_tables(task: Task, rows: pd.DataFrame) -> None:
             f"No {listing(absent)} patches of {task.name} were found: the layout is not the published one."
         )
     names = rows["path"].str.replace(r"^.*[/\\]", "", regex=True)
-    patches = with_groups(PatchSet(task.folder, rows.assign(id=names), tuple(task.classes)), None)
+    stated = Patients(rows["group"]) if "group" in rows else None
+    patches = PatchSet(task.folder, rows.assign(id=names), tuple(task.classes)).with_groups(stated)
     notes = []
     if differences := task.size_differences(rows):
         notes.append(f"The sizes are not those of the paper's Table 5: {listing(differences, 6)}.")

@@ -1,18 +1,17 @@
 """Seeded, stratified splits that keep each group, and each set of identical patches, in one split."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from histobench.datasets.allocation import allocate
+from histobench.cohort.splits import UNSPLIT, linked_units, share_out
 from histobench.datasets.audit import Audit, audit_patches
 from histobench.datasets.load import load_patches
-from histobench.datasets.patches import UNSPLIT, PatchSet
+from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import scan
 from histobench.datasets.table import write_patch_table
 from histobench.errors import InputError, counted, listing
@@ -21,18 +20,10 @@ HELD_OUT_SHARE = 0.15
 _SHARE_TOLERANCE = 0.1
 
 
-def _units(rows: pd.DataFrame, digests: NDArray) -> NDArray[np.intp]:
-    """Number the sets of patches that must stay together: those linked by a group or by identical pixels."""
-    groups = pd.factorize(rows["group" if "group" in rows else "path"], sort=True)[0]
-    images = pd.factorize(digests)[0] + groups.max() + 1
-    links = sparse.coo_array((np.ones(len(rows)), (groups, images)), shape=(images.max() + 1,) * 2)
-    return pd.factorize(connected_components(links, directed=False)[1][groups], sort=True)[0]
-
-
-def resplit(patches: PatchSet, rows: NDArray, digests: NDArray, shares: dict[str, float], seed: int) -> PatchSet:
+def resplit(patches: PatchSet, rows: NDArray, contents: NDArray, shares: dict[str, float], seed: int) -> PatchSet:
     """Divide the given rows among the splits in `shares`, of which the first is trained on."""
     chosen = patches.rows.iloc[rows]
-    units = _units(chosen, digests[rows])
+    units = linked_units(chosen["group" if patches.has_groups else "path"], contents[rows])
     noun = "group" if patches.has_groups else "distinct patch"
     if units.max() + 1 < len(shares):
         linked = " (groups that share identical pixels count as one)" if patches.has_groups else ""
@@ -42,15 +33,14 @@ def resplit(patches: PatchSet, rows: NDArray, digests: NDArray, shares: dict[str
             "or add data from more patients."
         )
     labels, classes = pd.factorize(chosen["label"], sort=True)
-    counts = sparse.coo_array((np.ones(len(units)), (units, labels))).toarray()
     names = np.array(list(shares), dtype=object)
-    splits = names[allocate(counts, np.array(list(shares.values())), np.random.default_rng(seed))[units]]
+    splits = names[share_out(units, labels[:, None] == np.arange(len(classes)), list(shares.values()), seed)]
     table = patches.rows.copy()
     table.loc[chosen.index, "split"] = splits
     patches = replace(patches, rows=table)
     for k, name in enumerate(classes):
         if lacking := [split for split in shares if split not in splits[labels == k]]:
-            spread = int((counts[:, k] > 0).sum())
+            spread = len(np.unique(units[labels == k]))
             why = "no split by group can" if spread < len(shares) else "no split by group was found that would"
             patches = patches.with_note(
                 f"{name} is missing from {' and '.join(lacking)}: it occurs in {counted(spread, noun)} only, "
@@ -63,14 +53,14 @@ def resplit(patches: PatchSet, rows: NDArray, digests: NDArray, shares: dict[str
     return patches
 
 
-def with_validation(patches: PatchSet, digests: NDArray) -> PatchSet:
+def with_validation(patches: PatchSet, contents: NDArray) -> PatchSet:
     """Hold part of train out if there is no val split. The seed is fixed, so that runs stay comparable."""
     if "val" in patches.splits:
         return patches
     shares = {"train": 1 - HELD_OUT_SHARE, "val": HELD_OUT_SHARE}
     by = "group" if patches.has_groups else "patch"
     note = f"There is no val split, so about {HELD_OUT_SHARE:.0%} of train is held out for it, by {by}."
-    return resplit(patches.with_note(note), patches.indices("train"), digests, shares, seed=0)
+    return resplit(patches.with_note(note), patches.indices("train"), contents, shares, seed=0)
 
 
 def split_data(
@@ -80,18 +70,22 @@ def split_data(
     group_pattern: str | None = None,
     group_column: str | None = None,
     val: float = HELD_OUT_SHARE,
-    test: float = HELD_OUT_SHARE,
+    test: float | None = None,
     keep_test: bool = False,
     seed: int = 0,
+    columns: Mapping[str, str] | None = None,
 ) -> Audit:
     """Write a patch table with a new split, and return its audit. `keep_test` leaves the test split as it is."""
     out = Path(out)
     if out.exists():
         raise InputError(f"{out} exists. Runs may depend on it: choose another --out, or delete it first.")
+    unused, test = keep_test and test is not None, HELD_OUT_SHARE if test is None else test
     shares = {"val": val, "test": 0 if keep_test else test}
     if not (val >= 0 and test >= 0 and 0 < sum(shares.values()) < 1 and seed >= 0):
         raise InputError("--val and --test are shares such as 0.15 that add up to less than 1; --seed is 0 or more.")
-    patches = load_patches(data, group_pattern=group_pattern, group_column=group_column)
+    patches = load_patches(data, group_pattern=group_pattern, group_column=group_column, columns=columns)
+    if unused:
+        patches = patches.with_note("--test has no effect, since --keep-test leaves the test split as it is.")
     if keep_test and not {"train", "test"} <= set(patches.splits):
         raise InputError(f"--keep-test needs a train and a test split, which {data} does not have.")
     pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
@@ -100,6 +94,6 @@ def split_data(
         patches = patches.with_note("The data was split already. All of it is pooled and split anew.")
     rows = np.flatnonzero(patches.rows["split"] != "test") if keep_test else np.arange(len(patches))
     shares = {"train": 1 - sum(shares.values())} | {name: share for name, share in shares.items() if share}
-    patches = resplit(patches, rows, pixels.digests, shares, seed)
+    patches = resplit(patches, rows, pixels.contents, shares, seed)
     write_patch_table(out, patches)
     return audit_patches(patches, pixels)

@@ -1,39 +1,92 @@
 """The patch table: `path,label,split`, with paths relative to the table."""
 
 import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
-from histobench.datasets.patches import UNSPLIT, PatchSet, class_order
-from histobench.errors import InputError
-from histobench.files.conventions import find_group_column, splits_in
-from histobench.files.tables import Table, read_table, write_table
+from histobench.cohort.patients import from_pattern, stated_for_patches
+from histobench.cohort.splits import UNSPLIT, splits_in
+from histobench.datasets.patches import PatchSet, class_order
+from histobench.errors import InputError, listing
+from histobench.files.columns import read_columns
+from histobench.files.tables import Table, column_key, write_table
+from histobench.images.patch import array_row
+from histobench.images.rgb import is_image_name
+
+ROLES = ("path", "label", "split", "group", "patient", "site")
+_OTHER_NAMES = {
+    "path": (
+        "file_path",
+        "filepath",
+        "image_path",
+        "file",
+        "filename",
+        "file_name",
+        "image",
+        "image_name",
+        "image_id",
+        "id",
+    ),
+    "label": ("class", "class_name", "target", "category"),
+}
+_SPELLED_AS_WE_DO = ("site", "votes", "agreement")
+_OUR_OWN = ("id", "path", "label", "split", "group", "class_index", "digest", "content")
 
 
-def read_patch_table(path: Path, group_column: str | None = None) -> PatchSet:
-    table = read_table(path, ["path", "label"])
+def read_patch_table(
+    path: Path,
+    group_column: str | None = None,
+    group_pattern: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> PatchSet:
+    """The patches with their groups, and with the table's other columns as text."""
+    table = read_columns(path, ["path", "label"], columns, roles=ROLES, other_names=_OTHER_NAMES)
     if not len(table):
         raise InputError(f"{path} has a header and no patches.")
+    if (group_column or group_pattern) and {"group", "patient"} & set(table.roles):
+        raise InputError("--column names the groups, and so does --group-column or --group-pattern. Give one of them.")
     ids = table.text("path").str.replace("\\", "/")
-    folder = path.parent.resolve()
-    paths = [os.path.normpath(os.path.join(folder, name)) for name in ids]  # noqa: PTH118 (speed)
-    columns = {"id": ids, "path": paths, "label": table.text("label"), "split": splits_in(table)}
-    if columns["split"] is None:
-        columns["split"] = UNSPLIT
-    notes = []
-    if column := group_column or find_group_column(table):
-        columns["group"] = table.text(column)
-        if column not in ("group", group_column):
-            notes.append(f"The column {column} is taken as the group.")
-    for optional in ("site", "votes", "agreement"):
-        if optional in table:
-            columns[optional] = table.text(optional, allow_empty=True)
-    rows = pd.DataFrame(columns, dtype=object)
+    splits = splits_in(table)
+    own = {
+        "id": ids,
+        "path": _files(table, ids),
+        "label": table.text("label"),
+        "split": UNSPLIT if splits is None else splits,
+    }
+    others = table.cells.loc[:, ~table.cells.columns.duplicated()]
+    others = others[[name for name in others if column_key(name) not in _OUR_OWN + _SPELLED_AS_WE_DO]]
+    own |= {name: table.text(name, allow_empty=True) for name in _SPELLED_AS_WE_DO if name in table}
+    rows = pd.DataFrame(own, dtype=object)
     repeated = rows.duplicated(["path", "split"])
     if repeated.any():
         raise table.error(repeated.idxmax(), f"{ids[repeated.idxmax()]} is listed twice.")
-    return PatchSet(path, rows.reset_index(drop=True), _classes(table), tuple(notes))
+    stated = (
+        stated_for_patches(table, group_column) if group_pattern is None else from_pattern(ids, group_pattern, "group")
+    )
+    patches = PatchSet(path, rows, _classes(table), table.notes).with_groups(stated)
+    return replace(patches, rows=patches.rows.join(others).reset_index(drop=True))
+
+
+def _files(table: Table, ids: pd.Series) -> list[str]:
+    """Paths are relative to the table. Bare ids, as Kaggle's tables have, are looked up in the folders beside it."""
+    folder = table.path.parent.resolve()
+    paths = [os.path.normpath(os.path.join(folder, name)) for name in ids]  # noqa: PTH118 (speed)
+    if any(Path(array_row(path)[0]).is_file() for path in paths[:: max(1, len(paths) // 100)]):
+        return paths
+    beside = defaultdict(set)
+    for file in chain(folder.glob("*"), folder.glob("*/*")):
+        if is_image_name(file.name):
+            for name in (file.name, file.stem, f"{file.parent.name}/{file.stem}"):
+                beside[name].add(str(file))
+    for line, name in ids.items():
+        if len(beside[name]) > 1:
+            raise table.error(line, f"{name} could be {listing(sorted(beside[name]), 3)}. Give more of its path.")
+    return [next(iter(beside[name]), path) for name, path in zip(ids, paths, strict=True)]
 
 
 def _classes(table: Table) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from histobench.classify.train import train
+from histobench.cohort.splits import UNSPLIT
 from histobench.datasets.load import load_patches
-from histobench.datasets.patches import UNSPLIT
 from histobench.datasets.split import split_data
 from histobench.demo import synthetic
 from histobench.demo.review import make_review_demo

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from histobench.datasets.allocation import allocate
+from histobench.cohort.leakage import in_several_splits
+from histobench.cohort.splits import linked_units, share_out
 from histobench.detect.config import DetectorConfig
-from histobench.errors import InputError, counted, listing
+from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.files.digests import image_digest
 from histobench.labels.classes import choose_class, of_class
-from histobench.labels.image_table import labelled_images, refuse_shared
+from histobench.labels.image_table import labelled_images
 from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet, outside_images
 from histobench.labels.reading import Source
 
@@ -38,11 +40,15 @@ class DetectionData:
 
 def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int = 0) -> pd.Series:
     """For each image, the index of its case's part. Each part gets its share of the cells and of the images."""
-    case, names = pd.factorize(labels.images["case"], sort=True)
-    cells = np.bincount(case[labels.image_index[labels.points["label"] == label]], minlength=len(names))
-    counts = np.column_stack([cells, np.bincount(case)])
-    parts = allocate(counts[:, counts.any(axis=0)], np.array(shares), np.random.default_rng(seed))
-    return pd.Series(parts[case], index=labels.images.index)
+    images = labels.images
+    cells = np.bincount(labels.image_index[labels.points["label"] == label], minlength=len(images))
+    amounts = np.column_stack([cells, np.ones(len(images))])
+    return pd.Series(share_out(units_of(images), amounts, shares, seed), index=images.index)
+
+
+def units_of(images: pd.DataFrame) -> NDArray[np.intp]:
+    """Cases that hold copies of one file stay together."""
+    return linked_units(images["case"], images["digest"])
 
 
 def with_validation(labels: LabelSet, label: str) -> LabelSet:
@@ -50,7 +56,7 @@ def with_validation(labels: LabelSet, label: str) -> LabelSet:
     if "val" in set(images["split"]):
         return labels
     train = labels.on_images(images.index[images["split"] == "train"])
-    if train.images["case"].nunique() < 2:
+    if train.images.empty or units_of(train.images).max() < 1:
         raise InputError("The threshold is chosen on held-out cases, so training takes at least two cases.")
     parts = share_out_cases(train, label, [1 - HELD_OUT_SHARE, HELD_OUT_SHARE])
     held_out = images.index.isin(parts.index[parts == 1])
@@ -75,7 +81,8 @@ def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, st
     """The labels on the table's images, as cells of one class and hard negatives, and that class."""
     labels = _inside(labelled_images(Path(config.data), source, config.mpp), config.drop_outside)
     images = labels.images.assign(digest=labels.images["file"].map(image_digest))
-    refuse_shared(images, "digest", "identical images")
+    if len(copies := images.index[in_several_splits(images["digest"], images["split"])]):
+        raise CheckFailed(f"These identical images are in more than one split: {listing(copies, 10)}. Split by case.")
     unknown = images.index[images["mpp"].isna()]
     if len(unknown) and (config.model_mpp != "native" or config.distance.unit == "um" or len(unknown) < len(images)):
         raise InputError(f"No mpp is known for {listing(unknown, 3)}. Give the table an mpp column, or pass --mpp.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from histobench.cohort.image_table import write_image_table
 from histobench.detect.inference import as_detections
 from histobench.detect.network import AXES
 from histobench.detect.pictures import Picture
@@ -19,7 +20,6 @@ from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.documents import write_json
 from histobench.files.tables import read_table
 from histobench.labels.formats.registry import FORMATS
-from histobench.labels.image_facts import write_image_table
 from histobench.labels.image_lists import Sources, as_paths, images_in, slides_at
 from histobench.labels.model import LabelSet
 from histobench.labels.writing import write_labels
@@ -152,7 +152,7 @@ def _stored(batch: Batch, name: str) -> pd.DataFrame:
 
 def _write_all(cells: LabelSet, batch: Batch, output: Path, format: str, threshold: float) -> list[str]:
     """A format that is a folder takes a new one, so its files are written aside and then moved in."""
-    write_image_table(cells, batch.path / "images.csv")
+    write_image_table(cells.images, batch.path / "images.csv")
     options: dict[str, Any] = {"format": format, "images_out": batch.path / "images.csv", "overwrite": True}
     options["threshold"] = threshold if format == "midog-submission" else None
     outlined = {result["files"].get("geojson") for result in batch.results.values()}

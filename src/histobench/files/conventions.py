@@ -1,49 +1,13 @@
-"""Names that mean the same thing in every table and folder."""
+"""Names that mean the same thing however they are typed, and the order in which names are listed."""
 
+import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import PurePath
 
 import pandas as pd
 
 from histobench.errors import listing
-from histobench.files.tables import Table
-
-SPLITS = ("train", "val", "test")
-_SPLIT_SPELLINGS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_GROUP_COLUMNS = (
-    "group",
-    "patient",
-    "patient_id",
-    "patientid",
-    "case",
-    "case_id",
-    "caseid",
-    "slide",
-    "slide_id",
-    "slideid",
-)
-_LAST_TCGA_PATIENT = r"^.*(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})"
-
-
-def split_name(written: str) -> str | None:
-    """`Train` is train, and `valid` and `validation` are val."""
-    return _SPLIT_SPELLINGS.get(written.strip().casefold())
-
-
-def splits_in(table: Table) -> pd.Series | None:
-    """Each row's split, unless the table has no such column or leaves it empty."""
-    if "split" not in table or (table.text("split", allow_empty=True) == "").all():
-        return None
-    written = table.text("split")
-    splits = written.map(split_name)
-    if splits.isna().any():
-        line = splits.isna().idxmax()
-        raise table.error(line, f"the split is {written[line]}, not train, val or test.")
-    return splits
 
 
 def loosely(names: pd.Series) -> pd.Series:
@@ -61,24 +25,18 @@ def in_one_spelling(names: pd.Series, what: str) -> tuple[pd.Series, list[str]]:
     return names.map(dict(zip(distinct, first, strict=True))), [note]
 
 
-def find_group_column(table: Table) -> str | None:
-    """The column that names the patient: `group`, or else the widest unit that the table fills in."""
-    filled = (c for c in _GROUP_COLUMNS if c in table and (table.text(c, allow_empty=True) != "").any())
-    return next(filled, None)
+def are_numbers(names: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", name) for name in names)
 
 
-def tcga_patients(names: pd.Series) -> pd.Series:
-    """The patient of the last TCGA barcode in each name, or NaN."""
-    return names.str.upper().str.extract(_LAST_TCGA_PATIENT)[0]
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Numbers by their value: 0, 1, 2, 10. Other names by their letters, in any case, and the numbers in them."""
 
+    def natural(name: str) -> list[str | int]:
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
-def patients_behind(groups: pd.Series, ids: pd.Series) -> pd.Series | None:
-    """The TCGA patients, if the groups or the ids all name one and some patient has several groups, such as slides."""
-    for names in (groups, ids):
-        patients = tcga_patients(names)
-        if patients.notna().all() and patients.groupby(groups).nunique().max() == 1:
-            return patients if patients.nunique() < groups.nunique() else None
-    return None
+    found = sorted(set(names))
+    return sorted(found, key=float) if are_numbers(found) else sorted(found, key=natural)
 
 
 def distinct_names(paths: list[str]) -> list[str]:

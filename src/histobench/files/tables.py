@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -40,6 +40,9 @@ class Table:
     path: Path
     cells: pd.DataFrame
     separator: str
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """The columns that the user chose, by the role under which `cells` has them."""
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -186,7 +189,9 @@ def first_rows(path: Path) -> list[list[str]]:
     return [cells for _, _, cells in _opening(path, read_text(path))]
 
 
-def read_table(path: Path, required: Sequence[str], *, is_header: Callable[[list[str]], bool] | None = None) -> Table:
+def read_table(
+    path: Path, required: Sequence[str], *, is_header: Callable[[list[str]], bool] | None = None, advice: str = ""
+) -> Table:
     """Read a table, skipping empty rows and any title above the header.
 
     The header is the first row that, under one of `SEPARATORS`, names every `required` column. A table
@@ -200,7 +205,7 @@ def read_table(path: Path, required: Sequence[str], *, is_header: Callable[[list
     if not headers:
         first = text.strip()[:200].splitlines()[:1]
         found = f"It starts with: {first[0]}" if first else "It is empty."
-        raise InputError(f"{path} has no header row with the columns {', '.join(required)}. {found}")
+        raise InputError(f"{path} has no header row with the columns {', '.join(required)}.{advice} {found}")
     header_line, separator, names = headers[0]
     rows = ((line, row) for line, row in _rows(path, text, separator, strict=True) if line > header_line)
     return _table(path, names, rows, separator)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.image_table import known
 from histobench.errors import InputError, counted, listing
 from histobench.files.conventions import loosely
 from histobench.labels.cases import Cases, cases_of
-from histobench.labels.image_facts import known
 from histobench.labels.model import IMAGE_COLUMNS, LabelSet, left_out
 from histobench.labels.names import resolve
 from histobench.stats.intervals import Floats
@@ -119,11 +119,23 @@ def _left_out_images(sets: Sequence[LabelSet], names: pd.Index) -> list[str]:
     return notes
 
 
+def _without_excluded(labels: LabelSet, sets: Sequence[LabelSet]) -> LabelSet:
+    """Detections on an image that `--where` or `--split` took out of the labels are no false positives."""
+    for other in (other for other in sets if other.excluded_images):
+        theirs, excluded = [*other.images.index, *other.excluded_images], set(other.excluded_images)
+        found = resolve(labels.images.index, theirs, source=labels.name, target=other.name)
+        kept = labels.on_images(name for name in labels.images.index if found.get(name) not in excluded)
+        why = f"on images that were not chosen in {other.name}"
+        labels = kept.noting(*left_out(len(labels.points) - len(kept.points), "point", why))
+    return labels
+
+
 def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
     """An image that a set does not name has no points in it, unless only `common_images` are kept."""
     sets: list[LabelSet] = []
     for labels in _told_apart(given):
         labels.require_positions()
+        labels = _without_excluded(labels, given)
         try:
             sets.append(_with_shared_names(labels, sets) if sets else labels)
         except InputError as error:
@@ -156,7 +168,7 @@ def follow(models: Sequence[LabelSet], lead: LabelSet) -> list[LabelSet]:
     followers = []
     for model in _told_apart(models):
         model.require_positions()
-        model = _with_shared_names(model, [lead])
+        model = _with_shared_names(_without_excluded(model, [lead]), [lead])
         if absent := int((~lead.images.index.isin(_named(model))).sum()):
             model = model.noting(f"It does not name {counted(absent, 'image')}: every cell there scores 0.")
         followers.append(replace(model.on_images(lead.images.index), images=lead.images))

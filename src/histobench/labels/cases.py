@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.image_table import patients_of
 from histobench.errors import counted
-from histobench.files.conventions import in_one_spelling
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import few_groups_note
 
@@ -26,12 +26,12 @@ class Cases:
 
 
 def cases_of(images: pd.DataFrame) -> Cases:
-    cases, respelled = in_one_spelling(images["case"], "Cases")
-    keys = [(not case, case or name) for name, case in cases.items()]
+    patients = patients_of(images)
+    keys = [(not case, case or name) for name, case in patients.of_row.items()]
     index = {key: number for number, key in enumerate(sorted(set(keys)))}
     unknown = sum(alone for alone, _ in keys)
     unit = "image" if unknown == len(keys) else "case"
-    notes = [*respelled, *filter(None, [few_groups_note(len(index), unit)])]
+    notes = [*patients.notes, *filter(None, [few_groups_note(len(index), unit)])]
     if unknown and len(keys) > 1:
         notes.append(
             f"No case is known for {counted(unknown, 'image')}, so each stands as its own. If some are of "

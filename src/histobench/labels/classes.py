@@ -51,6 +51,11 @@ def with_class_names(labels: LabelSet, renames: Mapping[str, str]) -> LabelSet:
     return replace(labels, points=points, votes=votes).noting(*notes)
 
 
+def has_class(labels: LabelSet, name: str) -> bool:
+    """Whether a point or a vote has this class, in any spelling."""
+    return _key(name) in map(_key, {*labels.counts, *labels.votes["label"].unique()})
+
+
 def has_no_classes(labels: LabelSet) -> bool:
     """A detector's output, say. Cells that readers have voted on and not settled are another matter."""
     return set(labels.counts) <= {UNCLASSIFIED} and labels.votes.empty

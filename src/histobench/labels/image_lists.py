@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.image_table import read_image_table
 from histobench.errors import InputError, listing
 from histobench.files.conventions import distinct_names
-from histobench.files.tables import read_table
 from histobench.images.slide import Slide, check_mpp
 from histobench.labels.formats.sources import files_under
 from histobench.labels.image_facts import with_images
-from histobench.labels.image_table import files_in
 from histobench.labels.model import LabelSet
 from histobench.labels.names import SUFFIXES
 from histobench.progress import log
@@ -48,8 +47,10 @@ def is_image_table(sources: list[Path]) -> bool:
 def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
     """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
     if is_image_table(sources):
-        listed = with_images(LabelSet.build([]), sources[0], split, despite_damage=True)
-        listed = replace(listed, images=listed.images.assign(file=files_in(read_table(sources[0], ["image"]))))
+        table = read_image_table(sources[0])
+        listed = with_images(LabelSet.build([]), table, split, despite_damage=True)
+        files = table.images["file"][listed.images.index].map(lambda file: str(Path(file).resolve()))
+        listed = replace(listed, images=listed.images.assign(file=files))
     else:
         if split is not None:
             raise InputError("--split needs an image table.")

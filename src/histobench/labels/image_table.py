@@ -1,50 +1,44 @@
 """The image table as a detector needs it: every image with its file, size, case, split and mpp."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.image_table import patients_of, read_image_table
+from histobench.cohort.leakage import leaked_patients
 from histobench.errors import CheckFailed, InputError, counted, listing
-from histobench.files.conventions import in_one_spelling, splits_in
-from histobench.files.tables import Table, read_table
 from histobench.images.slide import Slide
 from histobench.labels.image_facts import with_images, with_mpp
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, read_labels
 
 
-def labelled_images(table_file: Path, labels: Source, mpp: float | None = None) -> LabelSet:
-    """The labels on all of the table's images, whose `split` is train unless the table says otherwise.
-
-    An optional column `file` says where an image is, if its name does not.
-    """
-    table = read_table(table_file, ["image"])
+def labelled_images(
+    table_file: Path, labels: Source, mpp: float | None = None, columns: Mapping[str, str] | None = None
+) -> LabelSet:
+    """The labels on all of the table's images, each with its size, case and split. No case is in two splits."""
+    table = read_image_table(table_file, columns)
     if isinstance(labels, LabelSet):
-        found = with_images(labels.on_images(labels.images.index[labels.images["in_source"]]), table_file, None)
+        found = with_images(labels.on_images(labels.images.index[labels.images["in_source"]]), table, None)
     else:
-        found = read_labels(labels, images=table_file)
+        found = read_labels(labels, images=table_file, columns=columns)
     found = found if mpp is None else with_mpp(found, mpp)
     found.require_positions()
-    names = table.text("image")
-    splits = splits_in(table)
-    images = found.images.loc[names.tolist()].assign(
-        file=files_in(table), split="train" if splits is None else splits.to_numpy()
-    )
+    files = table.images["file"].map(lambda file: str(Path(file).resolve()))
+    images = found.images.assign(file=files, split=table.splits())
     found = found.noting(*_uncovered(found, images))
     images = _with_sizes(images.assign(in_source=True)).sort_index()
-    if unknown := int((images["case"] == "").sum()):
+    patients = patients_of(images)
+    if unknown := int((~patients.known).sum()):
         found = found.noting(f"No case is known for {counted(unknown, 'image')}: each counts as a case of its own.")
-    images["case"], respelled = in_one_spelling(images["case"].where(images["case"] != "", images.index), "Cases")
-    refuse_shared(images, "case", "cases")
-    return replace(found, images=images).noting(*respelled)
-
-
-def files_in(table: Table) -> pd.Series:
-    places = table.text("file" if "file" in table else "image")
-    files = [str((table.path.parent / place.replace("\\", "/")).resolve()) for place in places]
-    return pd.Series(files, index=table.text("image").tolist())
+    images = images.assign(case=patients.of_row.where(patients.known, images.index), case_column="", case_chosen=True)
+    if leaked := leaked_patients(images["case"], images["split"], "case")[0]:
+        problem = f"These cases are in more than one split: {listing(leaked, 10)}. Split by case."
+        raise CheckFailed(" ".join([problem, *patients.notes]))
+    return replace(found, images=images).noting(*patients.notes)
 
 
 def _uncovered(labels: LabelSet, images: pd.DataFrame) -> list[str]:
@@ -69,10 +63,3 @@ def _with_sizes(images: pd.DataFrame) -> pd.DataFrame:
     if problems:
         raise InputError("\n  ".join([f"{counted(len(problems), 'image')} cannot be read:", *problems[:200]]))
     return images.assign(**dict(zip(("width", "height", "mpp"), np.array(facts, dtype=float).T, strict=True)))
-
-
-def refuse_shared(images: pd.DataFrame, column: str, what: str) -> None:
-    spread = images.groupby(column)["split"].transform("nunique") > 1
-    if spread.any():
-        named = images["case"][spread].unique() if column == "case" else images.index[spread]
-        raise CheckFailed(f"These {what} are in more than one split: {listing(named, 10)}. Split by case.")

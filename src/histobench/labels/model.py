@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from histobench.cohort.image_table import IMAGE_FACTS
 from histobench.errors import InputError, counted, listing
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Floats
@@ -20,16 +21,7 @@ NO_IMAGE = ""
 MAX_COORDINATE_PX = 1e8
 
 # Each column with its value where nothing is known.
-IMAGE_COLUMNS: dict[str, Any] = {
-    "case": "",
-    "width": np.nan,
-    "height": np.nan,
-    "mpp": np.nan,
-    "file": "",
-    "bounds_x": np.nan,
-    "bounds_y": np.nan,
-    "in_source": True,
-}
+IMAGE_COLUMNS: dict[str, Any] = IMAGE_FACTS | {"in_source": True}
 POINT_COLUMNS: dict[str, Any] = {
     "image": NO_IMAGE,
     "x": np.nan,
@@ -64,7 +56,8 @@ class LabelSet:
     - `readers`: their names, also of those who gave no vote. `arbiters` are those who only settled disputes.
 
     What is unknown is NaN, or empty text. `notes` says what reading assumed or left out. `from_tiles` says
-    that reading moved points from tiles onto stitched images.
+    that reading moved points from tiles onto stitched images. `excluded_images` are those that `split` or `where`
+    left out: whatever is compared with this set leaves them out too.
     """
 
     images: pd.DataFrame
@@ -77,6 +70,7 @@ class LabelSet:
     notes: tuple[str, ...] = ()
     arbiters: tuple[str, ...] = ()
     from_tiles: bool = False
+    excluded_images: tuple[str, ...] = ()
 
     @classmethod
     def build(

@@ -1,25 +1,49 @@
 """Read a label set in any format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
-from histobench.errors import InputError, counted
+from histobench.cohort import image_table
+from histobench.errors import InputError, counted, listing
+from histobench.files.columns import (
+    NoSuchRows,
+    Where,
+    check_roles,
+    columns_by_table,
+    names_in_header,
+    read_columns,
+    rows_where,
+)
+from histobench.files.tables import column_key, first_rows
 from histobench.labels import image_facts
-from histobench.labels.classes import with_class_names
-from histobench.labels.formats import geojson
+from histobench.labels.classes import has_class, with_class_names
+from histobench.labels.formats import geojson, points_csv, votes
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.recognise import kind_of_file, recognise
 from histobench.labels.formats.registry import format_named
+from histobench.labels.formats.sources import COLUMN_ROLES
 from histobench.labels.model import LabelSet, outside_images
+from histobench.labels.readers import has_any, of_readers, spelled
 from histobench.labels.tiles import stitch
 
 Source = LabelSet | Path | str
 
+# These tell one point from another, and say nothing of its image.
+_OF_A_POINT = {"x", "y", *points_csv.LOOK_ALIKES, *chain(*points_csv.LOOK_ALIKES.values()), "vote"}
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """One of the sources that a command reads. Detections have no readers, and may be empty."""
+
+    path: Path
+    format: str | None = None
+    detections: bool = False
+
 
 def _read_format(path: Path, name: str | None, options: ReadOptions) -> LabelSet:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
     try:
         name = name or recognise(path, options)
         reader = format_named(name).read
@@ -64,32 +88,151 @@ def read_labels(
     - `mpp` sets every image's micrometres per pixel. `case_pattern` finds the case in each image's name.
     - `offsets` is a table of tile positions: points on tiles move to the stitched images.
     - `image_name` names the image of a source that has only one, such as a QuPath export.
-    - For tables: `columns` maps roles to column names, `where` keeps the rows with these values, and
-      `readers` names the columns that hold votes.
+    - For tables: `columns` maps roles to column names, and `where` keeps the rows with these values.
+    - `readers` keeps these readers' votes, and their classes in place of the settled ones. In a table with a column
+      for each reader, it names those columns.
     - `allow_empty` accepts a source with no image at all, as from a detector that found nothing.
     """
-    path = Path(source)
-    if split is not None and (images is None or Path(images).is_dir()):
-        raise InputError("--split needs --images with a table that has a split column.")
-    labels = _read_format(path, format, ReadOptions(columns or {}, where or {}, readers, image_name))
-    if labels.images.empty and not allow_empty:
-        raise InputError(f"{path} is empty: read as {labels.format}, it holds no images and no points.")
-    labels = with_class_names(labels, classes or {})
-    if image_name is not None and len(labels.images) == 1:
-        labels = labels.renaming_images({labels.images.index[0]: image_name})
-    if offsets is not None:
-        labels = stitch(labels, Path(offsets))
-    if images is not None:
-        labels = image_facts.with_images(labels, Path(images), split)
-    if mpp is not None:
-        labels = image_facts.with_mpp(labels, mpp)
-    if case_pattern is not None:
-        labels = image_facts.with_case_pattern(labels, case_pattern)
-    if labels.format == "geojson":
-        labels, notes = geojson.move_by_bounds(labels, +1)
-        labels = labels.noting(*notes)
-    tables = (Path(given) for given in (offsets, images) if given is not None and Path(given).is_file())
-    return replace(labels, sources=(path, *tables)).noting(*_doubts(labels))
+    options = Reading(
+        classes or {}, images, split, mpp, case_pattern, offsets, image_name, columns or {}, where or {}, readers
+    )
+    return options.read([SourceFile(Path(source), format)], allow_empty=allow_empty)[0]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `read_labels`, for several sources at once. Each applies where it can, and must to one."""
+
+    classes: Mapping[str, str]
+    images: Path | str | None
+    split: str | None
+    mpp: float | None
+    case_pattern: str | None
+    offsets: Path | str | None
+    image_name: str | None
+    columns: Mapping[str, str]
+    where: Where
+    readers: Sequence[str]
+
+    def read(self, sources: Sequence[SourceFile], *, allow_empty: bool = False) -> list[LabelSet]:
+        table_file = None if self.images is None or Path(self.images).is_dir() else Path(self.images)
+        if self.split is not None and table_file is None:
+            raise InputError("--split needs --images with a table that has a split column.")
+        if absent := [source.path for source in sources if not source.path.exists()]:
+            raise InputError(f"{absent[0]} does not exist.")
+        headers = {source.path: self._header(source.path) for source in sources}
+        headers |= {table_file: self._header(table_file)} if table_file else {}
+        check_roles(self.columns, list(dict.fromkeys(COLUMN_ROLES + image_table.ROLES * bool(table_file))))
+        columns = columns_by_table(self.columns, headers)
+        self._check_where(headers)
+        raw = [self._points(source, columns[source.path], headers[source.path]) for source in sources]
+        for source, labels in zip(sources, raw, strict=True):
+            if labels.images.empty and not (allow_empty or source.detections):
+                raise InputError(f"{source.path} is empty: read as {labels.format}, it holds no images and no points.")
+        sets = self._of_readers([with_class_names(labels, self.classes) for labels in raw], sources)
+        sets[0] = sets[0].noting(*self._without_effect(raw))
+        table = None
+        if table_file:
+            own = {role: name for role, name in columns[table_file].items() if role in image_table.ROLES}
+            if "image" in headers[table_file]:
+                own.pop("image", None)
+            table = image_table.read_image_table(table_file, own)
+        return [self._on_images(labels, table) for labels in sets]
+
+    def _header(self, path: Path) -> set[str]:
+        needed = self.columns or self.where or self.readers
+        return names_in_header(path) if needed and (holds_table(path) or not path.exists()) else set()
+
+    def _check_where(self, headers: Mapping[Path, set[str]]) -> None:
+        for name in self.where:
+            if not any(column_key(name) in header for header in headers.values()):
+                raise InputError(
+                    f"--where chooses rows of a table, and there is no column named {name} in {listing(headers)}."
+                )
+
+    def _points(self, source: SourceFile, columns: Mapping[str, str], header: set[str]) -> LabelSet:
+        path = source.path
+        columns = {role: name for role, name in columns.items() if role in COLUMN_ROLES}
+        of_a_point = _OF_A_POINT | {column_key(columns[role]) for role in columns if role in _OF_A_POINT}
+        where = {name: value for name, value in self.where.items() if column_key(name) in header}
+        readers = self.readers if not source.detections and self._holds_votes(path, header, columns) else ()
+        if source.detections:  # `--where label=mitosis` or `confidence=1` is about the labels
+            where = {name: value for name, value in where.items() if column_key(name) not in of_a_point}
+        options = ReadOptions(columns, where, readers, self.image_name)
+        try:
+            labels = _read_format(path, source.format, options)
+        except NoSuchRows:
+            if not source.detections:
+                raise
+            return _read_format(path, source.format, replace(options, where={}))
+        of_images = {name: value for name, value in where.items() if column_key(name) not in of_a_point}
+        if of_images and ("image" in header or "image" in columns):
+            labels = _excluding_images(labels, of_images, columns)
+        return labels
+
+    def _holds_votes(self, path: Path, header: set[str], columns: Mapping[str, str]) -> bool:
+        if not (self.readers and header):
+            return False
+        rows = ([*map(column_key, row), *columns] for row in first_rows(path))
+        return bool(header & set(map(column_key, self.readers))) or any(map(votes.is_vote_header, rows))
+
+    def _of_readers(self, sets: list[LabelSet], sources: Sequence[SourceFile]) -> list[LabelSet]:
+        reader_columns = {*votes.READER, column_key(self.columns.get("reader", "reader"))}
+        by_rows = any(column_key(name) in reader_columns for name in self.where)
+        applies = [not s.detections and has_any(labels, self.readers) for s, labels in zip(sources, sets, strict=True)]
+        if self.readers and not any(applies):
+            spelled(max(sets, key=lambda labels: len(labels.readers)), self.readers)
+        chosen = []
+        for source, labels, has_them in zip(sources, sets, applies, strict=True):
+            if has_them:
+                labels = of_readers(labels, self.readers)
+            elif by_rows and labels.format == "votes":
+                labels = of_readers(labels, labels.readers, keep_settled=False)
+            elif self.readers and not source.detections:
+                labels = labels.noting(f"It has no votes of {listing(self.readers)}, and keeps its own classes.")
+            chosen.append(labels)
+        return chosen
+
+    def _without_effect(self, sets: list[LabelSet]) -> list[str]:
+        notes = [
+            f"--map {name}={self.classes[name]} has no effect: no point or vote has the class {name}."
+            for name in self.classes
+            if not any(has_class(labels, name) for labels in sets)
+        ]
+        if self.image_name is not None and all(len(labels.images) > 1 for labels in sets):
+            notes.append("--image-name has no effect: it is for a source of one image.")
+        return notes
+
+    def _on_images(self, labels: LabelSet, table: image_table.ImageTable | None) -> LabelSet:
+        if self.image_name is not None and len(labels.images) == 1:
+            labels = labels.renaming_images({labels.images.index[0]: self.image_name})
+        if self.offsets is not None:
+            labels = stitch(labels, Path(self.offsets))
+        if self.images is not None:
+            where = {name: value for name, value in self.where.items() if table and name in table.rows}
+            labels = image_facts.with_images(labels, table or Path(self.images), self.split, where=where)
+        if self.mpp is not None:
+            labels = image_facts.with_mpp(labels, self.mpp)
+        if self.case_pattern is not None:
+            labels = image_facts.with_case_pattern(labels, self.case_pattern)
+        if labels.format == "geojson":
+            labels, notes = geojson.move_by_bounds(labels, +1)
+            labels = labels.noting(*notes)
+        tables = (Path(given) for given in (self.offsets, self.images) if given is not None and Path(given).is_file())
+        return replace(labels, sources=(*labels.sources, *tables)).noting(*_doubts(labels))
+
+
+def _excluding_images(labels: LabelSet, where: Where, columns: Mapping[str, str]) -> LabelSet:
+    """A column with one value for each image, such as `scanner`, chooses whole images and not just their points."""
+    name = columns.get("image", "image")
+    table = read_columns(labels.sources[0], [column_key(name)], None, roles=())
+    images = table.text(name, allow_empty=True)
+    whole = {
+        column: value
+        for column, value in where.items()
+        if table.text(column, allow_empty=True).str.casefold().groupby(images).nunique().max() == 1
+    }
+    return replace(labels, excluded_images=tuple(images[~rows_where(table, whole)].unique()))
 
 
 def as_labels(source: Source, *, allow_empty: bool = False) -> LabelSet:

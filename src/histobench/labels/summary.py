@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from histobench.labels.image_facts import known
+from histobench.cohort.image_table import patients_of
 from histobench.labels.model import NO_IMAGE
 from histobench.labels.reading import Source, as_labels
 
@@ -34,15 +34,16 @@ def summarise_labels(source: Source) -> LabelSummary:
         (float(values.min()), float(values.max())) if values.notna().any() else None
         for values in (labels.points["score"], images["mpp"])
     )
+    patients = patients_of(images)
     votes = labels.votes["reader"].value_counts()
     return LabelSummary(
         format=labels.format,
         images=len(images),
         images_without_points=int((~images.index.isin(labels.points["image"].unique())).sum()),
-        cases=images["case"][known(images["case"])].nunique(),
+        cases=patients.of_row[patients.known].nunique(),
         counts=labels.counts,
         votes={reader: int(votes.get(reader, 0)) for reader in labels.readers},
         score_range=scores,
         mpp_range=mpp,
-        notes=labels.notes,
+        notes=(*labels.notes, *patients.notes),
     )

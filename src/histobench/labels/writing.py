@@ -3,11 +3,11 @@
 import math
 from pathlib import Path
 
+from histobench.cohort.image_table import known, write_image_table
 from histobench.errors import InputError, counted
 from histobench.files.folders import new_folder
 from histobench.labels.formats.options import BOX_PX, WriteOptions
 from histobench.labels.formats.registry import FORMATS, format_named
-from histobench.labels.image_facts import known, write_image_table
 from histobench.labels.model import LabelSet
 from histobench.labels.output import check_free, check_outside
 from histobench.labels.reading import Source, as_labels
@@ -84,5 +84,5 @@ def write_labels(
         check_free(out, labels.sources, overwrite=overwrite)
         notes = target.write(labels, out, options)
     if images_out is not None:
-        write_image_table(labels, Path(images_out))
+        write_image_table(labels.images, Path(images_out))
     return moved + notes + _dropped(labels, target.holds, images_out is not None)

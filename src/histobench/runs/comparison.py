@@ -1,5 +1,6 @@
 """Is A better than B? Both are scored on the same resamples of the same patients."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import pandas as pd
 
 from histobench.errors import InputError, counted, listing
 from histobench.files.tables import read_table
-from histobench.runs.folder import RunFolder, stored_predictions
+from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, interval_notes, resample, why_undefined
 from histobench.stats.intervals import RESAMPLES, Estimate
@@ -83,13 +84,14 @@ def compare(
     a: str | Path,
     b: str | Path,
     *,
-    split: str = "test",
+    split: str | None = None,
     positive: str | None = None,
+    columns: Mapping[str, str] | None = None,
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> Comparison:
     """Compare two runs or prediction files on the same patches."""
-    first, second = (stored_predictions(Path(side), split).with_positive(positive) for side in (a, b))
+    first, second = paired_predictions([Path(a), Path(b)], split, positive, columns)
     if set(first.ids) != set(second.ids) and Path(a).is_dir() and Path(b).is_dir():
         first, second = _named_by_pixels(first, Path(a)), _named_by_pixels(second, Path(b))
     first, second = align(first, second)

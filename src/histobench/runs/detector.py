@@ -31,7 +31,7 @@ def stored_points(file: Path, images: pd.DataFrame, name: str) -> LabelSet:
 def stored_images(file: Path) -> pd.DataFrame:
     table = read_table(file, ["image", "case", "split"])
     numbers = {key: table.numbers(key, allow_empty=True) for key in ("mpp", "width", "height")}
-    return table.cells.assign(**numbers)
+    return table.cells.assign(**numbers, case_chosen=True)
 
 
 def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> DetectionScores:

@@ -1,13 +1,14 @@
 """The run folder: its files, its state and its lock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from histobench.cohort.splits import SPLITS, split_name
 from histobench.errors import InputError, listing
-from histobench.files.conventions import SPLITS, split_name
+from histobench.files.columns import columns_by_table, names_in_header
 from histobench.files.documents import read_record, write_json
 from histobench.files.folders import sole_writer
 from histobench.runs.predictions import Predictions, read_predictions
@@ -109,10 +110,27 @@ class RunFolder:
         return replace(predictions, notes=leaks + predictions.notes)
 
 
-def stored_predictions(source: Path, split: str) -> Predictions:
-    """Read a predictions file, or one split of a finished run."""
+def stored_predictions(
+    source: Path, split: str | None, positive: str | None = None, columns: Mapping[str, str] | None = None
+) -> Predictions:
+    """Read a predictions file, or one split of a finished run: by default test."""
     if not source.is_dir():
-        return read_predictions(source)
+        return read_predictions(source, split=split, positive=positive, columns=columns).with_positive(positive)
+    if columns:
+        raise InputError(f"--column names a table's columns, and {source} is a run.")
     run = RunFolder(source)
     run.finished_record("classifier", "evaluation")
-    return run.predictions(split)
+    return run.predictions(split or "test").with_positive(positive)
+
+
+def paired_predictions(
+    sources: Sequence[Path], split: str | None, positive: str | None, columns: Mapping[str, str] | None
+) -> list[Predictions]:
+    """The same split of each source. Beside a run, or a file that has splits, a file with none is taken whole."""
+    headers = {source: set() if source.is_dir() else names_in_header(source) for source in sources}
+    own = columns_by_table(columns or {}, headers)
+    has_splits = {s: s.is_dir() or "split" in headers[s] or "split" in own[s] for s in sources}
+    if split is None and any(source.is_dir() for source in sources):
+        split = "test"
+    whole = {source: any(has_splits.values()) and not has_splits[source] for source in sources}
+    return [stored_predictions(source, None if whole[source] else split, positive, own[source]) for source in sources]

@@ -1,6 +1,7 @@
 """Patch predictions: the file from which every metric, comparison and report is computed."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,13 +9,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from histobench.cohort.leakage import leaked_patients
+from histobench.cohort.patients import finest_column, groups_of_patches, identify, stated_for_patches, stated_in
+from histobench.cohort.splits import rows_of_split, split_key
 from histobench.errors import InputError, listing
-from histobench.files.conventions import find_group_column, in_one_spelling, patients_behind, tcga_patients
-from histobench.files.tables import Table, read_table, write_table
+from histobench.files.columns import names_in_header, read_columns
+from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling
+from histobench.files.tables import Table, write_table
 from histobench.stats.classification import Indices, softmax
 from histobench.stats.intervals import Floats
 
-_SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
+ROLES = ("id", "label", "score", "split", "group", "patient")
+_OTHER_NAMES = {
+    "id": ("path", "file_path", "filepath", "file", "filename", "file_name", "image", "image_id", "image_name"),
+    "label": ("y_true", "true_label", "ground_truth", "truth", "target", "class"),
+}
+_PREFIXES = {
+    "prob": False,
+    "logit": True,
+    "probability|proba": False,
+    r"p(?=[_ ]\d+$)": False,
+}  # and if they are logits
+_LONE_SCORES = ("score", "probability", "prob", "proba", "y_score", "y_prob", "y_proba", "logit")
 _SUM_TOLERANCE = 0.02
 
 
@@ -63,40 +79,111 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
     write_table(path, pd.DataFrame(columns))
 
 
-def read_predictions(path: Path) -> Predictions:
-    table = read_table(path, ["id", "label"])
-    if not len(table):
+def read_predictions(
+    path: Path,
+    *,
+    split: str | None = None,
+    positive: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Predictions:
+    """Read any model's predictions.
+
+    Args:
+        path: A table with a `label` column, and a `prob_<class>` or `logit_<class>` column for each class.
+        split: Keep only the rows whose `split` column says this.
+        positive: The class that a lone column such as `probability` scores. By default the second.
+        columns: The table's column for a role, as `--column` names it.
+    """
+    whole = read_columns(path, ["label"], columns, roles=ROLES, other_names=_other_names(path))
+    if not len(whole):
         raise InputError(f"{path} has a header and no predictions.")
-    ids = table.text("id")
+    is_ours = path.parent.name == "predictions" and (path.parent.parent / "run.json").is_file()
+    if is_ours and split is not None and split_key(split) == path.stem:
+        split = None
+    table = whole if split is None else replace(whole, cells=whole.cells[rows_of_split(whole, split)])
+    ids, about_ids = _ids(table)
+    classes, probabilities, about_scores = _probabilities(table, positive)
+    labels, about_labels = _labels(table, classes)
+    stated = stated_for_patches(table, "group" if is_ours and "group" in table else None)
+    groups, about_groups = groups_of_patches(ids, stated)
+    notes = (*_about_splits(whole, split), *table.notes, *about_ids, *about_scores, *about_labels, *about_groups)
+    found = Predictions(
+        ids.to_numpy(), labels, probabilities, classes, None if groups is None else groups.to_numpy(), notes
+    )
+    # A run writes its positive class last, whichever that is. Elsewhere, prob_1 may well stand before prob_0.
+    return found.in_class_order(tuple(in_natural_order(classes))) if are_numbers(classes) and not is_ours else found
+
+
+def _other_names(path: Path) -> dict[str, tuple[str, ...]]:
+    """CLAM calls the label `Y`. Without its `Y_hat`, that is a coordinate."""
+    is_clam = {"y", "y_hat"} <= names_in_header(path)
+    return _OTHER_NAMES | ({"label": (*_OTHER_NAMES["label"], "y")} if is_clam else {})
+
+
+def _ids(table: Table) -> tuple[pd.Series, list[str]]:
+    """A table of slides, as CLAM writes, is named by its slides, and one with no names by its rows."""
+    column = "id" if "id" in table else finest_column(table)
+    if column is None or (column != "id" and table.text(column, allow_empty=True).duplicated().any()):
+        numbers = pd.Series([f"row {n}" for n in range(1, len(table) + 1)], index=table.cells.index, dtype=object)
+        return numbers, ["No column names the rows, so a comparison pairs them by their order. See --column id=NAME."]
+    ids = table.text(column)
     if ids.duplicated().any():
         line = ids.duplicated().idxmax()
         raise table.error(line, f"the id {ids[line]} is given twice. Each patch is scored once.")
-    classes, probabilities = _probabilities(table)
-    labels, notes = _labels(table, classes)
-    groups, about_groups = _groups(table, ids)
-    return Predictions(ids.to_numpy(), labels, probabilities, classes, groups, (*notes, *about_groups))
+    return ids, []
 
 
-def _groups(table: Table, ids: pd.Series) -> tuple[NDArray | None, list[str]]:
-    column = find_group_column(table)
-    if column != "group":
-        patients = patients_behind(table.text(column), ids) if column else tcga_patients(ids)
-        if patients is not None and patients.notna().all():
-            return patients.to_numpy(dtype=object), ["Groups are the TCGA patients that the file names."]
+def _about_splits(table: Table, split: str | None) -> list[str]:
+    if "split" not in table:
+        return []
+    splits = table.text("split", allow_empty=True).map(split_key)
+    if split is None:
+        mixed = f"Rows of several splits are scored together ({listing(splits.unique())}). Choose one with --split."
+        return [mixed] if splits.nunique() > 1 else []
+    compared = splits.isin(["train", "val", split_key(split)] if split_key(split) != "train" else [])
+    paths = table.text("id", allow_empty=True) if "id" in table else pd.Series("", index=splits.index)
+    patients = identify(paths, stated_in(table), "group").of_row
+    seen = compared & (patients != "") & patients.isin(patients[splits == split_key(split)])
+    return [f"Leakage: {leak}" for leak in leaked_patients(patients[seen], splits[seen], "group")[1]]
+
+
+def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...], Floats, list[str]]:
+    for prefix, are_logits in _PREFIXES.items():
+        pattern = re.compile(rf"(?:{prefix})[_ ](.+)", re.IGNORECASE)
+        if (matches := [match for name in table.cells.columns if (match := pattern.fullmatch(name))]) and (
+            "score" not in table.roles
+        ):
+            classes = tuple(match[1] for match in matches)
+            values = np.column_stack([table.numbers(match[0]) for match in matches])
+            return *_checked(table, classes, values, are_logits), []
+    column = next((name for name in _LONE_SCORES if name in table), None)
     if column is None:
-        return None, []
-    groups, notes = in_one_spelling(table.text(column), "Groups")
-    return groups.to_numpy(), [f"The column {column} is taken as the group."] * (column != "group") + notes
+        raise InputError(
+            f"{table.path} needs a column prob_<class> (or logit_<class>) for each class. It has: "
+            f"{listing(table.cells.columns, 20)}. If one scores the positive class, pass --column score=NAME."
+        )
+    values, scored = table.numbers(column)[:, None], _scored_class(table, positive)
+    are_logits = column == "logit" or ("prob" not in column and bool(((values < 0) | (values > 1)).any()))
+    kind = "logit" if are_logits else "probability"
+    note = f"The column {table.roles.get(column, column)} is read as the {kind} of {scored}."
+    return *_checked(table, (scored,), values, are_logits), [note + " --positive names another class." * (not positive)]
 
 
-def _probabilities(table: Table) -> tuple[tuple[str, ...], Floats]:
-    matches = [match for name in table.cells.columns if (match := _SCORE_COLUMN.fullmatch(name))]
-    are_logits = not any(match[1].lower() == "prob" for match in matches)
-    matches = [match for match in matches if are_logits or match[1].lower() == "prob"]
-    if not matches:
-        raise InputError(f"{table.path} needs a column prob_<class> (or logit_<class>) for each class.")
-    classes = tuple(match[2] for match in matches)
-    values = np.column_stack([table.numbers(match[0]) for match in matches])
+def _plain_labels(table: Table) -> pd.Series:
+    """Data frames save the class `1` as `1.0`."""
+    return table.text("label").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+
+
+def _scored_class(table: Table, positive: str | None) -> str:
+    classes = in_natural_order(in_one_spelling(_plain_labels(table), "Labels")[0])
+    if positive is None and len(classes) == 1:
+        return "1" if classes == ["0"] else classes[0]
+    return positive or classes[-1]
+
+
+def _checked(
+    table: Table, classes: tuple[str, ...], values: Floats, are_logits: bool
+) -> tuple[tuple[str, ...], Floats]:
     if len(classes) == 1:
         classes = (_other_class(table, classes[0]), classes[0])
         values = np.hstack([np.zeros_like(values) if are_logits else 1 - values, values])
@@ -115,7 +202,7 @@ def _probabilities(table: Table) -> tuple[tuple[str, ...], Floats]:
 
 
 def _other_class(table: Table, positive: str) -> str:
-    others = sorted({label for label in table.text("label") if label.casefold() != positive.casefold()})
+    others = sorted({label for label in _plain_labels(table) if label.casefold() != positive.casefold()})
     if len(others) > 1:
         raise InputError(
             f"{table.path} has a score for {positive} only, but the labels {listing(others)}. "

@@ -1,5 +1,6 @@
 """Score stored predictions, with intervals that resample patients."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -156,11 +157,12 @@ def score_predictions(predictions: Predictions, *, resamples: int = RESAMPLES, s
 def score(
     predictions: str | Path,
     *,
-    split: str = "test",
+    split: str | None = None,
     positive: str | None = None,
+    columns: Mapping[str, str] | None = None,
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> Scores:
     """Score a predictions file from any model, or one split of a run folder."""
-    stored = stored_predictions(Path(predictions), split).with_positive(positive)
+    stored = stored_predictions(Path(predictions), split, positive, columns)
     return score_predictions(stored, resamples=resamples, seed=seed)

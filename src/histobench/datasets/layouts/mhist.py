@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
+from histobench.cohort.splits import split_name
 from histobench.datasets.layouts.archives import save, zipped_images
 from histobench.datasets.tasks import Task
 from histobench.errors import InputError
-from histobench.files.conventions import split_name
 from histobench.files.tables import read_table
 
 _NAME, _LABEL, _PARTITION = "Image Name", "Majority Vote Label", "Partition"

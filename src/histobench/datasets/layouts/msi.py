@@ -8,6 +8,7 @@ from sklearn.model_selection import train_test_split
 
 from histobench.datasets.layouts.archives import save, zipped_images
 from histobench.datasets.patches import PatchSet
+from histobench.datasets.pixels import scan
 from histobench.datasets.split import resplit
 from histobench.datasets.tasks import Task
 from histobench.errors import InputError
@@ -33,4 +34,5 @@ def unpack(task: Task, archives: dict[str, Path], folder: Path) -> pd.DataFrame:
 
 def by_patient(patches: PatchSet) -> PatchSet:
     rows = np.flatnonzero(patches.rows["split"] != "test")
-    return resplit(patches, rows, np.arange(len(patches)), _SHARES, seed=42)
+    pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
+    return resplit(patches, rows, pixels.contents, _SHARES, seed=42)

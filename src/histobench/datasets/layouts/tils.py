@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from histobench.cohort.splits import split_name
 from histobench.datasets.layouts.archives import image_parts, save
 from histobench.datasets.tasks import Task
-from histobench.files.conventions import split_name
 from histobench.progress import progress
 
 

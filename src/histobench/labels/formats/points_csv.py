@@ -5,18 +5,19 @@ from pathlib import Path
 
 import pandas as pd
 
+from histobench.cohort.image_table import facts_in, known
+from histobench.cohort.patients import level_of
 from histobench.errors import InputError, listing
 from histobench.files.conventions import loosely
 from histobench.files.tables import Table, column_key, write_table
 from histobench.labels.classes import has_no_classes
 from histobench.labels.formats.options import ReadOptions, WriteOptions
 from histobench.labels.formats.sources import open_table
-from histobench.labels.image_facts import CASE_COLUMNS, facts_in, known
 from histobench.labels.model import LabelSet
 
 COLUMNS = ("image", "x", "y")
 # Were one of these passed over in silence, every class would count as one, or every detection as certain.
-_LOOK_ALIKES = {
+LOOK_ALIKES = {
     "label": ("class", "class_name", "classification", "category", "labels", "type"),
     "score": ("confidence", "conf", "probability", "prob", "scores"),
 }
@@ -25,6 +26,9 @@ _IMAGE_LOOK_ALIKES = ("file", "filename", "file_name", "image_name", "image_id",
 
 def images_in(table: Table) -> pd.DataFrame:
     """Each image once. A fact may stand in some of its rows only, but may not differ between them."""
+    if "group" in table and (table.text("group", allow_empty=True).groupby(table.text("image")).nunique() > 1).any():
+        # Some programs call a point's class its group. That is no patient.
+        table = replace(table, cells=table.cells.drop(columns=table.text("group", allow_empty=True).name))
     facts = pd.DataFrame(facts_in(table), index=table.cells.index)
     images = facts[["image"]].drop_duplicates()
     for name in facts.columns[1:]:
@@ -41,7 +45,7 @@ def images_in(table: Table) -> pd.DataFrame:
 def _other_names(table: Table) -> tuple[dict[str, str], list[str]]:
     """The column of each optional role."""
     columns, notes = {}, []
-    for role, names in _LOOK_ALIKES.items():
+    for role, names in LOOK_ALIKES.items():
         if role in table:
             columns[role] = role
         elif found := [name for name in names if name in table]:
@@ -52,8 +56,8 @@ def _other_names(table: Table) -> tuple[dict[str, str], list[str]]:
 
 def _unread(table: Table, columns: dict[str, str], options: ReadOptions) -> list[str]:
     """With no class column, every row counts, even one that another column calls no mitosis."""
-    used = {*COLUMNS, *CASE_COLUMNS, "mpp", "split", *columns.values(), *map(column_key, options.where)}
-    unread = [name for name in table.cells.columns if column_key(name) not in used]
+    used = {*COLUMNS, "mpp", "split", *columns.values(), *map(column_key, options.where)}
+    unread = [name for name in table.cells.columns if column_key(name) not in used and level_of(name) is None]
     if "label" in columns or not unread:
         return []
     return [f"Columns not read: {listing(unread)}. If one holds the class, pass --column label=NAME."]

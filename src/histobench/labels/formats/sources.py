@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import pydantic
 
-from histobench.errors import InputError, listing
-from histobench.files.tables import Table, column_key, read_table
+from histobench.errors import InputError
+from histobench.files.columns import read_columns
+from histobench.files.tables import Table
 from histobench.labels.formats.options import ReadOptions
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -89,31 +89,10 @@ def open_table(
     path: Path, options: ReadOptions, required: Sequence[str], is_header: Callable[[list[str]], bool]
 ) -> Table:
     """Read the rows that `where` chooses, with the user's columns under their roles' names."""
-    if unknown := [role for role in options.columns if role not in COLUMN_ROLES]:
-        raise InputError(f"--column has no role {unknown[0]}. The roles are: {', '.join(COLUMN_ROLES)}.")
     for name in (options.columns.get(axis, "") for axis in "xy"):
         if _PHYSICAL_UNIT.search(name.casefold()):
             raise InputError(
                 f"The column {name} of {path} is not in pixels. Divide it by the size of a pixel into a new "
                 "column, or from QuPath export the objects as GeoJSON."
             )
-
-    def with_roles(keys: list[str]) -> list[str]:
-        return keys + [role for role, name in options.columns.items() if column_key(name) in keys]
-
-    table = read_table(path, required, is_header=lambda keys: is_header(with_roles(keys)))
-    for name, wanted in options.where.items():
-        values = table.text(name, allow_empty=True)
-        choices = [wanted] if isinstance(wanted, str) else wanted
-        folded = values.str.casefold()
-        if absent := [choice for choice in choices if not (folded == choice.casefold()).any()]:
-            raise InputError(f"{path} has no row where {name} is {absent[0]}. It has: {listing(values.unique(), 20)}.")
-        table = replace(table, cells=table.cells[folded.isin([choice.casefold() for choice in choices])])
-    taken = {
-        role: table.text(name, allow_empty=True)
-        for role, name in options.columns.items()
-        if name in table or role not in table
-    }
-    renamed = {*taken, *(column_key(options.columns[role]) for role in taken)}
-    others = table.cells.loc[:, [column_key(name) not in renamed for name in table.cells.columns]]
-    return replace(table, cells=others.assign(**taken))
+    return read_columns(path, required, options.columns, roles=COLUMN_ROLES, is_header=is_header, where=options.where)

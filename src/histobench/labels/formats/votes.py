@@ -7,28 +7,28 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.patients import finest_column, level_of
 from histobench.errors import InputError, counted, listing
 from histobench.files.tables import Table, column_key, first_rows
 from histobench.labels.classes import canonical
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.points_csv import images_in
 from histobench.labels.formats.sources import open_table
-from histobench.labels.image_facts import CASE_COLUMNS
 from histobench.labels.model import NO_IMAGE, UNCLASSIFIED, LabelSet
 from histobench.stats.assignment import Indices
 
-_READER = ("reader", "rater", "observer", "annotator", "pathologist", "expert", "person")
+READER = ("reader", "rater", "observer", "annotator", "pathologist", "expert", "person")
 _VOTE = ("vote", "label", "class", "call", "rating")
 _CELL = ("cell", "cell_id", "id", "item", "item_id", "object", "object_id", "point", "uid")
 _SETTLED = ("label", "truth", "consensus")
 _REMARKS = ("comment", "comments", "note", "notes", "remark", "remarks")
-_NOT_READERS = {*_CELL, *_SETTLED, *CASE_COLUMNS, *_REMARKS, "image", "x", "y", "score", "mpp", "split"}
-_READER_COLUMN = re.compile(rf"({'|'.join(_READER)}|vote)([._]\S+|\d+)")
+_NOT_READERS = {*_CELL, *_SETTLED, *_REMARKS, "image", "x", "y", "score", "mpp", "split"}
+_READER_COLUMN = re.compile(rf"({'|'.join(READER)}|vote)([._]\S+|\d+)")
 _NO_VOTE = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 
 
 def is_vote_header(keys: list[str]) -> bool:
-    a_row_per_vote = any(key in keys for key in _READER) and any(key in keys for key in _VOTE)
+    a_row_per_vote = any(key in keys for key in READER) and any(key in keys for key in _VOTE)
     return a_row_per_vote or sum(bool(_READER_COLUMN.fullmatch(key)) for key in keys) > 1
 
 
@@ -82,6 +82,7 @@ def _reader_columns(table: Table, options: ReadOptions) -> list[str]:
         return [str(table.text(name, allow_empty=True).name) for name in options.readers]
     chosen_by = {column_key(name) for name in options.where}
     columns = [name for name in table.cells.columns if column_key(name) not in _NOT_READERS | chosen_by]
+    columns = [name for name in columns if level_of(name) is None]
     named = [name for name in columns if _READER_COLUMN.fullmatch(column_key(name))]
     columns = named if len(named) > 1 else columns
     used = {name: {canonical(call).casefold() for call in _calls(table, name).unique() if call} for name in columns}
@@ -102,7 +103,7 @@ def _places(table: Table) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     places = pd.DataFrame({"image": NO_IMAGE}, index=table.cells.index)
     if "x" in table and "y" in table:
         places = places.assign(x=table.numbers("x"), y=table.numbers("y"))
-    source = _first_of(table, ("image", "slide", "slide_id", *CASE_COLUMNS))
+    source = "image" if "image" in table else finest_column(table)
     if source is None:
         return places, None
     named = table if source == "image" else replace(table, cells=table.cells.assign(image=table.text(source)))
@@ -161,7 +162,7 @@ def _own_clicks(votes: pd.DataFrame, reader: str) -> list[str]:
 def read(path: Path, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     places, images = _places(table)
-    reader, vote = _first_of(table, _READER), _first_of(table, _VOTE)
+    reader, vote = _first_of(table, READER), _first_of(table, _VOTE)
     if reader and vote:
         cell = _cell_of_row(table, places)
         names = table.text(reader)

@@ -1,0 +1,216 @@
+"""The one definition of the patient: the unit of every split, leakage check and interval.
+
+A table's columns or a pattern state it (`stated_in`, `from_pattern`), and `identify` completes that from the file
+names. Commands on patches call the unit a group, and commands on cells a case.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import pandas as pd
+
+from histobench.errors import InputError, counted, listing
+from histobench.files.conventions import in_one_spelling, loosely
+from histobench.files.tables import Table
+
+# From the coarsest level to the finest. A column named `group` can be of any level.
+LEVELS = (("patient", "subject", "participant"), ("case",), ("slide", "wsi"), ("group",))
+_LEVEL_COLUMNS = [re.compile(rf"({'|'.join(words)})(id|name|no|nr|num|number|barcode)?") for words in LEVELS]
+_ANY_LEVEL = len(LEVELS) - 1
+_TCGA_PATIENT = r"^.*(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})"
+_MITOS_FRAME = r"(?:^|[/\\])[AH](\d\d)_\d\d[A-D]{1,2}(?![A-Z0-9])[^/\\]*$"
+
+
+@dataclass(frozen=True)
+class Patients:
+    """Each row's patient, or empty text where it is not known.
+
+    `column` is the table's column that they come from. `chosen` says that the user named that column or gave a
+    pattern, so that the names are taken as they are.
+    """
+
+    of_row: pd.Series
+    column: str = ""
+    chosen: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def known(self) -> pd.Series:
+        return self.of_row != ""
+
+    def noting(self, *notes: str) -> "Patients":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def level_of(column: str) -> int | None:
+    """The position in `LEVELS` of a column such as `Patient_ID` or `slide`. None for a column of other things."""
+    key = re.sub(r"[\W_]+", "", column.casefold())
+    return next((level for level, pattern in enumerate(_LEVEL_COLUMNS) if pattern.fullmatch(key)), None)
+
+
+def finest_column(table: Table) -> str | None:
+    """The column of the slide, or else of the case or the patient."""
+    levels = {name: level for name in table.cells.columns if (level := level_of(name)) not in (None, _ANY_LEVEL)}
+    return max(levels, key=lambda name: levels[name] or 0, default=None)
+
+
+def stated_in(table: Table, column: str | None = None) -> Patients:
+    """The patients by the given column, or by one that `--column` chose, or else by the table's coarsest level."""
+    role = next((role for role in ("group", "patient", "case") if role in table.roles), None)
+    if chosen := column or role:
+        values = table.text(chosen, allow_empty=True)
+        return Patients(values, column or table.roles[chosen], chosen=True)
+    columns = [name for name in table.cells.columns if level_of(name) is not None]
+    return coarsest([Patients(table.text(name, allow_empty=True), name) for name in columns], table.cells.index)
+
+
+def coarsest(levels: Sequence[Patients], rows: pd.Index) -> Patients:
+    """Join several columns about the same rows. A row that lacks its patient goes by its case, or else its slide."""
+    filled = sorted((level for level in levels if level.known.any()), key=lambda level: level_of(level.column) or 0)
+    found = filled[0] if filled else Patients(pd.Series("", index=rows, dtype=object))
+    for above, level in pairwise(filled):
+        rank = level_of(level.column)
+        # Only the values can tell the level of a `group`, or which of `patient` and `patient_id` is the coarser.
+        if rank in (_ANY_LEVEL, level_of(above.column)) and _is_coarser(level.of_row, found.of_row):
+            found, level = level, found
+        found = replace(found, of_row=_completed(found.of_row, level.of_row, level.column))
+    return found
+
+
+def _divides(groups: pd.Series, patients: pd.Series) -> bool:
+    """Whether some patient's rows lie in several groups, or in none."""
+    pairs = pd.DataFrame({"group": groups, "patient": patients})[patients != ""].drop_duplicates()
+    pairs = pairs.astype(str).apply(loosely).drop_duplicates()
+    return bool(pairs["patient"].duplicated().any() or (pairs["group"] == "").any())
+
+
+def _is_coarser(groups: pd.Series, patients: pd.Series) -> bool:
+    return not _divides(groups, patients) and _divides(patients, groups)
+
+
+def _completed(patients: pd.Series, finer: pd.Series, column: str) -> pd.Series:
+    """A row without a patient gets that of the other rows of its slide or case. Failing that, these stand for it."""
+    lacking = (patients == "") & (finer != "")
+    if not lacking.any():
+        return patients
+    keys, known = loosely(finer), patients != ""
+    owners = pd.DataFrame({"key": keys, "patient": loosely(patients), "name": patients})[known]
+    owners = owners.drop_duplicates(["key", "patient"]).drop_duplicates("key", keep=False).set_index("key")["name"]
+    own_name = finer.mask(keys.isin(set(loosely(patients))), f"{column or 'group'} " + finer)
+    return patients.mask(lacking, keys.map(owners).astype(object).fillna(own_name))
+
+
+def from_pattern(paths: pd.Series, pattern: str, noun: str) -> Patients:
+    """The pattern's first bracketed part, or its whole match: in the file names if all have it, else in the paths."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"The {noun} pattern {pattern} is not a regular expression: {error}.") from error
+
+    def search(texts: pd.Series) -> pd.Series:
+        matches = map(compiled.search, texts)
+        found = [(match[min(compiled.groups, 1)] or "") if match else "" for match in matches]
+        return pd.Series(found, index=paths.index, dtype=object)
+
+    found = search(paths.str.replace(r"^.*[/\\]", "", regex=True))
+    if (found == "").any():
+        in_paths = search(paths)
+        found = in_paths.where(in_paths != "", found)
+    if len(missed := paths[found == ""]):
+        raise InputError(
+            f"The {noun} pattern {pattern} finds no {noun} in {len(missed):,} of {counted(len(paths), 'path')}: "
+            f"{listing(missed, 3)}."
+        )
+    example = f", such as {found.iloc[0]} for {paths.iloc[0]}" if len(paths) else ""
+    return Patients(found, chosen=True, notes=(f"The pattern {pattern} gives the {noun}s{example}.",))
+
+
+def tcga_patients(names: pd.Series) -> pd.Series:
+    """The patient of the last TCGA barcode in each name, or empty text."""
+    return _extracted(names, _TCGA_PATIENT)
+
+
+def _extracted(names: pd.Series, pattern: str) -> pd.Series:
+    distinct, search = names.unique(), re.compile(pattern).search
+    found = {name: match[1] for name in distinct if (match := search(name.upper()))}
+    return names.map(found).astype(object).fillna("")
+
+
+def _named_patients(groups: pd.Series, paths: pd.Series) -> dict[str, pd.Series]:
+    """What the naming schemes of public data say of each row's patient."""
+    in_groups, frames = tcga_patients(groups), _extracted(paths, _MITOS_FRAME)
+    return {
+        "TCGA patients": in_groups.where(in_groups != "", tcga_patients(paths)),
+        "MITOS slides (A03 and H03 are one slide on two scanners)": frames.mask(frames != "", "MITOS-" + frames),
+    }
+
+
+def identify(paths: pd.Series, stated: Patients | None, noun: str) -> Patients:
+    """Each row's patient in one spelling, with notes on where they come from.
+
+    Args:
+        paths: Each row's file name or path. Barcodes in them give a patient to rows that have none, and join the
+            slides of one patient.
+        stated: What a table or a pattern says, if anything.
+        noun: What the command's output calls the unit: "group" or "case".
+    """
+    found = stated or coarsest([], paths.index)
+    if found.column and not found.chosen and found.column.casefold() != noun:
+        found = found.noting(f"The column {found.column} is taken as the {noun}.")
+    for scheme, named in _named_patients(found.of_row, paths).items():
+        if not _divides(found.of_row, named):
+            continue
+        if found.chosen and found.known.all():
+            found = found.noting(f"Some {scheme} have several of these {noun}s, which can hide leakage.")
+            continue
+        note = f"{noun.capitalize()}s are the {scheme} named in the paths."
+        if found.known.any():
+            note = f"Some {scheme} have several {noun}s, such as slides. Each patient is taken as one {noun}."
+        found = replace(found, of_row=_completed(named, found.of_row, found.column)).noting(note)
+    names, respelled = in_one_spelling(found.of_row, f"{noun.capitalize()}s")
+    return replace(found, of_row=names).noting(*respelled, *_alike_numbers(names, noun))
+
+
+def _alike_numbers(names: pd.Series, noun: str) -> list[str]:
+    """Ids stay text, but a spreadsheet may have turned `007` into `7` in some rows only."""
+    numbers = pd.Series([name for name in names.unique() if re.fullmatch(r"\d+([.,]0+)?", name)], dtype=object)
+    alike = sorted(numbers[numbers.map(as_number).duplicated(keep=False)], key=as_number)
+    return [f"These count as different {noun}s, though they are equal as numbers: {listing(alike, 6)}."] * bool(alike)
+
+
+def as_number(name: object) -> str:
+    """Equal for `01`, `1` and `1.0`, as spreadsheets and data frames save them, and for any letter case."""
+    return re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", str(name).strip().casefold())
+
+
+def groups_of_patches(paths: pd.Series, stated: Patients | None) -> tuple[pd.Series | None, tuple[str, ...]]:
+    """Each patch's group, or None if no patch has one, and notes."""
+    found = identify(paths, stated, "group")
+    if not found.known.any():
+        return None, found.notes
+    if unknown := int((~found.known).sum()):
+        found = found.noting(
+            f"No patient is known for {counted(unknown, 'patch')}. Each counts as a group of its own, which hides "
+            "leakage among them and narrows the intervals. Give a group column or pattern."
+        )
+    return found.of_row.where(found.known, paths), found.notes
+
+
+def stated_for_patches(table: Table, column: str | None = None) -> Patients:
+    """As `stated_in`, but a gap is refused: a patch, unlike a whole image, is hardly ever a patient of its own."""
+    stated = stated_in(table, column)
+    if stated.column and not stated.known.all():
+        line = (~stated.known).idxmax()
+        written = table.cells.get(stated.column, stated.of_row)[line]
+        raise table.error(line, f"{stated.column} is {written or 'empty'}.")
+    return stated
+
+
+def sites_of(paths: pd.Series, patients: pd.Series | None) -> pd.Series | None:
+    """The submitting site of each row's TCGA barcode, for a table that has no `site`. None if no row has one."""
+    barcodes = tcga_patients(paths)
+    if patients is not None:
+        barcodes = barcodes.where(barcodes != "", tcga_patients(patients))
+    return barcodes.str[5:7] if (barcodes != "").any() else None
