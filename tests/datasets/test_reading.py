@@ -84,7 +84,7 @@ def test_a_bad_table_names_its_fault(tmp_path, rows, message):
         load_patches(tmp_path / "t.csv")
 
 
-@pytest.mark.parametrize(("pattern", "message"), [("Ptrain", "finds nothing in 36 of 68"), ("(", "not a regular")])
+@pytest.mark.parametrize(("pattern", "message"), [("Ptrain", "finds no group in 36 of 68"), ("(", "not a regular")])
 def test_a_pattern_must_find_every_group(patches, pattern, message):
     with pytest.raises(InputError, match=message):
         load_patches(patches, group_pattern=pattern)

@@ -79,5 +79,5 @@ def training_data(config: ClassifierConfig) -> AuditedData:
     audit = audit_patches(patches, pixels)
     if audit.leakage and not (config.allow_leakage or patches.task):
         advice = "Split by patient with `histobench data split`, or pass --allow-leakage to run anyway."
-        raise CheckFailed("\n".join([*audit.leakage, advice]))
+        raise CheckFailed("\n".join([*audit.leakage, *patches.notes, advice]))
     return AuditedData(patches, pixels, audit)

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, with_reading
-from histobench.cli.options import BootstrapSeed, Resamples
+from histobench.cli.options import BootstrapSeed, Resamples, without_effect
 from histobench.cli.output import AsJson
 from histobench.errors import InputError
 
@@ -53,6 +53,8 @@ def score(
     if runs := [path for path in models if (path / "run.json").is_file()]:
         raise InputError(f"{runs[0]} is a run. Its detections are in {runs[0] / 'predictions' / 'test.csv'}.")
     shared.check_out(out, models + truths, overwrite)
+    if radius_um is None and nms_um is None:
+        without_effect("every distance is in pixels", mpp=reading.mpp)
     sets = reading.read_all(
         [(path, reading.format, False) for path in truths] + [(path, detections_format, True) for path in models]
     )

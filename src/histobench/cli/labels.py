@@ -143,6 +143,7 @@ def agreement(
     from histobench.report import label_tables as tables
 
     shared.check_out(out, [source], overwrite)
+    without_effect("agreement involves no distance", mpp=reading.mpp)
     labels = reading.read(source, format=reading.format or ("votes" if holds_table(source) else None))
     result = reader_agreement(labels, readers=reading.reader_names, by_cell=by_cell, resamples=resamples, seed=seed)
     shared.save(result, out, overwrite=overwrite)

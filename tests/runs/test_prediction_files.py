@@ -1,0 +1,74 @@
+"""Prediction files as other programs write them, and choosing their rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import f1_score, roc_auc_score
+
+import histobench
+
+rng = np.random.default_rng(0)
+TRUTH = (rng.random(60) < 0.3).astype(int)
+SCORE = np.clip(rng.normal(0.35 + 0.3 * TRUTH, 0.2), 0.01, 0.99)
+IDS = [f"s{n}" for n in range(60)]
+NAMED = np.array(["normal", "tumour"])[TRUTH]
+
+
+def written(tmp_path, columns, name="p.csv"):
+    pd.DataFrame(columns).to_csv(tmp_path / name, index=False)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"id": IDS, "label": TRUTH, "prob_1": SCORE, "prob_0": 1 - SCORE}, {}),
+        ({"id": IDS, "label": TRUTH, "prob_0": 1 - SCORE}, {}),
+        ({"id": IDS, "label": TRUTH * 8 + 2, "prob_10": SCORE, "prob_2": 1 - SCORE}, {}),
+        ({"y_true": TRUTH, "y_score": SCORE}, {}),
+        ({"y_true": TRUTH.astype(float), "y_score": np.log(SCORE / (1 - SCORE))}, {}),
+        ({"y_true": TRUTH == 1, "y_pred": SCORE > 0.5, "y_prob": SCORE}, {}),
+        ({"slide_id": IDS, "Y": TRUTH * 1.0, "Y_hat": (SCORE > 0.5) * 1.0, "p_0": 1 - SCORE, "p_1": SCORE}, {}),
+        ({"label": TRUTH, "probability": SCORE}, {}),
+        ({"label": NAMED, "probability": SCORE}, {}),
+        ({"label": np.array(["normal", "atypical"])[TRUTH], "probability": SCORE}, {"positive": "atypical"}),
+        ({"tile": IDS, "dx": NAMED, "out": SCORE}, {"columns": {"id": "tile", "label": "dx", "score": "out"}}),
+    ],
+)
+def test_the_same_predictions_in_any_form_get_the_same_scores(tmp_path, columns, options):
+    scores = histobench.score(written(tmp_path, columns), **options)
+    assert scores.auroc.value == pytest.approx(roc_auc_score(TRUTH, SCORE))
+    assert scores.f1.value == pytest.approx(f1_score(TRUTH, SCORE >= 0.5))
+
+
+def test_a_run_keeps_the_positive_class_that_it_was_given(tmp_path, write_patches, tiny):
+    data = write_patches(tmp_path / "data", classes=("0", "1"))
+    run = histobench.train(data, tmp_path / "run", positive="0", epochs=1, **tiny)
+    assert run.test.positive == histobench.score(run.path / "predictions" / "test.csv", split="test").positive == "0"
+
+
+@pytest.mark.parametrize(
+    ("columns", "advice"),
+    [({"dx": TRUTH, "probability": SCORE}, "--column ROLE=NAME"), ({"label": TRUTH, "out": SCORE}, "--column score=")],
+)
+def test_an_error_about_columns_shows_the_flag(tmp_path, columns, advice):
+    with pytest.raises(histobench.InputError, match=advice):
+        histobench.score(written(tmp_path, columns))
+
+
+def test_split_chooses_the_rows_of_a_file(tmp_path):
+    splits = np.repeat(["train", "Valid", "test"], 20)
+    columns = {"id": IDS[:20] * 3, "label": TRUTH, "prob_1": SCORE, "split": splits, "patient": np.arange(60) // 3}
+    scores = histobench.score(written(tmp_path, columns), split="val")
+    assert scores.n == 20 and scores.auroc.value == pytest.approx(roc_auc_score(TRUTH[20:40], SCORE[20:40]))
+    assert "Leakage: 1 group is in both train and val: 6." in scores.notes
+
+    every = written(tmp_path, columns | {"id": IDS})
+    assert "several splits" in histobench.score(every).notes[0]
+    with pytest.raises(histobench.InputError, match="has no split external"):
+        histobench.score(every, split="external")
+    own = written(tmp_path, {"id": IDS[20:40], "label": TRUTH[20:40], "prob_1": SCORE[20:40]}, "val.csv")
+    assert histobench.compare(every, own, split="val").n == 20
+    for refused in (lambda: histobench.score(own, split="test"), lambda: histobench.compare(own, own, split="test")):
+        with pytest.raises(histobench.InputError, match="needs a column named split"):
+            refused()
