@@ -73,6 +73,8 @@ def score(
         resamples=resamples,
         seed=seed,
     )
+    if not any(score.best for score in result.table):
+        without_effect("the detections have no scores", threshold_step=threshold_step)
     shared.save(result, out, overwrite=overwrite)
     sections = tables.score_sections(result) + (tables.score_case_sections(result) if per_case else [])
     shared.show(result, as_json, tables.score_lines(result), sections, tables.verdict(result))

@@ -109,6 +109,8 @@ def compare(
         without_effect("cells are shown with --images and --out", crops=crops)
     sources = [(a, format_a or reading.format, False), (b, format_b or reading.format, False)]
     first, second, *models = reading.read_all(sources + [(path, detections_format, True) for path in detections or []])
+    if radius_um is None and first.images["width"].isna().all() and second.images["width"].isna().all():
+        without_effect("the radius is in pixels, and no image's size is known", mpp=reading.mpp)
     result = compare_labels(
         first,
         second,
