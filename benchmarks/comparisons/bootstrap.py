@@ -1,17 +1,18 @@
-"""2,000 resamples of AUROC and F1, for 118,000 synthetic predictions from 100 patients."""
+"""Every figure of `score` with its interval, for 118,000 synthetic predictions from 100 patients."""
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
+import percentile_bootstrap
 from scipy import special
 from sklearn.metrics import f1_score, roc_auc_score
 
 from comparisons.harness import Options, Row, in_turn, timed
 from histobench.runs.predictions import Predictions
-from histobench.runs.scoring import resample
+from histobench.runs.scoring import figures_of, score_predictions
 
-PATCHES, PATIENTS, RESAMPLES = 118_000, 100, 2000
-BASELINE_RESAMPLES = 100
+PATCHES, PATIENTS = 118_000, 100
 
 
 def synthetic_predictions() -> Predictions:
@@ -30,25 +31,26 @@ def synthetic_predictions() -> Predictions:
 
 
 def scikit_learn_loop(predictions: Predictions) -> np.ndarray:
-    """The first of the very resamples that histobench draws."""
-    patients, rng, draws = predictions.group_indices(), np.random.default_rng(0), []
-    rows_of = [np.flatnonzero(patients == patient) for patient in range(PATIENTS)]
-    for _ in range(BASELINE_RESAMPLES):
-        rows = np.concatenate([rows_of[patient] for patient in rng.integers(PATIENTS, size=PATIENTS)])
-        labels, scores = predictions.labels[rows], predictions.probabilities[rows, 1]
-        draws.append((roc_auc_score(labels, scores), f1_score(labels, scores >= 0.5)))
-    return np.array(draws)
+    """The jackknife's variances of AUROC and F1."""
+    patients, labels, scores = predictions.group_indices(), predictions.labels, predictions.probabilities[:, 1]
+    kept = (patients != patient for patient in range(PATIENTS))
+    values = [(roc_auc_score(labels[rows], scores[rows]), f1_score(labels[rows], scores[rows] >= 0.5)) for rows in kept]
+    return (PATIENTS - 1) * np.var(values, axis=0)
 
 
 def compare(options: Options) -> Iterator[Row | str]:
     predictions = synthetic_predictions()
-    ours = resample(predictions, resamples=BASELINE_RESAMPLES)
-    gap = np.abs(scikit_learn_loop(predictions) - np.column_stack([ours["auroc"].draws, ours["f1"].draws])).max()
-    if not gap < 1e-9:
-        raise SystemExit(f"The two sides' resamples differ by {gap}.")
-    sides = {
-        "ours": timed(lambda: resample(predictions, resamples=RESAMPLES), RESAMPLES),
-        "baseline": timed(lambda: scikit_learn_loop(predictions), BASELINE_RESAMPLES),
+    ours = figures_of(predictions)
+    gap = np.abs(scikit_learn_loop(predictions) / [ours["auroc"].variance, ours["f1"].variance] - 1).max()
+    if not gap < 1e-6:
+        raise SystemExit(f"The two sides' variances differ by a share of {gap}.")
+    arrays = predictions.labels, predictions.probabilities[:, 1], predictions.group_indices()
+    work = {
+        "ours": lambda: score_predictions(predictions),
+        "loop": lambda: scikit_learn_loop(predictions),
+        "bootstrap": lambda: percentile_bootstrap.ranking_draws(*arrays),
     }
-    yield Row("Bootstrap", "resamples/s", **in_turn(sides, options.rounds), goal=20)
-    yield f"The baseline is timed on the first {BASELINE_RESAMPLES} resamples, where the sides differ by {gap:.0e}."
+    rates = in_turn({name: timed(side, 1, time.process_time) for name, side in work.items()}, options.rounds)
+    yield Row("Intervals, against a scikit-learn loop", "scores per CPU second", rates["ours"], rates["loop"])
+    yield Row("Intervals, against 2,000 resamples", "scores per CPU second", rates["ours"], rates["bootstrap"], goal=1)
+    yield f"The variances differ from the loop's by a share of {gap:.0e}."

@@ -54,13 +54,13 @@ class Row:
         return f"{self.work}: {ours} against {baseline} {self.unit}, {ratio}{goal}"
 
 
-def timed(work: Callable[[], object], amount: float) -> Side:
+def timed(work: Callable[[], object], amount: float, clock: Callable[[], float] = time.perf_counter) -> Side:
     """The side that does `amount` units in each call of `work`."""
 
     def side() -> float:
-        began = time.perf_counter()
+        began = clock()
         work()
-        return amount / (time.perf_counter() - began)
+        return amount / (clock() - began)
 
     return side
 

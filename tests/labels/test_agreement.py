@@ -33,7 +33,7 @@ TABLES = {
 
 @pytest.mark.parametrize("layout", TABLES)
 def test_every_layout_gives_the_same_kappa(write, layout):
-    (pair,) = reader_agreement(write("votes.csv", TABLES[layout]), resamples=100).pairs
+    (pair,) = reader_agreement(write("votes.csv", TABLES[layout])).pairs
     assert pair.n == 7
     assert pair.cohen_kappa.value == pytest.approx(cohen_kappa_score(list(ANN), list(BO)))
 
@@ -67,7 +67,7 @@ def three_readers(write):
     votes = pd.DataFrame((rng.random((400, 1)) < 0.4) ^ (rng.random((400, 3)) < 0.2), columns=list("ABC"))
 
     def agreement(seen):
-        return reader_agreement(write("v.csv", votes.assign(C=votes["C"][seen(votes)]).to_csv()), resamples=100)
+        return reader_agreement(write("v.csv", votes.assign(C=votes["C"][seen(votes)]).to_csv()))
 
     return agreement
 

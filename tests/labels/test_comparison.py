@@ -95,7 +95,7 @@ cells = st.lists(
 @given(cells, cells, st.randoms())
 def test_the_whole_result_is_the_same_in_any_order(made, a, b, random):
     def result(a, b):
-        found = compare_labels(made(*a), made(*b), radius_px=2, resamples=100)
+        found = compare_labels(made(*a), made(*b), radius_px=2)
         return plain([found, found.disagreements.to_dict("records")])
 
     first, second = result(a, b), result(random.sample(a, len(a)), random.sample(b, len(b)))
@@ -105,7 +105,7 @@ def test_the_whole_result_is_the_same_in_any_order(made, a, b, random):
     assert first == second
 
 
-def test_the_interval_of_f1_resamples_cases_as_scipy_does(made):
+def test_the_interval_of_f1_is_close_to_scipys_bootstrap_of_many_cases(made):
     rng = np.random.default_rng(0)
     agreed = rng.binomial(20, rng.uniform(0.2, 1, 60))
     images = [{"image": f"{case}-{n}", "case": f"P{case}"} for case in range(60) for n in range(20)]

@@ -21,19 +21,19 @@ def test_midog_is_recognised_and_counted(midog):
 
 
 def test_the_kappa_of_midogs_first_two_votes(midog):
-    result = reader_agreement(midog, readers=["reader 1", "reader 2"], resamples=100)
+    result = reader_agreement(midog, readers=["reader 1", "reader 2"])
     assert round(result.pairs[0].cohen_kappa.value, 5) == 0.57518
 
 
 def test_midogs_third_votes_give_no_fleiss_kappa(midog):
-    result = reader_agreement(midog, resamples=100)
+    result = reader_agreement(midog)
     assert result.fleiss_kappa.value is None
     assert round(result.pairs[0].cohen_kappa.value, 5) == 0.57518
 
 
 def test_fleiss_kappa_of_five_observers_at_the_microscope(real_data):
     path = real_data / "formats/dfClassify20180627.csv"
-    result = reader_agreement(read_labels(path, where={"modalityID": "microscope"}), resamples=100)
+    result = reader_agreement(read_labels(path, where={"modalityID": "microscope"}))
     assert (len(result.readers), result.fleiss_n, round(result.fleiss_kappa.value, 5)) == (5, 155, 0.54847)
     assert len(read_labels(path).points) == 155 * 5
 

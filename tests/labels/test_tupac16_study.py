@@ -14,7 +14,7 @@ FILES = {
     "on alternative": "detections_trained_on_alternative.csv",
     "on original": "detections_trained_on_original.csv",
 }
-PROTOCOL = {"radius_px": 25, "nms_px": 25, "threshold_step": 0.01, "resamples": 100}
+PROTOCOL = {"radius_px": 25, "nms_px": 25, "threshold_step": 0.01}
 
 
 @pytest.fixture(scope="module")

@@ -45,8 +45,10 @@ def test_the_positive_class_can_be_chosen(saved):
     assert histobench.score(saved(frame), positive="no").f1.value == pytest.approx(expected)
 
 
-def test_patients_with_both_labels_have_no_patient_auroc(saved):
-    assert histobench.score(saved(predictions().assign(group=np.arange(180) % 7))).patient_auroc is None
+def test_patients_with_both_labels_have_no_patient_auroc_and_a_note_says_why(saved):
+    scores = histobench.score(saved(predictions().assign(group=np.arange(180) % 7)))
+    assert scores.patient_auroc is None
+    assert "No patient-level AUROC: it takes one label for each group, and there are several in 7 of 7." in scores.notes
 
 
 @pytest.mark.parametrize(
@@ -83,11 +85,44 @@ def test_one_class_is_undefined_with_the_reason(cli, saved):
     assert "undefined, because every patch is labelled no" in cli("score", file).out
 
 
-def test_a_class_that_resamples_often_lack_gives_no_interval(saved):
+@pytest.mark.parametrize(("rare", "note"), [(["g1"], "Only one group is labelled yes"), (["g1", "g3"], "is rare")])
+def test_a_rare_class_widens_the_intervals_and_takes_none_away(saved, rare, note):
     frame = predictions()
-    scores = histobench.score(saved(frame.assign(label=np.where(frame["group"] == "g1", "yes", "no"))))
-    assert scores.auroc.value is not None and scores.auroc.low is None
-    assert any("lack a class" in note for note in scores.notes)
+    common = histobench.score(saved(frame)).auroc
+    scores = histobench.score(saved(frame.assign(label=np.where(frame["group"].isin(rare), "yes", "no"))))
+    for found in [*scores.estimates().values(), *scores.per_class_intervals["yes"].values()]:
+        assert 0 <= found.low <= found.value <= found.high <= 1 and found.low < found.high
+    assert scores.auroc.high - scores.auroc.low > 2 * (common.high - common.low)
+    assert note in " ".join(scores.notes)
+
+
+def test_each_class_and_the_calibration_have_intervals_beside_their_plain_numbers(cli, saved):
+    found = cli("score", saved(predictions()), "--json").json
+    assert found["per_class_intervals"]["yes"]["auroc"] == found["auroc"]
+    for name, rates in found["per_class_intervals"].items():
+        for key, rate in rates.items():
+            assert rate["low"] < found["per_class"][name][key] == rate["value"] < rate["high"]
+    interval = found["calibration_interval"]
+    assert interval["low"] < found["calibration_error"] == interval["value"] < interval["high"]
+    assert (
+        str(histobench.Estimate(**found["per_class_intervals"]["no"]["tpr"])) in cli("score", saved(predictions())).out
+    )
+
+
+@pytest.mark.parametrize("command", ["score", "compare"])
+def test_resamples_and_seed_are_accepted_and_said_to_have_no_effect(cli, saved, command):
+    files = [saved(predictions(n), f"{n}.csv") for n in range(1 + (command == "compare"))]
+    plain, given = (cli(command, *files, *more, "--json").json for more in ([], ["--resamples", "500", "--seed", "0"]))
+    assert given["notes"].pop().startswith("--resamples and --seed have no effect")
+    assert given == plain
+
+
+def test_a_clear_difference_in_five_patients_has_no_floor_to_its_p_value(cli, saved):
+    files = [saved(predictions(skill=skill, patients=5), f"{skill}.csv") for skill in (6, 0.2, -0.2, -0.6)]
+    p_values = [histobench.compare(files[0], other).p_values["auroc"] for other in files[1:]]
+    assert p_values[0] > p_values[1] > p_values[2] > 0
+    files = [saved(predictions(skill=skill, patients=200), f"{skill}.csv") for skill in (1, 0)]
+    assert "< 0.0001" in cli("compare", *files).out
 
 
 @pytest.mark.parametrize(
@@ -96,7 +131,7 @@ def test_a_class_that_resamples_often_lack_gives_no_interval(saved):
         (predictions().drop(columns="group"), "No patient or slide is known", True),
         (predictions(patients=12), "Only 12 groups", True),
         (predictions(patients=4), "No intervals: only 4 groups", False),
-        (predictions(skill=20), "the interval understates", True),
+        (predictions(skill=20), "rests on their number alone", True),
     ],
 )
 def test_what_limits_an_interval_is_said(saved, frame, note, has_interval):

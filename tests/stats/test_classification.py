@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
@@ -38,24 +38,25 @@ def test_metrics_equal_scikit_learn(case):
     assert classification.point_metrics(labels, probabilities) == pytest.approx(by_scikit_learn(labels, probabilities))
 
 
+@settings(max_examples=15)
 @given(cases)
-def test_weighting_groups_equals_repeating_their_patches(case):
-    labels, probabilities = draw(*case)
-    rng = np.random.default_rng(case[0])
-    groups = np.unique(rng.integers(8, size=len(labels)), return_inverse=True)[1]
-    weights = rng.integers(4, size=groups.max() + 1)
-    weights[groups[: case[1]]] += 1  # every class is drawn
-    repeated = np.repeat(np.arange(len(labels)), weights[groups])
-    found = classification.Metrics(labels, probabilities, groups)(weights[None].astype(float))
-    expected = by_scikit_learn(labels[repeated], probabilities[repeated])
-    assert {name: value[0] for name, value in found.items()} == pytest.approx(expected)
+def test_each_metrics_deviations_equal_scikit_learn_without_each_group(case):
+    parts = [draw(case[0] + n, case[1], case[2] // 4, case[3]) for n in range(4)]
+    labels, probabilities = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    groups = np.repeat([2, 0, 1, 0], [len(part[0]) for part in parts])
+    without = [by_scikit_learn(labels[groups != g], probabilities[groups != g]) for g in range(3)]
+    for name, figure in classification.metrics(labels, probabilities, groups).items():
+        values = np.array([found[name] for found in without])
+        assert figure.deviations == pytest.approx((values.mean() - values) * np.sqrt(2 / 3), abs=1e-12)
 
 
 @given(cases)
 def test_per_class_figures_equal_scikit_learn(case):
     labels, probabilities = draw(*case)
     decided = classification.decide(probabilities)
-    for k, figures in enumerate(classification.per_class(labels, probabilities)):
+    counts = classification.class_counts(classification.confusion(labels, probabilities))
+    for k, rates in enumerate(classification.class_figures(labels, probabilities, np.arange(len(labels)))):
+        figures = counts[k] | {name: rate.value for name, rate in rates.items()}
         tn, fp, fn, tp = metrics.confusion_matrix(labels == k, decided == k).ravel()
         tpr, tnr = (metrics.recall_score(labels == k, decided == k, pos_label=side) for side in (True, False))
         expected = {"n": tp + fn, "tp": tp, "fp": fp, "tn": tn, "fn": fn, "tpr": tpr, "tnr": tnr}
@@ -71,6 +72,8 @@ def test_calibration_equals_scikit_learn(seed, with_ties):
     stated, observed, counts = classification.calibration(labels, probabilities)
     assert np.allclose((observed, stated), calibration_curve(labels, probabilities[:, 1], n_bins=10))
     assert counts.sum() == len(labels)
+    error = classification.calibration_error(labels, probabilities, np.arange(len(labels)) % 7)
+    assert error.value == pytest.approx(np.average(np.abs(stated - observed), weights=counts))
 
 
 @pytest.mark.parametrize("scores", [(98, 99), (-99, -98), (5000, 5001), (-5001, -5000)])

@@ -19,7 +19,10 @@ def stored(request, tmp_path):
 def test_a_sweep_gives_its_figures_and_its_model_its_predictions(stored):
     before = pd.read_csv(stored / "sweep/leaderboard.csv")
     histobench.write_report(stored / "sweep")
-    pd.testing.assert_frame_equal(pd.read_csv(stored / "sweep/leaderboard.csv")[before.columns], before)
+    after = pd.read_csv(stored / "sweep/leaderboard.csv")[before.columns]
+    bounds = before.filter(regex="_(low|high)$").columns  # version 1 holds those of a bootstrap
+    pd.testing.assert_frame_equal(after.drop(columns=bounds), before.drop(columns=bounds))
+    assert after[bounds].notna().all(axis=None)
     (run,) = (stored / "sweep").glob("runs/*/*")
     assert histobench.write_report(run).page.exists()
     histobench.evaluate(run, data=stored / "patches", out=stored / "again", device="cpu")

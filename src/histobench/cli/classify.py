@@ -42,10 +42,9 @@ def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") ->
 
     if as_json:
         return print_json(scores)
-    rows = [*scores.estimates().items(), ("Calibration error", scores.calibration_error)]
+    rows = [*scores.estimates().items(), ("Calibration error", scores.calibration_interval)]
     print_table(["Metric", "Value [95% interval]"], rows, title=f"{heading}{scores.summary()}.\n")
-    per_class = [[name, *(row[key] for key in PER_CLASS_NAMES)] for name, row in scores.per_class.items()]
-    print_table(["Class", *PER_CLASS_NAMES.values()], per_class)
+    print_table(["Class", *PER_CLASS_NAMES.values()], scores.per_class_rows())
     print_notes(scores.notes)
 
 
@@ -143,11 +142,11 @@ def score(
     split: Split = None,
     positive: Positive = None,
     columns: Columns = None,
-    resamples: Resamples = 2000,
-    seed: BootstrapSeed = 0,
+    resamples: Resamples = None,
+    seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score any model's predictions, with intervals that resample patients."""
+    """Score any model's predictions, with 95% intervals over patients."""
     from histobench.runs.scoring import score
 
     _print_scores(
@@ -170,13 +169,14 @@ def compare(
     split: Split = None,
     positive: Positive = None,
     columns: Columns = None,
-    resamples: Resamples = 2000,
-    seed: BootstrapSeed = 0,
+    resamples: Resamples = None,
+    seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
     """Give the paired difference between two models, with its interval and p-value."""
     from histobench.runs.comparison import compare
     from histobench.runs.scoring import METRIC_NAMES
+    from histobench.stats.intervals import p_text
 
     found = compare(
         a, b, split=split, columns=mapping("--column", columns), positive=positive, resamples=resamples, seed=seed
@@ -184,7 +184,7 @@ def compare(
     if as_json:
         return print_json(found)
     rows = [
-        (METRIC_NAMES[key], found.a[key], found.b[key], found.differences[key], "none" if p is None else f"{p:.4f}")
+        (METRIC_NAMES[key], found.a[key], found.b[key], found.differences[key], p_text(p))
         for key, p in found.p_values.items()
     ]
     print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=f"A: {a}\nB: {b}\n")

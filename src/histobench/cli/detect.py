@@ -41,8 +41,8 @@ def score(
     per_case: shared.PerCase = False,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
-    resamples: Resamples = 2000,
-    seed: BootstrapSeed = 0,
+    resamples: Resamples = None,
+    seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
     """Count hits, false positives and misses, for one or several models and label sets."""

@@ -92,8 +92,8 @@ def compare(
         int | None, Option(min=0, help="Cells shown of each kind of dispute, given --images. Default: 24.")
     ] = None,
     overwrite: shared.Overwrite = False,
-    resamples: Resamples = 2000,
-    seed: BootstrapSeed = 0,
+    resamples: Resamples = None,
+    seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
     """Match two label sets cell by cell: how far they agree, and where they differ."""
@@ -132,11 +132,11 @@ def compare(
 def agreement(
     source: Source,
     reading: Reading,
-    by_cell: Annotated[bool, Option("--by-cell", help="Resample single cells, not cases.")] = False,
+    by_cell: Annotated[bool, Option("--by-cell", help="Intervals over single cells, not cases.")] = False,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
-    resamples: Resamples = 2000,
-    seed: BootstrapSeed = 0,
+    resamples: Resamples = None,
+    seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure how far readers agree in their first votes on the same cells."""

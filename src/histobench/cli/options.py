@@ -26,8 +26,9 @@ SetValues = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe. Repeatable."),
 ]
 Seed = Annotated[int | None, typer.Option(help="Of every random draw in training. Default: the recipe's, 42.")]
-Resamples = Annotated[int, typer.Option(min=100, max=1_000_000, help="Bootstrap resamples.")]
-BootstrapSeed = Annotated[int, typer.Option(min=0, help="The seed of the resamples.")]
+_NO_EFFECT = "Has no effect: intervals draw nothing at random. It is accepted so that older scripts run."
+Resamples = Annotated[int | None, typer.Option(min=100, max=1_000_000, help=_NO_EFFECT)]
+BootstrapSeed = Annotated[int | None, typer.Option(min=0, help=_NO_EFFECT)]
 Epochs = Annotated[int | None, typer.Option(help="Default: the recipe's.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Engine = Annotated[str, typer.Option(help="torch, onnx, or auto: ONNX Runtime on a CPU, if it is installed.")]

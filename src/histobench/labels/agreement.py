@@ -1,6 +1,6 @@
 """How far readers agree in their votes on the same cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -13,9 +13,9 @@ from histobench.errors import InputError, counted, listing
 from histobench.labels.cases import cases_of
 from histobench.labels.model import NO_IMAGE, LabelSet, left_out
 from histobench.labels.reading import Source, holds_table, read_labels
-from histobench.stats.agreement import confusion, pair_statistics, panel_statistics
+from histobench.stats.agreement import confusion, pair_figures, panel_figures
 from histobench.stats.assignment import Indices
-from histobench.stats.intervals import RESAMPLES, Estimate, bootstrap, few_groups_note
+from histobench.stats.intervals import Estimate, Figure, few_groups_note, merged, unused_option_notes
 
 MAX_CLASSES = 100
 MAX_READERS = 100
@@ -115,36 +115,34 @@ def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
     if not by_cell and NO_IMAGE not in labels.images.index:
         cases = cases_of(labels.images)
         return cases.of_image[labels.image_index], cases.unit, cases.notes
-    note = "Intervals resample single cells, so they are too narrow if cells are of the same patients."
+    note = "Intervals take single cells as independent, so they are too narrow if cells are of the same patients."
     hint = "" if by_cell else " No case is known: name its column with --column case=NAME."
     few = few_groups_note(len(labels.points), "cell")
     return np.arange(len(labels.points)), "cell", [note + hint, *filter(None, [few])]
 
 
-@dataclass(frozen=True)
-class _Resampler:
-    group: Indices
-    n_classes: int
-    resamples: int
-    seed: int
-
-    def estimates(self, kind: Any, votes: Indices, needed: int) -> tuple[Indices, dict[str, Estimate]]:
-        """On the cells with the votes `needed`. Only the groups that hold such cells are resampled."""
-        usable = (votes >= 0).sum(axis=1) >= needed
-        if not usable.any():
-            return votes[usable], {}
-        present, group = np.unique(self.group[usable], return_inverse=True)
-        statistics = kind(votes[usable], group, self.n_classes)
-        drawn = bootstrap(statistics, len(present), resamples=self.resamples, seed=self.seed)
-        return votes[usable], {name: value.estimate(_ONE_CLASS) for name, value in drawn.items()}
+def _estimates(
+    figures: Callable[[Indices, Indices, int], dict[str, Figure]],
+    votes: Indices,
+    group: Indices,
+    n_classes: int,
+    needed: int,
+) -> tuple[Indices, dict[str, Estimate]]:
+    """The cells with the votes `needed`, and their figures. Only the groups that hold such cells count."""
+    usable = (votes >= 0).sum(axis=1) >= needed
+    if not usable.any():
+        return votes[usable], {}
+    renumbered = np.cumsum(np.bincount(group[usable]) > 0) - 1
+    found = figures(votes[usable], merged(renumbered[group[usable]]), n_classes)
+    return votes[usable], {name: figure.estimate(_ONE_CLASS) for name, figure in found.items()}
 
 
 def _no_cells() -> Estimate:
     return Estimate(None, reason="no cell has the votes of all these readers")
 
 
-def _pair(readers: tuple[str, str], votes: Indices, classes: list[str], resampler: _Resampler) -> PairAgreement:
-    shared, found = resampler.estimates(pair_statistics, votes, 2)
+def _pair(readers: tuple[str, str], votes: Indices, classes: list[str], group: Indices) -> PairAgreement:
+    shared, found = _estimates(pair_figures, votes, group, len(classes), 2)
     return PairAgreement(
         readers=readers,
         n=len(shared),
@@ -160,21 +158,24 @@ def reader_agreement(
     *,
     readers: Sequence[str] = (),
     by_cell: bool = False,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    resamples: int | None = None,
+    seed: int | None = None,
 ) -> ReaderAgreement:
     """Cohen's kappa of each pair of readers, Fleiss' kappa and Krippendorff's alpha, on first votes.
 
-    Intervals resample cases, or with `by_cell` single cells. To choose rows, read the source with
-    `read_labels(..., where=...)`.
+    Args:
+        source: Votes, or a file that holds them. To choose rows, read it with `read_labels(..., where=...)`.
+        readers: The readers to compare. By default, all the independent ones.
+        by_cell: Take single cells as the independent units of the intervals, not cases.
+        resamples: Has no effect, and a note says so if it is given.
+        seed: Likewise.
     """
     if not isinstance(source, LabelSet):
         source = read_labels(source, format="votes" if holds_table(Path(source)) else None, readers=readers)
     chosen, notes = _choose_readers(source, readers)
     votes, classes, later = _first_votes(source, chosen)
     group, unit, about_groups = _groups(source, by_cell)
-    resampler = _Resampler(group, len(classes), resamples, seed)
-    pairable, overall = resampler.estimates(panel_statistics, votes, 2)
+    pairable, overall = _estimates(panel_figures, votes, group, len(classes), 2)
     if not len(pairable):
         raise InputError(
             f"No cell of {source.name} has votes from two of {listing(chosen, 20)}. If each reader placed their own "
@@ -182,7 +183,7 @@ def reader_agreement(
         )
     complete, of_complete = pairable, overall
     if (pairable < 0).any():
-        complete, of_complete = resampler.estimates(panel_statistics, votes, len(chosen))
+        complete, of_complete = _estimates(panel_figures, votes, group, len(classes), len(chosen))
         share = f"{len(complete):,} of {len(pairable):,} cells that every reader voted on"
         if _called_in_for_disputes(pairable):
             of_complete = {"fleiss_kappa": Estimate(None, reason="a reader was called in for disputes")}
@@ -200,7 +201,7 @@ def reader_agreement(
         classes=classes,
         n=len(pairable),
         pairs=[
-            _pair((chosen[one], chosen[other]), votes[:, [one, other]], classes, resampler)
+            _pair((chosen[one], chosen[other]), votes[:, [one, other]], classes, group)
             for one, other in combinations(range(len(chosen)), 2)
         ],
         fleiss_n=len(complete),
@@ -208,5 +209,5 @@ def reader_agreement(
         krippendorff_alpha=overall["krippendorff_alpha"],
         unit=unit,
         sources=source.sources,
-        notes=[*notes, *later, *source.notes, *about_groups],
+        notes=[*notes, *later, *source.notes, *about_groups, *unused_option_notes(resamples, seed)],
     )

@@ -14,9 +14,9 @@ from histobench.labels.cases import Cases
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
-from histobench.stats.agreement import count_statistics
+from histobench.stats.agreement import count_figures
 from histobench.stats.assignment import Indices
-from histobench.stats.intervals import RESAMPLES, Estimate, Floats, bootstrap, ratio
+from histobench.stats.intervals import Estimate, Floats, ratio, share, unused_option_notes
 from histobench.stats.matching import (
     SLACK,
     by_position,
@@ -129,23 +129,8 @@ def _per_case(a: _Side, b: _Side, paired_a: Indices, cases: Cases) -> pd.DataFra
     return pd.DataFrame({"case": cases.names, **counts, "f1": ratio(2 * agreed, in_a + in_b)})
 
 
-def _estimates(per_case: pd.DataFrame, resamples: int, seed: int) -> dict[str, Estimate]:
-    a, b, agreed = (per_case[name].to_numpy() for name in ("a", "b", "agreed"))
-    of_counts = count_statistics(a, b)
-
-    def statistics(weights: Floats) -> dict[str, Floats]:
-        both, either = weights @ agreed, weights @ (a + b)
-        return {
-            "f1": ratio(2 * both, either),
-            "agreed_share": ratio(both, either - both),
-            **of_counts(weights),
-        }
-
-    drawn = bootstrap(statistics, len(a), resamples=resamples, seed=seed)
-    return {
-        name: value.estimate("there are no points" if name in ("f1", "agreed_share") else "the counts do not vary")
-        for name, value in drawn.items()
-    }
+def _count_agreement(a: np.ndarray, b: np.ndarray) -> dict[str, Estimate]:
+    return {name: figure.estimate("the counts do not vary") for name, figure in count_figures(a, b).items()}
 
 
 def _by_radius(a: Floats, b: Floats, radius: Distance) -> pd.DataFrame:
@@ -195,13 +180,21 @@ def compare_labels(
     label: str | None = None,
     detections: Source | Sequence[Source] = (),
     common_images: bool = False,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    resamples: int | None = None,
+    seed: int | None = None,
 ) -> LabelComparison:
     """Match two sets' points of one class: as many as possible, each at most once and within the radius.
 
-    `label` is the class: by default mitosis, or the only one. Each of `detections` is a model's output, whose
-    scores are gathered for the agreed cells and for each kind of other cell.
+    Args:
+        a: A label set, or a file or folder that holds one.
+        b: Other labels of the same images.
+        radius_px: How near two points must be, in pixels.
+        radius_um: The same in micrometres. Give one of the two.
+        label: The class. By default mitosis, or the only one.
+        detections: Models' output. Their scores are gathered for the agreed cells and for each kind of other cell.
+        common_images: Compare only the images that both sets have.
+        resamples: Has no effect, and a note says so if it is given.
+        seed: Likewise.
     """
     radius = Distance.of("radius", radius_px, radius_um)
     given = [as_labels(a), as_labels(b)]
@@ -214,7 +207,7 @@ def compare_labels(
         _unmatched("B", other, pairs.b, one, radius),
     )
     per_case = _per_case(one, other, pairs.a, aligned.cases)
-    estimates = _estimates(per_case, resamples, seed)
+    in_a, in_b, agreed = (per_case[name].to_numpy() for name in ("a", "b", "agreed"))
     disagreements = pd.concat([only_a, only_b]).sort_values(["image", "only_in", "y", "x"], ignore_index=True)
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
         near = "within the radius of a point that is paired with another"
@@ -236,14 +229,14 @@ def compare_labels(
         only_b=len(only_b),
         only_a_in_b=_calls(only_a),
         only_b_in_a=_calls(only_b),
-        f1=estimates.pop("f1"),
-        agreed_share=estimates.pop("agreed_share"),
-        count_agreement=estimates,
+        f1=share(2 * agreed, in_a + in_b).estimate("there are no points"),
+        agreed_share=share(agreed, in_a + in_b - agreed).estimate("there are no points"),
+        count_agreement=_count_agreement(in_a, in_b),
         unit=aligned.cases.unit,
         per_case=per_case,
         by_radius=_by_radius(one.at[one.own], other.at[other.own], radius),
         disagreements=disagreements,
         model_scores=model_scores,
         sources=tuple(path for labels in given + models for path in labels.sources),
-        notes=notes + aligned.notes,
+        notes=notes + aligned.notes + unused_option_notes(resamples, seed),
     )

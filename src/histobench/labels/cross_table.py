@@ -13,7 +13,7 @@ from histobench.labels.classes import choose_class, of_class
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.scoring import PairScore, Protocol, score_pair, suppressed
-from histobench.stats.intervals import RESAMPLES, Estimate, Resampled
+from histobench.stats.intervals import Estimate, Figure, unused_option_notes
 
 Grid = list[list[PairScore]]
 
@@ -22,7 +22,7 @@ _LOW_SCORE = 0.1
 
 @dataclass(frozen=True)
 class Difference:
-    """The first minus the second, on the same resampled cases.
+    """The first minus the second, on the same cases.
 
     Two `detections` with one of `labels` compare models, and the reverse compares label sets. Two of each
     give how much larger the first model's lead is under the first label set than under the second.
@@ -33,6 +33,7 @@ class Difference:
     f1_difference: Estimate
     f1_p_value: float | None
     ap_difference: Estimate
+    ap_p_value: float | None
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -92,23 +93,24 @@ class DetectionScores:
         }
 
 
-def _contrast(scores: Sequence[PairScore], figure: str) -> Resampled:
+def _contrast(scores: Sequence[PairScore], figure: str) -> Figure:
     """a - b of two scores, and (a - b) - (c - d) of four."""
     if len(scores) == 1:
-        return scores[0].resampled[figure]
+        return scores[0].figures[figure]
     half = len(scores) // 2
     return _contrast(scores[:half], figure) - _contrast(scores[half:], figure)
 
 
 def _difference(scores: Sequence[PairScore]) -> Difference:
     f1 = _contrast(scores, "f1")
-    ranked = all("ap" in score.resampled for score in scores)
+    ap = _contrast(scores, "ap") if all("ap" in score.figures for score in scores) else None
     return Difference(
         detections=list(dict.fromkeys(score.detections for score in scores)),
         labels=list(dict.fromkeys(score.labels for score in scores)),
         f1_difference=f1.estimate(),
         f1_p_value=f1.p_value(),
-        ap_difference=_contrast(scores, "ap").estimate() if ranked else Estimate(None, reason="no scores"),
+        ap_difference=ap.estimate() if ap else Estimate(None, reason="no scores"),
+        ap_p_value=ap.p_value() if ap else None,
     )
 
 
@@ -159,17 +161,28 @@ def score_detections(
     threshold_step: float | None = None,
     label: str | None = None,
     common_images: bool = False,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    resamples: int | None = None,
+    seed: int | None = None,
 ) -> DetectionScores:
     """Count hits, false positives and misses, for one or several models against one or several label sets.
 
-    Detections that score above `threshold` count: one for all models, or one each. `nms_px` first drops each
-    detection within that distance of a stronger one that is kept. `threshold_step` limits the search for the
-    best threshold to its multiples. `label` is the class: by default mitosis, or the only one.
+    Args:
+        detections: One model's detections, or several models'.
+        labels: One label set, or several.
+        radius_px: How near a detection must be to a label, in pixels.
+        radius_um: The same in micrometres. Give one of the two.
+        rule: What counts as a hit: "optimal", "midog" or "tupac-paper".
+        threshold: Detections that score above it count. One for all models, or one each.
+        nms_px: First drop each detection within this distance of a stronger one that is kept.
+        nms_um: The same in micrometres.
+        threshold_step: Limits the search for the best threshold to its multiples.
+        label: The class. By default mitosis, or the only one.
+        common_images: Score only the images that every set has.
+        resamples: Has no effect, and a note says so if it is given.
+        seed: Likewise.
     """
     nms = None if nms_px is None and nms_um is None else Distance.of("nms", nms_px, nms_um)
-    protocol = Protocol(Distance.of("radius", radius_px, radius_um), rule, nms, threshold_step, resamples, seed)
+    protocol = Protocol(Distance.of("radius", radius_px, radius_um), rule, nms, threshold_step)
     truths, models = _several(labels, allow_empty=False), _several(detections, allow_empty=True)
     thresholds = _thresholds(threshold, len(models))
     aligned = align(truths + models, common_images=common_images)
@@ -199,5 +212,5 @@ def score_detections(
         differences=_differences(grid),
         winners=[_winner(column) for column in zip(*grid, strict=True)] if len(grid) > 1 else [],
         sources=tuple(path for points in sets for path in points.sources),
-        notes=notes + aligned.notes,
+        notes=notes + aligned.notes + unused_option_notes(resamples, seed),
     )

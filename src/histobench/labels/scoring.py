@@ -11,9 +11,9 @@ from histobench.errors import InputError
 from histobench.labels.alignment import Distance, positions, scores_of
 from histobench.labels.cases import Cases
 from histobench.labels.model import LabelSet
-from histobench.stats.detection import Sweep, rates
+from histobench.stats.detection import Sweep, rate_figures, rates
 from histobench.stats.hit_rules import RULES, box_overlap
-from histobench.stats.intervals import Estimate, Floats, Resampled, bootstrap
+from histobench.stats.intervals import Estimate, Figure, Floats, recomputed
 from histobench.stats.matching import suppress
 
 # MIDOG's boxes are 22.5 um wide, and its radius is 7.5 um.
@@ -29,8 +29,6 @@ class Protocol:
     rule: str
     nms: Distance | None
     threshold_step: float | None
-    resamples: int
-    seed: int
 
     def __post_init__(self) -> None:
         if self.rule not in RULES:
@@ -65,10 +63,10 @@ class PairScore:
     best: dict[str, Any] | None
     per_case: pd.DataFrame
     curve: pd.DataFrame | None
-    resampled: dict[str, Resampled] = field(repr=False)
+    figures: dict[str, Figure] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        shown = {key: value for key, value in vars(self).items() if key not in ("curve", "resampled")}
+        shown = {key: value for key, value in vars(self).items() if key not in ("curve", "figures")}
         return {**shown, "per_case": self.per_case.to_dict("records")}
 
 
@@ -110,12 +108,15 @@ def score_pair(
     boxes = sweep_of(box_overlap, MIDOG_BOX_RADII * protocol.radius.value) if with_boxes else None
     counts = sweep.counts(threshold)
 
-    def statistics(weights: Floats) -> dict[str, Floats]:
-        figures = rates(*(weights @ counts).T) | (sweep.areas(weights) if ranked else {})
-        return figures | ({"midog_ap": boxes.interpolated_ap(weights)} if boxes else {})
+    def areas(weights: Floats) -> dict[str, Floats]:
+        return sweep.areas(weights) | ({"midog_ap": boxes.interpolated_ap(weights)} if boxes else {})
 
-    drawn = bootstrap(statistics, len(counts), resamples=protocol.resamples, seed=protocol.seed, width=sweep.n_turns)
-    estimates = {name: value.estimate(_UNDEFINED.get(name, "there are no labels")) for name, value in drawn.items()}
+    figures = rate_figures(*counts.T)
+    if ranked:
+        with_labels, width = int(np.count_nonzero(sweep.labels)), max(sweep.n_turns, boxes.n_turns if boxes else 0)
+        for name, values in recomputed(areas, len(counts), width).items():
+            figures[name] = Figure.of(values, support=with_labels)
+    estimates = {name: value.estimate(_UNDEFINED.get(name, "there are no labels")) for name, value in figures.items()}
     unranked = Estimate(None, reason="the detections have no scores")
     per_case = pd.DataFrame(counts, columns=["tp", "fp", "fn"]).assign(**rates(*counts.T))
     per_case.insert(0, "case", cases.names)
@@ -136,5 +137,5 @@ def score_pair(
         best=_best(sweep, protocol.threshold_step) if ranked else None,
         per_case=per_case,
         curve=pd.DataFrame(sweep.curve()) if ranked else None,
-        resampled=drawn,
+        figures=figures,
     )

@@ -11,7 +11,7 @@ from histobench.labels.cross_table import DetectionScores, Difference
 from histobench.labels.scoring import PairScore
 from histobench.labels.summary import LabelSummary
 from histobench.report.table_formats import TextTable
-from histobench.stats.intervals import Estimate
+from histobench.stats.intervals import Estimate, p_text
 
 _COUNT_FIGURES = {
     "icc_2_1": "ICC(2,1) of the counts: absolute agreement",
@@ -58,7 +58,7 @@ def summary_sections(summary: LabelSummary) -> list[TextTable]:
 
 
 def _intervals(unit: str) -> str:
-    return f"Brackets hold 95% intervals from resampling {unit}s."
+    return f"Brackets hold 95% intervals over {unit}s."
 
 
 def comparison_lines(result: LabelComparison) -> list[str]:
@@ -165,8 +165,7 @@ def _difference_row(difference: Difference, short: dict[str, str]) -> list[objec
     else:
         varied, fixed = (models, f"on {truths[0]}") if len(models) > 1 else (truths, f"for {models[0]}")
         name = f"{' - '.join(varied)}, {fixed}"
-    p = difference.f1_p_value
-    return [name, difference.f1_difference, "none" if p is None else f"{p:.2g}", difference.ap_difference]
+    return [name, difference.f1_difference, p_text(difference.f1_p_value), difference.ap_difference]
 
 
 def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[TextTable]:

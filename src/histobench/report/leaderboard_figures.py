@@ -20,7 +20,7 @@ _MAX_ARMS = 40
 
 
 def _auroc(standing: Standing) -> float:
-    return standing.figure("auroc").mean.value
+    return standing.figure("auroc").value
 
 
 def _plain_log_axis(axes: Any) -> None:

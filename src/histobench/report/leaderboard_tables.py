@@ -10,7 +10,7 @@ from histobench.files.documents import plain
 from histobench.report.table_formats import TextTable
 from histobench.runs.leaderboard import DatasetBoard, Leaderboard
 from histobench.runs.standing import Standing
-from histobench.stats.intervals import Estimate
+from histobench.stats.intervals import Estimate, p_text
 
 _NOTHING = "-"
 
@@ -29,7 +29,7 @@ def _seeds(standing: Standing) -> str:
 def _verdict(standing: Standing) -> str:
     if standing.p_holm is None:
         return standing.verdict
-    return f"{standing.verdict} (p {'< 0.001' if standing.p_holm < 0.001 else f'= {standing.p_holm:.3f}'})"
+    return f"{standing.verdict} (p {p_text(standing.p_holm)})"
 
 
 def _published(standing: Standing) -> str:

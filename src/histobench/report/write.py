@@ -24,7 +24,7 @@ from histobench.runs.result import RunResult
 from histobench.runs.study import STUDY, StudyResult
 
 METHOD = (
-    "Figures are means over seeds, with 95% intervals that resample patients where they are known and add the "
+    "Figures are means over seeds, with 95% jackknife intervals over patients, where they are known, that add the "
     "spread between seeds. SD is over seeds. Differences are paired. Their p-values, but not their "
     "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data."
 )

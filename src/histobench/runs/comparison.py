@@ -1,4 +1,4 @@
-"""Is A better than B? Both are scored on the same resamples of the same patients."""
+"""Is A better than B? Both are scored on the same patients, so the test is paired."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -11,8 +11,8 @@ from histobench.errors import InputError, counted, listing
 from histobench.files.tables import read_table
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
-from histobench.runs.scoring import METRIC_NAMES, interval_notes, resample, why_undefined
-from histobench.stats.intervals import RESAMPLES, Estimate
+from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
+from histobench.stats.intervals import Estimate, unused_option_notes
 
 
 @dataclass(frozen=True)
@@ -87,28 +87,38 @@ def compare(
     split: str | None = None,
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    resamples: int | None = None,
+    seed: int | None = None,
 ) -> Comparison:
-    """Compare two runs or prediction files on the same patches."""
+    """Compare two models on the same patches, by paired differences over patients.
+
+    Args:
+        a: A run folder or a predictions file.
+        b: Another. Differences are A minus B.
+        split: Which predictions of a run folder, or which rows of a file with a `split` column.
+        positive: The positive one of two classes. By default, the second.
+        columns: The column of a file for a role, such as {"label": "diagnosis"}.
+        resamples: Has no effect, and a note says so if it is given.
+        seed: Likewise.
+    """
     first, second = paired_predictions([Path(a), Path(b)], split, positive, columns)
     if set(first.ids) != set(second.ids) and Path(a).is_dir() and Path(b).is_dir():
         first, second = _named_by_pixels(first, Path(a)), _named_by_pixels(second, Path(b))
     first, second = align(first, second)
-    of_a, of_b = (resample(side, resamples=resamples, seed=seed) for side in (first, second))
+    of_a, of_b = figures_of(first), figures_of(second)
     paired = {key: of_a[key] - of_b[key] for key in of_a}
     reason = why_undefined(first)
     differences = {key: result.estimate(reason) for key, result in paired.items()}
     notes = [f"{name}: {note}" for name, side in (("A", first), ("B", second)) for note in side.notes]
-    notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in differences.items()})
+    notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in paired.items()})
     notes.append("This compares two trained models. Another seed of either would score differently.")
     return Comparison(
         n=len(first),
-        groups=None if first.groups is None else of_a["auroc"].n_groups,
+        groups=None if first.groups is None else int(first.group_indices().max()) + 1,
         positive=first.classes[1] if len(first.classes) == 2 else None,
         a={key: result.estimate(reason) for key, result in of_a.items()},
         b={key: result.estimate(reason) for key, result in of_b.items()},
         differences=differences,
         p_values={key: result.p_value() for key, result in paired.items()},
-        notes=notes,
+        notes=notes + unused_option_notes(resamples, seed),
     )

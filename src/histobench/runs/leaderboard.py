@@ -15,8 +15,7 @@ from histobench.runs.collection import Entry, find_entries, run_folders, state_o
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import METRIC_NAMES, gap_warning, interval_notes
 from histobench.runs.standing import ScoredRun, Standing, score_run
-from histobench.stats.intervals import Estimate
-from histobench.stats.seeds import OverSeeds, holm, mean_of_independent
+from histobench.stats.intervals import Estimate, Figure, holm, mean_over_datasets
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def _board(root: Path, runs: list[ScoredRun], entries: list[Entry]) -> DatasetBo
         )
         for arm in dict.fromkeys(run.entry.arm for run in runs)
     ]
-    standings.sort(key=lambda standing: -np.nan_to_num(standing.figure("auroc").mean.value))
+    standings.sort(key=lambda standing: -np.nan_to_num(standing.figure("auroc").value))
     _test_against_best(standings)
     audit = folder.audit()
     warnings = [f"Leakage: {leak}" for leak in audit["leakage"]] + audit["warnings"]
@@ -119,13 +118,12 @@ def _board(root: Path, runs: list[ScoredRun], entries: list[Entry]) -> DatasetBo
     if split == "val":
         warnings.append("These are validation scores, which are optimistic if anything was chosen by them.")
     for standing in standings:
-        gap = gap_warning(standing.val_auroc, standing.figure("auroc").mean.value)
+        gap = gap_warning(standing.val_auroc, standing.figure("auroc").value)
         warnings += [f"{standing.arm}: {w}" for w in (gap, *standing.runs[0].record.get("cautions", [])) if w]
     shown = {
-        f"{METRIC_NAMES[metric]} of {standing.arm}": standing.figure(metric).mean.estimate("the split has one class")
+        f"{METRIC_NAMES[metric]} of {standing.arm}": standing.figure(metric)
         for standing in standings
         for metric in standing.runs[0].figures
-        if not standing.sd(metric) or standing.figure(metric).mean.estimate().low is None
     }
     notes = audit["notes"] + interval_notes(replace(folder.predictions(split), notes=()), shown)
     return DatasetBoard(name, split, audit, standings, warnings, notes + _seed_notes(standings))
@@ -147,35 +145,44 @@ def _seed_notes(standings: list[Standing]) -> list[str]:
 def _test_against_best(standings: list[Standing]) -> None:
     """The best is chosen on these same data, so Holm's correction is for every pair, not only its own."""
     figures = [standing.figure("auroc") for standing in standings]
-    standings[0].is_best = not np.isnan(figures[0].mean.value)
+    standings[0].is_best = not np.isnan(figures[0].value)
     raw = {(i, j): (figures[j] - figures[i]).p_value() for i, j in combinations(range(len(figures)), 2)}
     known = {pair: p for pair, p in raw.items() if p is not None}
     corrected = dict(zip(known, holm(list(known.values())), strict=True)) if known else {}
     for j, standing in enumerate(standings[1:], 1):
-        standing.versus_best, standing.p_holm = (figures[j] - figures[0]).estimate(-1), corrected.get((0, j))
+        standing.versus_best = (figures[j] - figures[0]).estimate()
+        standing.p_value, standing.p_holm = raw[0, j], corrected.get((0, j))
 
 
 def _ranks(boards: list[DatasetBoard]) -> dict[str, dict[str, float]]:
-    aurocs = {b.name: {s.arm: s.figure("auroc").mean.value for s in b.standings} for b in boards}
+    aurocs = {b.name: {s.arm: s.figure("auroc").value for s in b.standings} for b in boards}
     arms = dict.fromkeys(arm for values in aurocs.values() for arm in values)
     complete = [arm for arm in arms if not any(np.isnan(values.get(arm, np.nan)) for values in aurocs.values())]
     ranks = {name: rankdata([-round(values[arm], 12) for arm in complete]) for name, values in aurocs.items()}
     return {arm: {name: float(ranks[name][i]) for name in ranks} for i, arm in enumerate(complete)}
 
 
+def _gain(pairs: list[tuple[Standing, Standing]], dataset: str | None) -> Gain:
+    """The mean, over the datasets of `pairs`, of the first of each pair minus the second."""
+
+    def difference(metric: str) -> Estimate:
+        sides: list[Figure] = [mean_over_datasets([pair[side].figure(metric) for pair in pairs]) for side in (0, 1)]
+        return (sides[0] - sides[1]).estimate()
+
+    return Gain(pairs[0][0].arm, pairs[0][1].arm, dataset, len(pairs), difference("auroc"), difference("f1"))
+
+
 def _gains(boards: list[DatasetBoard]) -> list[Gain]:
-    paired: dict[tuple[str, str], dict[str, list[OverSeeds]]] = {}
+    paired: dict[tuple[str, str], dict[str, tuple[Standing, Standing]]] = {}
     for board in boards:
         from_scratch = [s for s in board.standings if s.arm_settings["weights"] == "none"]
         for standing in (s for s in board.standings if s.arm_settings["weights"] != "none"):
             for baseline in from_scratch:
                 if without_pretraining(baseline.arm_settings) == without_pretraining(standing.arm_settings):
-                    differences = [standing.figure(metric) - baseline.figure(metric) for metric in ("auroc", "f1")]
-                    paired.setdefault((standing.arm, baseline.arm), {})[board.name] = differences
+                    paired.setdefault((standing.arm, baseline.arm), {})[board.name] = standing, baseline
     gains = []
-    for arms, by_dataset in sorted(paired.items()):
-        gains += [Gain(*arms, name, 1, auroc.estimate(-1), f1.estimate(-1)) for name, (auroc, f1) in by_dataset.items()]
+    for _, by_dataset in sorted(paired.items()):
+        gains += [_gain([pair], name) for name, pair in by_dataset.items()]
         if len(by_dataset) > 1:
-            auroc, f1 = (mean_of_independent(metric, -1) for metric in zip(*by_dataset.values(), strict=True))
-            gains.append(Gain(*arms, None, len(by_dataset), auroc, f1))
+            gains.append(_gain(list(by_dataset.values()), None))
     return gains

@@ -1,7 +1,7 @@
-"""Score stored predictions, with intervals that resample patients."""
+"""Score stored predictions, with 95% intervals over patients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,10 @@ from histobench.stats import classification
 from histobench.stats.intervals import (
     FEW_GROUPS,
     MIN_GROUPS,
-    RESAMPLES,
     Estimate,
-    Resampled,
-    bootstrap,
+    Figure,
     few_groups_note,
+    unused_option_notes,
 )
 
 METRIC_NAMES = {
@@ -33,13 +32,18 @@ METRIC_NAMES = {
 PER_CLASS_NAMES = {"n": "Patches", "accuracy": "Accuracy"} | {
     key: key.upper() for key in ("auroc", "f1", "tp", "fp", "tn", "fn", "tpr", "tnr", "fpr", "fnr")
 }
+_PER_CLASS_RATES = ("accuracy", "auroc", "f1", "tpr", "tnr", "fpr", "fnr")
 GAP_AUROC = 0.1
 _FEW_GROUPS_IN_CLASS = 10
 
 
 @dataclass(frozen=True)
 class Scores:
-    """`groups` is how many there are, or None if none are known. `notes` say how to read the figures."""
+    """`groups` is how many there are, or None if none are known. `notes` say how to read the figures.
+
+    `calibration_interval` and `per_class_intervals` hold `calibration_error` and the rates of `per_class` again,
+    each as an `Estimate`.
+    """
 
     n: int
     groups: int | None
@@ -56,6 +60,8 @@ class Scores:
     per_class: dict[str, dict[str, float]]
     confusion: list[list[int]]
     notes: list[str]
+    calibration_interval: Estimate
+    per_class_intervals: dict[str, dict[str, Estimate]]
 
     def to_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -64,55 +70,86 @@ class Scores:
         """The figures that have intervals, under the names shown to people."""
         return {name: getattr(self, key) for key, name in METRIC_NAMES.items() if getattr(self, key)}
 
+    def per_class_rows(self) -> list[list[Any]]:
+        """Each class's name and then its `PER_CLASS_NAMES`, with intervals for all but the counts and complements."""
+        shown = ("accuracy", "auroc", "f1", "tpr", "tnr")
+        return [
+            [name, *(self.per_class_intervals[name][key] if key in shown else row[key] for key in PER_CLASS_NAMES)]
+            for name, row in self.per_class.items()
+        ]
+
     def summary(self) -> str:
         source = f" from {counted(self.groups, 'group')}" if self.groups else ""
         rule = f"{self.positive} is positive, from a probability of 0.5"
         return f"{counted(self.n, 'patch')}{source}; {rule if self.positive else 'classes are averaged'}"
 
 
-def resample(predictions: Predictions, *, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, Resampled]:
-    """Every metric on the same resamples; `patient_auroc` too where each group has one label."""
+def figures_of(predictions: Predictions, by_class: list[dict[str, Figure]] | None = None) -> dict[str, Figure]:
+    """Return every metric, and `patient_auroc` too where each group has one label.
+
+    Args:
+        predictions: What to score.
+        by_class: The result of `classification.class_figures`, if it is at hand.
+    """
     labels, probabilities, groups = predictions.labels, predictions.probabilities, predictions.group_indices()
-    metrics = classification.Metrics(labels, probabilities, groups)
-    results = bootstrap(metrics, metrics.n_groups, resamples=resamples, seed=seed, width=len(labels))
+    figures = classification.metrics(labels, probabilities, groups, by_class)
     if predictions.groups is not None and (pooled := classification.pool_groups(labels, probabilities, groups)):
-        by_patient = classification.Metrics(*pooled, np.arange(metrics.n_groups))
-        results["patient_auroc"] = bootstrap(by_patient, metrics.n_groups, resamples=resamples, seed=seed)["auroc"]
-    return results
+        figures["patient_auroc"] = classification.mean_auroc(*pooled, np.arange(len(pooled[0])))
+    return figures
 
 
 def why_undefined(predictions: Predictions) -> str:
     return f"every patch is labelled {predictions.classes[predictions.labels[0]]}, and it takes two classes"
 
 
-def interval_notes(predictions: Predictions, estimates: dict[str, Estimate]) -> list[str]:
-    """What limits the figures. `estimates` are keyed by the names shown to people."""
+def _class_notes(predictions: Predictions, groups: classification.Indices, unit: str) -> list[str]:
+    n_groups, n_classes = int(groups.max()) + 1, len(predictions.classes)
+    group_of, class_of = np.divmod(np.unique(groups * n_classes + predictions.labels), n_classes)
+    spread = dict(zip(predictions.classes, np.bincount(class_of, minlength=n_classes).tolist(), strict=True))
+    notes = []
+    thin = [f"{name} ({counted(n, unit)})" for name, n in spread.items() if 1 < n < _FEW_GROUPS_IN_CLASS]
+    if thin and n_groups >= FEW_GROUPS:
+        notes.append(f"The intervals are rough, because a class is rare: {listing(thin)}.")
+    if (alone := [name for name, n in spread.items() if n == 1]) and n_groups >= MIN_GROUPS:
+        notes.append(
+            f"Only one {unit} is labelled {listing(alone)}. How others would score cannot be measured, "
+            "so the intervals allow for any value of that class's figures."
+        )
+    absent = [name for name, n in spread.items() if not n]
+    if absent and n_classes - len(absent) > 1:
+        notes.append(f"No patch is labelled {listing(absent)}: the averages are over the other classes.")
+    if mixed := int((np.bincount(group_of) > 1).sum()):
+        notes.append(
+            f"No patient-level AUROC: it takes one label for each {unit}, "
+            f"and there are several in {mixed:,} of {n_groups:,}."
+        )
+    return notes
+
+
+def interval_notes(predictions: Predictions, figures: dict[str, Figure]) -> list[str]:
+    """Say what limits the `figures` of these `predictions`. They are keyed by the names shown to people."""
     groups = predictions.group_indices()
-    n_groups = int(groups.max()) + 1
     unit = "patch" if predictions.groups is None else "group"
     notes = list(predictions.notes)
     if predictions.groups is None:
         notes.append(
-            "No patient or slide is known, so the intervals resample patches. "
-            "They are too narrow if patches share a patient."
+            "No patient or slide is known, so there is no patient-level AUROC, and the intervals take patches as "
+            "independent. They are too narrow if patches share a patient."
         )
-    if note := few_groups_note(n_groups, unit):
+    if note := few_groups_note(int(groups.max()) + 1, unit):
         notes.append(note)
-    spread = {name: len(set(groups[predictions.labels == k])) for k, name in enumerate(predictions.classes)}
-    thin = [f"{name} ({counted(n, unit)})" for name, n in spread.items() if 0 < n < _FEW_GROUPS_IN_CLASS]
-    if thin and n_groups >= FEW_GROUPS:
-        notes.append(f"The intervals are rough, because a class is rare: {listing(thin)}.")
-    absent = [name for name, n in spread.items() if not n]
-    if absent and len(spread) - len(absent) > 1:
-        notes.append(f"No patch is labelled {listing(absent)}: the averages are over the other classes.")
     by_reason: dict[str, list[str]] = {}
-    for name, estimate in estimates.items():
-        if estimate.value is None:
-            by_reason.setdefault(f"undefined, because {estimate.reason}", []).append(name)
-        elif estimate.reason and n_groups >= MIN_GROUPS:
-            by_reason.setdefault(f"{estimate.reason}, which lack a class", []).append(name)
-        elif estimate.low is not None and estimate.low == estimate.high:
-            by_reason.setdefault("the resamples all agree, so the interval understates the doubt", []).append(name)
+    for name, figure in figures.items():
+        if np.isnan(figure.value):
+            by_reason.setdefault(f"undefined, because {why_undefined(predictions)}", []).append(name)
+        elif figure.n_groups < MIN_GROUPS:
+            continue
+        elif figure.cancels:
+            by_reason.setdefault(f"the models do not differ in any {unit} here, but may in others", []).append(name)
+        elif figure.is_constant:
+            reason = f"the same whichever {unit} is left out, so the interval rests on their number alone"
+            by_reason.setdefault(reason, []).append(name)
+    notes += _class_notes(predictions, groups, unit)
     return notes + [f"{', '.join(names)}: {reason}." for reason, names in by_reason.items()]
 
 
@@ -135,21 +172,33 @@ def _saturation_notes(predictions: Predictions) -> list[str]:
     return [note] if mixed.any() else []
 
 
-def score_predictions(predictions: Predictions, *, resamples: int = RESAMPLES, seed: int = 0) -> Scores:
+def score_predictions(predictions: Predictions) -> Scores:
     labels, probabilities, classes = predictions.labels, predictions.probabilities, predictions.classes
-    results = resample(predictions, resamples=resamples, seed=seed)
-    estimates = {key: result.estimate(why_undefined(predictions)) for key, result in results.items()}
-    notes = interval_notes(predictions, {METRIC_NAMES[key]: value for key, value in estimates.items()})
+    groups, matrix = predictions.group_indices(), classification.confusion(labels, probabilities)
+    by_class = classification.class_figures(labels, probabilities, groups)
+    figures = figures_of(predictions, by_class)
+    estimates = {key: figure.estimate(why_undefined(predictions)) for key, figure in figures.items()}
+    notes = interval_notes(predictions, {METRIC_NAMES[key]: figure for key, figure in figures.items()})
+    calibration = classification.calibration_error(labels, probabilities, groups)
+    assert calibration.value is not None
     return Scores(
         n=len(predictions),
-        groups=None if predictions.groups is None else results["auroc"].n_groups,
+        groups=None if predictions.groups is None else int(groups.max()) + 1,
         classes=classes,
         positive=classes[1] if len(classes) == 2 else None,
         patient_auroc=estimates.pop("patient_auroc", None),
         **estimates,
-        calibration_error=classification.calibration_error(labels, probabilities),
-        per_class=dict(zip(classes, classification.per_class(labels, probabilities), strict=True)),
-        confusion=classification.confusion(labels, probabilities).tolist(),
+        calibration_error=calibration.value,
+        calibration_interval=calibration,
+        per_class={
+            name: counts | {key: rates[key].value for key in _PER_CLASS_RATES}
+            for name, counts, rates in zip(classes, classification.class_counts(matrix), by_class, strict=True)
+        },
+        per_class_intervals={
+            name: {key: rates[key].estimate("it takes this class and another") for key in _PER_CLASS_RATES}
+            for name, rates in zip(classes, by_class, strict=True)
+        },
+        confusion=matrix.tolist(),
         notes=notes + _saturation_notes(predictions),
     )
 
@@ -160,9 +209,18 @@ def score(
     split: str | None = None,
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    resamples: int | None = None,
+    seed: int | None = None,
 ) -> Scores:
-    """Score a predictions file from any model, or one split of a run folder."""
-    stored = stored_predictions(Path(predictions), split, positive, columns)
-    return score_predictions(stored, resamples=resamples, seed=seed)
+    """Score a classifier's predictions, with 95% intervals over patients.
+
+    Args:
+        predictions: A predictions file from any model, or a run folder.
+        split: Which predictions of a run folder, or which rows of a file with a `split` column.
+        positive: The positive one of two classes. By default, the second.
+        columns: The column of a file for a role, such as {"label": "diagnosis"}.
+        resamples: Has no effect, and a note says so if it is given.
+        seed: Likewise.
+    """
+    scores = score_predictions(stored_predictions(Path(predictions), split, positive, columns))
+    return replace(scores, notes=scores.notes + unused_option_notes(resamples, seed))

@@ -7,11 +7,10 @@ import numpy as np
 
 from histobench.runs.collection import Entry
 from histobench.runs.folder import RunFolder
-from histobench.runs.scoring import resample
+from histobench.runs.scoring import figures_of
 from histobench.runs.strata import by_agreement
 from histobench.stats.classification import point_metrics
-from histobench.stats.intervals import Estimate, Resampled
-from histobench.stats.seeds import OverSeeds
+from histobench.stats.intervals import Estimate, Figure, mean_over_seeds
 
 METRICS = ("auroc", "f1", "patient_auroc")
 
@@ -23,7 +22,7 @@ class ScoredRun:
     entry: Entry
     record: dict[str, Any]
     split: str
-    figures: dict[str, Resampled]
+    figures: dict[str, Figure]
     aurocs: dict[str, float]
     by_agreement: dict[str, dict[str, float]]
 
@@ -34,7 +33,7 @@ def score_run(entry: Entry, run: RunFolder) -> ScoredRun:
     predictions = run.predictions(split)
     others = {name: run.predictions(name) for name in ("val", f"knn-{split}") if name in stored}
     aurocs = {name: point_metrics(found.labels, found.probabilities)["auroc"] for name, found in others.items()}
-    figures = {key: value for key, value in resample(predictions).items() if key in METRICS}
+    figures = {key: value for key, value in figures_of(predictions).items() if key in METRICS}
     return ScoredRun(entry, record, split, figures, aurocs, by_agreement(run, predictions))
 
 
@@ -45,12 +44,13 @@ def _mean(values: list[float | None]) -> float | None:
 
 @dataclass
 class Standing:
-    """`versus_best` is this arm's AUROC minus the best one's, and `p_holm` its corrected p-value."""
+    """`versus_best` is this arm's AUROC minus the best one's, with `p_value` and, corrected, `p_holm`."""
 
     runs: list[ScoredRun]
     seeds_planned: int
     is_best: bool = False
     versus_best: Estimate | None = None
+    p_value: float | None = None
     p_holm: float | None = None
 
     @property
@@ -61,8 +61,8 @@ class Standing:
     def arm_settings(self) -> dict[str, Any]:
         return self.runs[0].entry.arm_settings
 
-    def figure(self, metric: str) -> OverSeeds:
-        return OverSeeds.of([run.figures[metric] for run in self.runs])
+    def figure(self, metric: str) -> Figure:
+        return mean_over_seeds([run.figures[metric] for run in self.runs])
 
     def estimate(self, metric: str) -> Estimate | None:
         return self.figure(metric).estimate() if metric in self.runs[0].figures else None
@@ -106,6 +106,7 @@ class Standing:
             "knn_auroc",
             "val_auroc",
             "versus_best",
+            "p_value",
             "p_holm",
             "verdict",
             "training_seconds",

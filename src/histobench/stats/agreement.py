@@ -1,24 +1,27 @@
-"""Agreement between readers, as functions of how often each group of cells is drawn.
+"""Agreement between readers, and between two counts of the same cases.
 
 `votes` has a row per cell and a column per reader, and holds class indices, with -1 for no vote.
 `group` gives each cell's group, numbered from 0 without gaps.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from histobench.stats.assignment import Indices
-from histobench.stats.intervals import Floats, Statistics, ratio
+from histobench.stats.intervals import CORRELATION, UNBOUNDED, Figure, Floats, ratio, share, totals
 
 LIMITS_OF_AGREEMENT_SD = 1.96
 
 
-def _totals(values: Floats, group: Indices) -> Floats:
-    """Add the rows of each group."""
-    return np.column_stack([np.bincount(group, weights=column) for column in values.T])
+def _tallies(votes: Indices, group: Indices, n_classes: int) -> Indices:
+    """How many votes each group has for each class."""
+    cells = (group[:, None] * n_classes + votes)[votes >= 0]
+    return np.bincount(cells, minlength=(group.max() + 1) * n_classes).reshape(-1, n_classes)
 
 
-def _tallies(votes: Indices, n_classes: int) -> Floats:
-    return np.column_stack([(votes == index).sum(axis=1) for index in range(n_classes)]).astype(float)
+def _coefficient(values: Floats) -> Figure:
+    """Kappa and the ICCs lie between -1 and 1, but for an ICC(2,1) of counts that run against each other."""
+    return Figure.of(values, (min(-1.0, 2 * values[0]), 1.0) if values[0] < -1 else CORRELATION)
 
 
 def confusion(votes: Indices, n_classes: int) -> Indices:
@@ -26,65 +29,56 @@ def confusion(votes: Indices, n_classes: int) -> Indices:
     return np.bincount(votes[:, 0] * n_classes + votes[:, 1], minlength=n_classes**2).reshape(n_classes, -1)
 
 
-def pair_statistics(votes: Indices, group: Indices, n_classes: int) -> Statistics:
+def pair_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Figure]:
     """For two readers with no vote missing: `observed`, `cohen_kappa` and `positive_<class index>`."""
-    one, other = _tallies(votes[:, :1], n_classes), _tallies(votes[:, 1:], n_classes)
-    totals = [_totals(values, group) for values in (one, other, one * other)]
-
-    def statistics(weights: Floats) -> dict[str, Floats]:
-        first, second, both = (weights @ total for total in totals)
-        n, same, chance = first.sum(axis=1), both.sum(axis=1), (first * second).sum(axis=1)
-        positive = ratio(2 * both, first + second)
-        return {
-            "observed": ratio(same, n),
-            "cohen_kappa": ratio(n * same - chance, n * n - chance),
-            **{f"positive_{index}": positive[:, index] for index in range(n_classes)},
-        }
-
-    return statistics
+    one, other = votes[:, :1], votes[:, 1:]
+    first, second, both = (_tallies(v, group, n_classes) for v in (one, other, np.where(one == other, one, -1)))
+    n, same = totals(first.sum(axis=1)), totals(both.sum(axis=1))
+    chance = (totals(first) * totals(second)).sum(axis=1)
+    return {
+        "observed": share(both.sum(axis=1), first.sum(axis=1)),
+        "cohen_kappa": _coefficient(ratio(n * same - chance, n * n - chance)),
+        **{f"positive_{k}": share(2 * both[:, k], first[:, k] + second[:, k]) for k in range(n_classes)},
+    }
 
 
-def panel_statistics(votes: Indices, group: Indices, n_classes: int) -> Statistics:
+def panel_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Figure]:
     """For cells of two or more votes: nominal `krippendorff_alpha`, and `fleiss_kappa` if none is missing.
 
     Both set the votes' disagreement within cells against that of all votes pooled. Alpha draws the pooled
     pairs without replacement, kappa with.
     """
-    tallies = _tallies(votes, n_classes)
+    tallies = _tallies(votes, np.arange(len(votes)), n_classes)
     cast = tallies.sum(axis=1)
-    within = np.bincount(group, weights=(cast**2 - (tallies**2).sum(axis=1)) / (cast - 1))
-    totals = _totals(tallies, group)
-
-    def statistics(weights: Floats) -> dict[str, Floats]:
-        per_class = weights @ totals
-        n = per_class.sum(axis=1)
-        share = ratio(weights @ within, n**2 - (per_class**2).sum(axis=1))
-        return {"fleiss_kappa": 1 - n * share, "krippendorff_alpha": 1 - (n - 1) * share}
-
-    return statistics
+    within = totals(np.bincount(group, weights=(cast**2 - (tallies**2).sum(axis=1)) / (cast - 1)))
+    per_class = totals(_tallies(votes, group, n_classes))
+    n = per_class.sum(axis=1)
+    disagreement = ratio(within, n**2 - (per_class**2).sum(axis=1))
+    return {
+        "fleiss_kappa": _coefficient(1 - n * disagreement),
+        "krippendorff_alpha": _coefficient(1 - (n - 1) * disagreement),
+    }
 
 
-def count_statistics(a: Indices, b: Indices) -> Statistics:
+def count_figures(a: NDArray, b: NDArray) -> dict[str, Figure]:
     """For two counts per case: Shrout and Fleiss's ICCs, and Bland and Altman's figures for `a - b`."""
     total, difference = (a + b).astype(float), (a - b).astype(float)
+    n = totals(np.ones(len(a)))
 
-    def statistics(weights: Floats) -> dict[str, Floats]:
-        n = weights.sum(axis=1)
+    def variance(values: Floats) -> Floats:
+        squares = n * totals(values**2)
+        spread = squares - totals(values) ** 2
+        return ratio(np.where(spread > 1e-12 * squares[0], spread, 0), n * (n - 1))  # rounding is no spread
 
-        def variance(values: Floats) -> Floats:
-            return np.maximum(0, ratio(n * (weights @ values**2) - (weights @ values) ** 2, n * (n - 1)))
-
-        bias = weights @ difference / n
-        cases, residual = variance(total) / 2, variance(difference) / 2
-        raters, within = n * bias**2 / 2, weights @ difference**2 / (2 * n)
-        reach = LIMITS_OF_AGREEMENT_SD * np.sqrt(2 * residual)
-        return {
-            "icc_1_1": ratio(cases - within, cases + within),
-            "icc_2_1": ratio(cases - residual, cases + residual + 2 * (raters - residual) / n),
-            "icc_3_1": ratio(cases - residual, cases + residual),
-            "mean_difference": bias,
-            "lower_limit": bias - reach,
-            "upper_limit": bias + reach,
-        }
-
-    return statistics
+    bias = ratio(totals(difference), n)
+    cases, residual = variance(total) / 2, variance(difference) / 2
+    raters, within = n * bias**2 / 2, ratio(totals(difference**2), 2 * n)
+    reach = LIMITS_OF_AGREEMENT_SD * np.sqrt(2 * residual)
+    return {
+        "icc_1_1": _coefficient(ratio(cases - within, cases + within)),
+        "icc_2_1": _coefficient(ratio(cases - residual, cases + residual + ratio(2 * (raters - residual), n))),
+        "icc_3_1": _coefficient(ratio(cases - residual, cases + residual)),
+        "mean_difference": Figure.of(bias, UNBOUNDED),
+        "lower_limit": Figure.of(bias - reach, UNBOUNDED),
+        "upper_limit": Figure.of(bias + reach, UNBOUNDED),
+    }

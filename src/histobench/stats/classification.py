@@ -1,11 +1,13 @@
 """Classification metrics. With two classes the second is positive; with more, classes are averaged."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from histobench.stats.intervals import Floats, ratio
-from histobench.stats.ranking import Ranking, class_ranks
+from histobench.stats.intervals import Estimate, Figure, Floats, mean, merged, ratio, share, totals
+from histobench.stats.ranking import auroc, average_precision, class_ranks
 
 Indices = NDArray[np.intp]
 THRESHOLD = 0.5
@@ -36,47 +38,80 @@ def sum_by_group(values: NDArray, groups: Indices) -> Floats:
     return membership @ values.astype(np.float64)
 
 
-class Metrics:
-    """The metrics as a function of group weights, for `bootstrap`. `groups` count from 0, without gaps.
+def class_figures(labels: Indices, probabilities: Floats, groups: Indices) -> list[dict[str, Figure]]:
+    """Score each class against the rest: the figures that ChampKit reports.
 
-    Averages are over the classes that `labels` holds. A resample that lacks one of them is undefined.
+    Args:
+        labels: The class index of each patch.
+        probabilities: A row per patch and a column per class.
+        groups: The group of each patch, numbered from 0 without gaps.
     """
+    return [against_the_rest(labels, probabilities, merged(groups), k) for k in range(probabilities.shape[1])]
 
-    def __init__(self, labels: Indices, probabilities: Floats, groups: Indices) -> None:
-        n_classes = probabilities.shape[1]
-        self.n_groups = int(groups.max()) + 1
-        self._present = np.unique(labels)
-        self._averaged = np.array([1]) if n_classes == 2 else self._present
-        self._rankings = [
-            Ranking(labels == k, class_ranks(probabilities, k), groups, self.n_groups) for k in self._averaged
-        ]
-        truth = labels[:, None] == np.arange(n_classes)
-        called = decide(probabilities)[:, None] == np.arange(n_classes)
-        self._counts = [sum_by_group(flags, groups) for flags in (truth, called, truth & called)]
-        errors = (probabilities - truth) ** 2
-        self._squared_error = sum_by_group(errors[:, 1] if n_classes == 2 else errors.sum(axis=1), groups)
 
-    def __call__(self, weights: Floats) -> dict[str, Floats]:
-        truth, called, correct = (weights @ counts for counts in self._counts)
-        total = truth.sum(axis=1)
-        auroc, average_precision = np.mean([ranking(weights) for ranking in self._rankings], axis=0)
-        f1 = ratio(2 * correct, truth + called)[:, self._averaged].mean(axis=1)
-        balanced = ratio(correct, truth)[:, self._present].mean(axis=1)
-        lacks_class = np.isnan(auroc)
-        return {
-            "auroc": auroc,
-            "f1": np.where(lacks_class, np.nan, f1),
-            "accuracy": correct.sum(axis=1) / total,
-            "balanced_accuracy": np.where(lacks_class, np.nan, balanced),
-            "average_precision": average_precision,
-            "brier": weights @ self._squared_error / total,
-        }
+def against_the_rest(labels: Indices, probabilities: Floats, groups: Indices, index: int) -> dict[str, Figure]:
+    """Return the `class_figures` of the class at `index` alone."""
+    truth, called, ranks = labels == index, decide(probabilities) == index, class_ranks(probabilities, index)
+    n_groups = int(groups.max()) + 1
+    tn, fp, fn, tp = np.bincount(groups * 4 + truth * 2 + called, minlength=4 * n_groups).reshape(-1, 4).T
+    with_class, with_others = int(np.count_nonzero(tp + fn)), int(np.count_nonzero(tn + fp))
+    needing_both = {
+        "auroc": Figure.of(auroc(truth, ranks, groups), support=min(with_class, with_others)),
+        "f1": share(2 * tp, 2 * tp + fp + fn, with_class),
+    }
+    if not (with_class and with_others):
+        needing_both = {name: replace(figure, value=np.nan) for name, figure in needing_both.items()}
+    return {
+        "accuracy": share(tp + tn, tp + tn + fp + fn),
+        **needing_both,
+        "tpr": share(tp, tp + fn),
+        "tnr": share(tn, tn + fp),
+        "fpr": share(fp, tn + fp),
+        "fnr": share(fn, tp + fn),
+    }
+
+
+def _average_precision(labels: Indices, probabilities: Floats, groups: Indices, index: int) -> Figure:
+    truth = labels == index
+    support = min(int(np.count_nonzero(np.bincount(groups, side))) for side in (truth, ~truth))
+    values = average_precision(truth, class_ranks(probabilities, index), groups)
+    return Figure.of(values if support else values * np.nan, support=support)
+
+
+def metrics(
+    labels: Indices, probabilities: Floats, groups: Indices, by_class: list[dict[str, Figure]] | None = None
+) -> dict[str, Figure]:
+    """Return the overall metrics. Averages are over the classes that `labels` holds.
+
+    The first three arguments are those of `class_figures`, and `by_class` is its result if that is at hand.
+    """
+    groups, binary, present = merged(groups), probabilities.shape[1] == 2, np.unique(labels)
+    chosen = [1] if binary else present.tolist()
+    averaged = [by_class[k] if by_class else against_the_rest(labels, probabilities, groups, k) for k in chosen]
+    sizes = np.bincount(groups)
+    recalls = [averaged[0]["tnr"], averaged[0]["tpr"]] if binary else [figures["tpr"] for figures in averaged]
+    errors = (probabilities - (labels[:, None] == np.arange(probabilities.shape[1]))) ** 2
+    squared_error = np.bincount(groups, errors[:, 1] if binary else errors.sum(axis=1))
+    return {
+        "auroc": mean([figures["auroc"] for figures in averaged]),
+        "f1": mean([figures["f1"] for figures in averaged]),
+        "accuracy": share(np.bincount(groups, decide(probabilities) == labels), sizes),
+        "balanced_accuracy": mean(recalls) if len(present) > 1 else replace(recalls[0], value=np.nan),
+        "average_precision": mean([_average_precision(labels, probabilities, groups, k) for k in chosen]),
+        "brier": Figure.of(ratio(totals(squared_error), totals(sizes)), (0, 1 if binary else 2)),
+    }
+
+
+def mean_auroc(labels: Indices, probabilities: Floats, groups: Indices) -> Figure:
+    """Return the AUROC of `metrics` alone."""
+    chosen = [1] if probabilities.shape[1] == 2 else np.unique(labels).tolist()
+    return mean([against_the_rest(labels, probabilities, merged(groups), k)["auroc"] for k in chosen])
 
 
 def point_metrics(labels: Indices, probabilities: Floats) -> dict[str, float]:
     """The metrics without intervals; NaN where undefined."""
-    values = Metrics(labels, probabilities, np.zeros(len(labels), dtype=np.intp))(np.ones((1, 1)))
-    return {name: float(value[0]) for name, value in values.items()}
+    figures = metrics(labels, probabilities, np.zeros(len(labels), dtype=np.intp))
+    return {name: figure.value for name, figure in figures.items()}
 
 
 def pool_groups(labels: Indices, probabilities: Floats, groups: Indices) -> tuple[Indices, Floats] | None:
@@ -88,28 +123,20 @@ def pool_groups(labels: Indices, probabilities: Floats, groups: Indices) -> tupl
     return group_labels, sum_by_group(probabilities, groups) / np.bincount(groups)[:, None]
 
 
-def per_class(labels: Indices, probabilities: Floats) -> list[dict[str, float]]:
-    """Each class against the rest: the figures that ChampKit reports. NaN where undefined."""
-    matrix = confusion(labels, probabilities)
-    one_group = np.zeros(len(labels), dtype=np.intp)
-    figures = []
-    for k in range(len(matrix)):
-        tp = int(matrix[k, k])
-        fn, fp = int(matrix[k].sum()) - tp, int(matrix[:, k].sum()) - tp
-        tn = len(labels) - tp - fn - fp
-        auroc = Ranking(labels == k, class_ranks(probabilities, k), one_group, 1)(np.ones((1, 1)))[0][0]
-        rates = {
-            "accuracy": (tp + tn) / len(labels),
-            "auroc": auroc,
-            "f1": np.nan if np.isnan(auroc) else 2 * tp / (2 * tp + fp + fn),
-            "tpr": ratio(tp, tp + fn),
-            "tnr": ratio(tn, tn + fp),
-            "fpr": ratio(fp, tn + fp),
-            "fnr": ratio(fn, tp + fn),
-        }
-        counts = {"n": tp + fn, "tp": tp, "fp": fp, "tn": tn, "fn": fn}
-        figures.append(counts | {name: float(rate) for name, rate in rates.items()})
-    return figures
+def class_counts(matrix: NDArray[np.intp]) -> list[dict[str, int]]:
+    """Return `n`, `tp`, `fp`, `tn` and `fn` of each class against the rest, from a confusion matrix."""
+    sums = zip(np.diag(matrix).tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist(), strict=True)
+    total = int(matrix.sum())
+    return [
+        {"n": n, "tp": tp, "fp": called - tp, "tn": total - n - called + tp, "fn": n - tp} for tp, n, called in sums
+    ]
+
+
+def _binned(labels: Indices, probabilities: Floats) -> tuple[Floats, NDArray[np.bool_], Indices]:
+    """Each patch's stated probability, whether it came true, and its bin."""
+    about = np.ones_like(labels) if probabilities.shape[1] == 2 else decide(probabilities)
+    stated = probabilities[np.arange(len(labels)), about]
+    return stated, labels == about, np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], stated)
 
 
 def calibration(labels: Indices, probabilities: Floats) -> tuple[Floats, Floats, Indices]:
@@ -117,18 +144,27 @@ def calibration(labels: Indices, probabilities: Floats) -> tuple[Floats, Floats,
 
     The probability is the positive class's, or with more than two classes the decided class's.
     """
-    about = np.ones_like(labels) if probabilities.shape[1] == 2 else decide(probabilities)
-    stated = probabilities[np.arange(len(labels)), about]
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], stated)
+    stated, came_true, bins = _binned(labels, probabilities)
     counts = np.bincount(bins)
     filled = counts > 0
-    means = [np.bincount(bins, values)[filled] / counts[filled] for values in (stated, labels == about)]
+    means = [np.bincount(bins, values)[filled] / counts[filled] for values in (stated, came_true)]
     return means[0], means[1], counts[filled]
 
 
-def calibration_error(labels: Indices, probabilities: Floats) -> float:
-    stated, observed, counts = calibration(labels, probabilities)
-    return float(np.average(np.abs(stated - observed), weights=counts))
+def calibration_error(labels: Indices, probabilities: Floats, groups: Indices) -> Estimate:
+    """Return the expected calibration error. The arguments are those of `class_figures`.
+
+    Chance alone opens a gap in every bin, so the figure is too high on average. Its interval reaches further down,
+    by the mean size of such gaps, and so can hold the 0 of a calibrated model.
+    """
+    stated, came_true, bins = _binned(labels, probabilities)
+    groups = merged(groups)
+    sizes = np.bincount(groups)
+    sums = np.bincount(groups * CALIBRATION_BINS + bins, stated - came_true, len(sizes) * CALIBRATION_BINS)
+    gaps = ratio(totals(sums.reshape(len(sizes), -1)), totals(sizes)[:, None])
+    found = Figure.of(np.abs(gaps).sum(axis=1)).estimate()
+    by_chance = sum(np.sqrt(2 / np.pi * Figure.of(gap).variance) for gap in gaps.T)
+    return found if found.low is None else replace(found, low=max(0.0, found.low - float(by_chance)))
 
 
 def confident_mistakes(labels: Indices, probabilities: Floats, limit: int = 18) -> Indices:

@@ -1,4 +1,4 @@
-"""Precision, recall, F1, AP and FROC of detections, as functions of how often each case is drawn."""
+"""Precision, recall, F1, AP and FROC of detections, from the counts of each case."""
 
 from decimal import ROUND_CEILING, Decimal
 
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from histobench.stats.assignment import Indices
 from histobench.stats.hit_rules import Steps
-from histobench.stats.intervals import Floats, ratio
+from histobench.stats.intervals import Figure, Floats, ratio, share
 
 FROC_MAX_FP_PER_IMAGE = 8
 
@@ -20,6 +20,11 @@ def rates(tp: ArrayLike, fp: ArrayLike, fn: ArrayLike) -> dict[str, Floats]:
         "recall": ratio(tp, tp + fn),
         "f1": ratio(2 * tp, 2 * tp + fp + fn),
     }
+
+
+def rate_figures(tp: Indices, fp: Indices, fn: Indices) -> dict[str, Figure]:
+    """Return the pooled `rates` with their errors, from the counts of each case."""
+    return {"precision": share(tp, tp + fp), "recall": share(tp, tp + fn), "f1": share(2 * tp, 2 * tp + fp + fn)}
 
 
 def _short_decimal(low: float, high: float) -> float:
@@ -55,7 +60,7 @@ class Sweep:
         return np.column_stack([tp, self._fp[:above].sum(axis=0), self.labels - tp])
 
     def _running(self, weights: Floats) -> tuple[Floats, Floats]:
-        """TP and FP, each of shape (turns, resamples)."""
+        """TP and FP, each of shape (turns, rows of weights)."""
         tp, fp = (np.cumsum(change @ weights.T, axis=0) for change in self._by_turn)
         return tp, fp
 
@@ -67,12 +72,15 @@ class Sweep:
         return {**counts, **rates(tp, fp, fn), "fp_per_image": fp / self.images.sum()}
 
     def areas(self, weights: Floats) -> dict[str, Floats]:
-        """AP without interpolation, and the mean sensitivity from 0 to 8 false positives an image."""
+        """AP without interpolation, and the mean sensitivity from 0 to 8 false positives an image.
+
+        Each row of `weights` says how often each case counts.
+        """
         tp, fp = self._running(weights)
         gained = np.diff(tp, axis=0, prepend=0)
         # Under `tupac-paper` a lower threshold can have fewer false positives.
         fewest = np.minimum.accumulate(fp[::-1], axis=0)[::-1]
-        room = np.maximum(0, 1 - fewest / (FROC_MAX_FP_PER_IMAGE * (weights @ self.images)))
+        room = np.maximum(0, 1 - ratio(fewest, FROC_MAX_FP_PER_IMAGE * (weights @ self.images)))
         labels = weights @ self.labels
         return {
             "ap": ratio((gained * tp / np.maximum(tp + fp, 1)).sum(axis=0), labels),

@@ -1,10 +1,10 @@
-"""AUROC and average precision under many group weightings at once."""
+"""AUROC and average precision of all groups, and then with each group left out, as `Figure.of` takes them."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from histobench.stats.intervals import Floats, ratio
+from histobench.stats.intervals import MAX_RECOMPUTED, Floats, merged, ratio, recomputed, totals
 
 SATURATED = 1 - 1e-6
 
@@ -24,32 +24,40 @@ def class_ranks(probabilities: Floats, index: int) -> NDArray[np.intp]:
     return ranks
 
 
-class Ranking:
-    """Sorts once. A resample then costs three sparse products, with a row per distinct positive score."""
+def _pairs_won(positive: NDArray[np.bool_], ranks: NDArray[np.intp]) -> Floats:
+    """For each row, how many rows of the other class it is rightly ordered against. A tie counts as half."""
+    positives, negatives = (np.bincount(ranks, chosen) for chosen in (positive, ~positive))
+    negatives_below = np.cumsum(negatives) - negatives / 2
+    positives_above = positives.sum() - np.cumsum(positives) + positives / 2
+    return np.where(positive, negatives_below[ranks], positives_above[ranks])
 
-    def __init__(self, positive: NDArray[np.bool_], scores: NDArray, groups: NDArray, n_groups: int) -> None:
-        thresholds = np.unique(-scores[positive])  # from the highest score down
-        rows = np.searchsorted(thresholds, -scores)
-        reached = rows < len(thresholds)
-        tied = np.isin(-scores, thresholds)
 
-        def count(chosen: NDArray[np.bool_]) -> sparse.csr_array:
-            ones = np.ones(chosen.sum())
-            return sparse.csr_array((ones, (rows[chosen], groups[chosen])), (len(thresholds), n_groups))
+def auroc(positive: NDArray[np.bool_], ranks: NDArray[np.intp], groups: NDArray[np.intp]) -> Floats:
+    """Leaving out a group takes away the pairs that either of its classes is in. NaN where one class is left."""
+    won = _pairs_won(positive, ranks)
+    positives, negatives = (np.bincount(groups, chosen) for chosen in (positive, ~positive))
+    # Ranked by group first, a positive also beats every negative of the groups before its own.
+    by_group = np.unique(groups * (ranks.max() + 1) + ranks, return_inverse=True)[1]
+    within = np.bincount(groups, _pairs_won(positive, by_group) * positive)
+    within -= positives * (np.cumsum(negatives) - negatives)
+    lost = np.concatenate([[0], np.bincount(groups, won) - within])
+    return ratio(won[positive].sum() - lost, totals(positives) * totals(negatives))
 
-        self._positives = count(positive)
-        self._new_negatives = count(~positive & reached)
-        self._tied_negatives = count(~positive & tied)
-        self._negatives_per_group = np.bincount(groups[~positive], minlength=n_groups)
 
-    def __call__(self, weights: Floats) -> tuple[Floats, Floats]:
-        """AUROC and average precision per row of weights. Both are NaN where only one class is drawn."""
+def average_precision(positive: NDArray[np.bool_], ranks: NDArray[np.intp], groups: NDArray[np.intp]) -> Floats:
+    """Each group left out costs two sparse products, with a row per distinct positive score."""
+    groups = merged(groups, MAX_RECOMPUTED)
+    thresholds = np.unique(-ranks[positive])  # from the highest score down
+    rows, shape = np.searchsorted(thresholds, -ranks), (len(thresholds), int(groups.max()) + 1)
+    positives, called = (
+        sparse.csr_array((np.ones(chosen.sum()), (rows[chosen], groups[chosen])), shape)
+        for chosen in (positive, rows < len(thresholds))
+    )
+
+    def statistics(weights: Floats) -> dict[str, Floats]:
         by_group = np.ascontiguousarray(weights.T)
-        positives = self._positives @ by_group
-        true = positives.cumsum(axis=0)
-        false = (self._new_negatives @ by_group).cumsum(axis=0)
-        n_positive, n_negative = positives.sum(axis=0), weights @ self._negatives_per_group
-        misordered = np.einsum("tr,tr->r", positives, false - 0.5 * (self._tied_negatives @ by_group))
-        auroc = 1 - ratio(misordered, n_positive * n_negative)
-        precision_sum = np.einsum("tr,tr->r", positives, true / np.maximum(true + false, 1))
-        return auroc, np.where(np.isnan(auroc), np.nan, ratio(precision_sum, n_positive))
+        gained = positives @ by_group
+        precision = gained.cumsum(axis=0) / np.maximum((called @ by_group).cumsum(axis=0), 1)
+        return {"ap": ratio(np.einsum("tr,tr->r", gained, precision), gained.sum(axis=0))}
+
+    return recomputed(statistics, shape[1], width=shape[0])["ap"]
