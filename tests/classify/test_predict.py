@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from PIL import Image
 from histobench import InputError, predict, train
 from histobench.classify import predictor
 from histobench.images.grid import PatchGrid
+from histobench.runs.batch import Origin
 from histobench.training.onnx_models import OnnxNetwork
 
 GLASS = 243
@@ -274,3 +276,69 @@ def test_a_real_slide_with_several_classes(real_data, write_patches, tiny, tmp_p
     found = slide["cmu-1-small-region.svs"]
     assert found["patch_side_px"] == 128 and sum(found["counts"].values()) == found["patches"]
     assert found["patches"] * (128 * 0.499e-3) ** 2 == pytest.approx(found["tissue_mm2"], rel=0.1)
+
+
+def uniform_patches(folder, colour):
+    """Files whose names, sizes and times say nothing of their pixels."""
+    folder.mkdir(exist_ok=True)
+    for name in ("a.bmp", "b.bmp"):
+        Image.new("RGB", (32, 32), colour).save(folder / name)
+        os.utime(folder / name, ns=(0, 10**18))
+    return folder
+
+
+def as_released(out, folder):
+    """The first release knew patches by their names, sizes and times."""
+    record, files = json.loads((out / "patches.json").read_text()), {f.name: f for f in sorted(folder.iterdir())}
+    origin = Origin(**record["origin"]).by_names_and_sizes(files)
+    time.sleep(0.02)  # file times move in ticks
+    (out / "patches.json").write_text(json.dumps(record | {"origin": vars(origin)}))
+    time.sleep(0.02)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_patch_files_are_known_by_their_pixels(classifier, tmp_path, released):
+    def predicted(folder, out="out"):
+        skipped = on(folder, classifier, tmp_path / out, treat_as="auto").skipped
+        return pd.read_csv(tmp_path / out / "patches.csv")["prob_tumour"].tolist(), bool(skipped)
+
+    pale, _ = predicted(folder := uniform_patches(tmp_path / "in", (190, 120, 170)))
+    if released:
+        as_released(tmp_path / "out", folder)
+    assert predicted(folder) == (pale, True)
+    with pytest.raises(InputError, match="holds the result for"):
+        predicted(uniform_patches(tmp_path / "second", (160, 75, 160)))
+    assert predicted(folder) == (pale, True)
+    dark, skipped = predicted(uniform_patches(folder, (160, 75, 160)))
+    assert not skipped and dark != pale and dark == predicted(folder, "fresh")[0]
+    assert predicted(folder.rename(tmp_path / "moved")) == (dark, True)
+
+
+def test_rows_of_other_patches_are_never_written_over(classifier, tmp_path):
+    folder = uniform_patches(tmp_path / "in", "pink")
+    (folder / "t.csv").write_text("image,split\na.bmp,val\nb.bmp,test\n")
+    on(folder / "a.bmp", classifier, tmp_path / "files", treat_as="auto")
+    with pytest.raises(InputError, match=r"1 patch that this command leaves out \(a.bmp\)"):
+        on(folder / "b.bmp", classifier, tmp_path / "files", treat_as="auto")
+    on(folder / "t.csv", classifier, tmp_path / "table", treat_as="auto", split="val")
+    with pytest.raises(InputError, match="leaves out"):
+        on(folder / "t.csv", classifier, tmp_path / "table", treat_as="auto", split="test")
+    assert on(folder, classifier, tmp_path / "files", treat_as="auto").patches["patches"] == 2
+    (folder / "a.bmp").unlink()
+    assert on(folder, classifier, tmp_path / "files", treat_as="auto").patches["patches"] == 1
+
+
+def test_results_are_not_taken_for_images(classifier, patches, tmp_path):
+    (shutil.copytree(classifier.path, tmp_path / "runs/second") / "mistakes").mkdir(exist_ok=True)
+    on(patches / "val", classifier, tmp_path / "earlier", treat_as="auto")
+    for name, what in (("runs/second", "a run"), ("runs", "a run"), ("earlier", "a folder of predictions")):
+        with pytest.raises(InputError, match=f"is {what}, not a folder of images"):
+            predict(classifier.path, [tmp_path / name, patches / "val"], tmp_path / "out")
+    (uniform_patches(tmp_path / "in", "pink") / "run.json").write_text('{"scanner": 3}')
+    assert on(tmp_path / "in", classifier, tmp_path / "out", treat_as="auto").patches["patches"] == 2
+
+
+def test_options_for_slides_say_that_patches_have_no_use_for_them(classifier, patches, tmp_path):
+    notes = on(patches / "val", classifier, tmp_path, treat_as="auto", mpp=0.25, min_tissue=0.1).notes
+    assert [note.partition(" has no effect")[0] for note in notes[:2]] == ["--mpp", "--min-tissue"]
+    assert "trained at 0.5 um/px, and is given 12 patches at 0.25" in notes[2]

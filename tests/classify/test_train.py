@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 import histobench
 from histobench import CheckFailed, InputError, RunFailed, train
 from histobench.classify.task import ClassificationTask
+from histobench.datasets.load import load_patches
 from histobench.runs.folder import RunFolder
 
 
@@ -203,3 +205,22 @@ def test_a_weights_file_is_known_by_its_content(run, tmp_path, patches, tiny, mo
     moved = (tmp_path / "w.safetensors").rename(tmp_path / "moved.safetensors")
     assert train(patches, first.path, recipe="probe", **tiny | {"weights": moved}).test == first.test
     assert histobench.evaluate(first.path, data=patches, weights=str(moved)).auroc == first.test.auroc
+
+
+def test_evaluating_on_data_of_another_scale_says_so(classifier, tmp_path, write_patches, monkeypatch):
+    larger = write_patches(tmp_path / "larger", {"test": 2}, side=64, seed=3)
+    for _ in range(2):
+        (note,) = [n for n in histobench.evaluate(classifier.path, data=larger, out=tmp_path / "e").notes if "px" in n]
+        assert "trained on patches of 32 px, and is given 8 patches of another size, such as 64 x 64" in note
+    assert note in (tmp_path / "e/report.html").read_text() and note in histobench.evaluate(tmp_path / "e").notes
+    same = write_patches(tmp_path / "same", {"test": 2}, seed=3)
+    assert not [n for n in histobench.evaluate(classifier.path, data=same, out=tmp_path / "s").notes if "px" in n]
+    of_pcam = replace(load_patches(same), task="pcam")
+    monkeypatch.setattr("histobench.classify.evaluate.load_patches", lambda *_, **__: of_pcam)
+    assert "trained at 0.5 um/px" in histobench.evaluate(classifier.path, data=same, out=tmp_path / "p").notes[-1]
+
+
+def test_other_weights_cannot_be_put_into_a_trained_model(run, patches):
+    for data in (None, patches):
+        with pytest.raises(InputError, match="holds all of its own weights"):
+            histobench.evaluate(run, data=data, weights="other.safetensors")

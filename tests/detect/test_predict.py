@@ -132,3 +132,14 @@ def test_a_runs_test_and_predict_look_at_the_same_tissue(detector, cells, tmp_pa
     assert tested.shape == (len(found.cells.points), 3) and np.allclose(
         tested, by_position(found.cells.points), atol=1e-4
     )
+
+
+def test_a_second_run_is_not_read_as_images(cli, detector, cells, tmp_path):
+    outcome = cli("detect", "predict", detector.path, detector.path, cells / "case-11.png", "--out", tmp_path / "out")
+    assert outcome.status == 2 and "is a run, not a folder of images" in outcome.err and not (tmp_path / "out").exists()
+
+
+def test_a_folder_never_mixes_tile_sizes(detector, cells, tmp_path):
+    detect_cells(detector.path, cells / "case-11.png", tmp_path, mpp=0.5, tile_px=64, engine="torch")
+    with pytest.raises(InputError, match="tile_px was 64 and is now 128"):
+        detect_cells(detector.path, cells / "case-11.png", tmp_path, mpp=0.5, tile_px=128)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from histobench.datasets.tasks import named_task
 from histobench.training.config import (
     BelowOne,
     Count,
@@ -14,6 +15,7 @@ from histobench.training.config import (
     Positive,
     Settings,
     Share,
+    reasons,
 )
 from histobench.training.recipes import Recipes
 
@@ -51,6 +53,11 @@ class ClassifierConfig(Settings):
         values = [value] if isinstance(value, int | float) else value
         return values * 3 if isinstance(values, list) and len(values) == 1 else value
 
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | reasons(
+            (self.paper_split and not named_task(self.data), "paper_split", "it is for the built-in MSI tasks"),
+        )
+
 
 class FinetuneConfig(ClassifierConfig, LoopConfig):
     eval_metric: Literal["last", "loss", "auroc", "f1", "accuracy"] = "loss"
@@ -85,10 +92,27 @@ class FinetuneConfig(ClassifierConfig, LoopConfig):
             raise ValueError("keep_ema needs model_ema")
         return self
 
+    def without_effect(self) -> dict[str, str]:
+        augmentation = "hflip vflip turns stain_scale stain_shift scale ratio train_interpolation aa color_jitter"
+        by_timm = self.scale or self.ratio != (1, 1) or self.aa or self.color_jitter
+        return super().without_effect() | reasons(
+            (self.no_aug, f"{augmentation} reprob remode mixup cutmix", "no_aug turns all augmentation off"),
+            (not by_timm, "train_interpolation", "it goes with scale, ratio, aa or color_jitter"),
+            (self.aa and "3a" not in self.aa, "color_jitter", "timm applies it only when aa is null"),
+            (not self.reprob, "remode", "reprob is 0"),
+            (self.freeze_encoder, "freeze_stride layer_decay", "freeze_encoder trains the head alone"),
+            (self.weights == "none", "zero_head", "it is for pretrained weights"),
+        )
+
 
 class ProbeConfig(ClassifierConfig):
     penalties: Annotated[tuple[Positive, ...], Field(min_length=1)] = (1.0,)
     neighbours: Annotated[tuple[Count, ...], Field(min_length=1)] = (20,)
+
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | reasons(
+            (self.label_fraction == 1, "seed", "a probe with all the labels draws nothing at random"),
+        )
 
 
 def config_class(values: Mapping[str, Any]) -> type[ClassifierConfig]:

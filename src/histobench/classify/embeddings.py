@@ -18,10 +18,13 @@ from histobench.datasets.pixels import Pixels
 from histobench.errors import RunFailed, counted
 from histobench.files.atomic import writing
 from histobench.files.cache import Entry
+from histobench.runs.likeness import same_output
 from histobench.training.devices import World
 from histobench.training.identity import input_digests
+from histobench.training.sources import model_source
 
 SHARD_PATCHES = 16_384  # what an interrupted run loses at most
+_PATCHES_CHECKED = 4
 
 
 def embed(classifier: Classifier, weights_digest: str, pixels: Pixels, world: World) -> tuple[NDArray, float]:
@@ -38,9 +41,9 @@ def embed(classifier: Classifier, weights_digest: str, pixels: Pixels, world: Wo
         world.on_main(lambda: stack.enter_context(entry.locked()))
         for start in range(0, len(first_rows), SHARD_PATCHES):
             file = entry.folder / f"{start}.npz"
-            shard = world.on_main(partial(_read, entry, file))
-            if shard is None:
-                shard = _compute(classifier, pixels, first_rows[start : start + SHARD_PATCHES], world)
+            rows, shard = first_rows[start : start + SHARD_PATCHES], world.on_main(partial(_read, entry, file))
+            if shard is None or not world.on_main(partial(_still_holds, shard, classifier, pixels, rows, world)):
+                shard = _compute(classifier, pixels, rows, world)
                 world.on_main(partial(_write, entry, file, shard))
             shards.append(shard["embeddings"])
             seconds += float(shard["seconds"])
@@ -55,6 +58,14 @@ def _compute(classifier: Classifier, pixels: Pixels, rows: NDArray, world: World
     if not np.isfinite(embeddings).all():
         raise RunFailed(f"{classifier.config.model} gives NaN for some patches. Check its weights.")
     return {"embeddings": embeddings, "seconds": time.monotonic() - began}
+
+
+def _still_holds(shard: dict[str, Any], classifier: Classifier, pixels: Pixels, rows: NDArray, world: World) -> bool:
+    """The key cannot tell that the user's code has changed, so such an encoder embeds a few patches again."""
+    if model_source(classifier.config.model).kind != "custom":
+        return True
+    again = _compute(classifier, pixels, rows[:_PATCHES_CHECKED], World(world.device))["embeddings"]
+    return same_output(shard["embeddings"][:_PATCHES_CHECKED].ravel().tolist(), again.ravel().tolist())
 
 
 def _read(entry: Entry, file: Path) -> dict[str, Any] | None:

@@ -17,16 +17,18 @@ from histobench.classify.data import AuditedData
 from histobench.cohort.leakage import seen_before
 from histobench.cohort.patients import from_pattern, groups_of_patches
 from histobench.cohort.splits import UNSPLIT, split_name
-from histobench.datasets.audit import NO_TEST_SPLIT, audit_patches
+from histobench.datasets.audit import audit_patches
 from histobench.datasets.load import load_patches
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import Pixels, scan
+from histobench.datasets.tasks import get_task
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_yaml, write_yaml
 from histobench.files.tables import read_table
 from histobench.progress import log
 from histobench.runs.environment import library_versions
 from histobench.runs.folder import RunFolder
+from histobench.runs.likeness import same_output
 from histobench.runs.result import RunResult
 from histobench.runs.scoring import Scores, score
 from histobench.stats.classification import softmax
@@ -59,7 +61,7 @@ def evaluate(
     else:
         folder.finished_record("classifier", "evaluation")
         if data is None and not (out or group_pattern or group_column) and split not in ("train", UNSPLIT):
-            return score(folder.path, split=split or "test")
+            return _stored_scores(folder, split or "test", model, weights, device)
         trained = read_yaml(folder.config_file)
     load = partial(load_patches, data or trained["data"], paper_split=trained["paper_split"])
     if group_pattern or group_column:
@@ -86,6 +88,19 @@ def evaluate(
     return _predict(folder, classifier, audited, split, Path(out) if out else None, device).scores[split]
 
 
+def _stored_scores(run: RunFolder, split: str, model: str | None, weights: str | None, device: str) -> Scores:
+    """No model runs, but one that is named must be the one that made the predictions."""
+    scores, notes = score(run.path, split=split), list(run.record().get("notes", []))
+    if model or weights:
+        from histobench.classify.storage import load_classifier
+
+        notes += load_classifier(run.weights_file, model=model, weights=weights).notes
+    given = {"--model": model, "--weights": weights, "--device": device.lower() != "auto"}
+    if flags := [flag for flag, value in given.items() if value]:
+        notes.append(f"{' and '.join(flags)} had no effect on these scores, which are of the stored predictions.")
+    return replace(scores, notes=[*scores.notes, *notes])
+
+
 def _load(run: RunFolder, patches: PatchSet, model: str | None, weights: str | None) -> "Classifier":
     from histobench.classify.model import build_classifier
     from histobench.classify.storage import load_classifier
@@ -95,6 +110,8 @@ def _load(run: RunFolder, patches: PatchSet, model: str | None, weights: str | N
     if not is_champkit_run(run.path):
         return load_classifier(run.weights_file, model=model, weights=weights)
     config = read_champkit_run(run.path)
+    if weights:
+        raise InputError(f"A ChampKit run is evaluated with its {CHECKPOINT}, and --weights is for a probe's encoder.")
     if model is None and model_source(config.model).kind != "timm":
         raise InputError(f"{config.model} is not a timm model. If you trust it, pass it as --model.")
     log.info(
@@ -103,6 +120,7 @@ def _load(run: RunFolder, patches: PatchSet, model: str | None, weights: str | N
     classifier = build_classifier(config.model_copy(update={"model": model or config.model}), patches.classes)
     state = {name.removeprefix("module."): value for name, value in read_state(run.path / CHECKPOINT).items()}
     load_exactly(classifier.module, state, run.path / CHECKPOINT)
+    classifier.output = classifier.trial_output() if model else None
     return classifier
 
 
@@ -122,9 +140,10 @@ def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None,
         patches = replace(patches, rows=every.iloc[patches.indices(split)].reset_index(drop=True))
     pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
     pixels.refuse_unreadable()
-    audit = audit_patches(patches, pixels)
     if not ours:
-        return AuditedData(patches, pixels, audit)
+        return AuditedData(patches, pixels, audit_patches(patches, pixels))
+    audit = audit_patches(replace(patches, rows=patches.rows.assign(split=UNSPLIT)), pixels)  # no split is missing
+    audit = replace(audit, splits={split: audit.splits[UNSPLIT]})
     table = read_table(run.patches_file, ["split", "digest"])
     seen = table.cells[table.text("split").isin(["train"] if split == "val" else ["train", "val"])]
     is_seen = _seen_pixels(seen, pixels)
@@ -143,8 +162,7 @@ def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None,
         leakage.append(
             f"The model was trained or chosen on {counted(len(groups), 'group')} scored here: {listing(groups)}."
         )
-    warnings = [warning for warning in audit.warnings if warning != NO_TEST_SPLIT]
-    audit = replace(audit, leakage=leakage, leaked_groups=groups, duplicates_across_splits=same, warnings=warnings)
+    audit = replace(audit, leakage=leakage, leaked_groups=groups, duplicates_across_splits=same)
     return AuditedData(patches, pixels, audit)
 
 
@@ -170,6 +188,16 @@ def _stored_groups(seen: pd.DataFrame, pattern: str | None) -> list[pd.Series]:
     return [groups for groups in (seen.get("group"), named) if groups is not None]
 
 
+def _scale_notes(classifier: "Classifier", data: AuditedData, split: str) -> list[str]:
+    """The data's resolution is known from a built-in task, or from a table's `mpp` column."""
+    patches, rows = data.patches, data.patches.indices(split)
+    of_task = get_task(patches.task).mpp if patches.task else None
+    stated = pd.to_numeric(patches.rows.get("mpp", pd.Series(of_task, patches.rows.index)), errors="coerce").iloc[rows]
+    return classifier.scale.other_size(data.pixels.sizes[rows]) + classifier.scale.other_resolution(
+        stated[stated > 0].tolist()
+    )
+
+
 def _predict(
     source: RunFolder, classifier: "Classifier", data: AuditedData, split: str, out: Path | None, device: str
 ) -> RunResult:
@@ -184,10 +212,20 @@ def _predict(
     with run.locked():
         if run.exists() and run.record().get("evaluation") != identity:
             raise InputError(f"{run.path} holds a different run or evaluation. Choose another --out.")
-        if not run.exists() or run.record()["state"] != "finished":
+        notes, record = classifier.notes + _scale_notes(classifier, data, split), run.record() if run.exists() else {}
+        if record.get("state") == "finished" and same_output(record.get("trial_output"), classifier.output):
+            log.info("This evaluation had finished already.")
+            if notes != record.get("notes", []):
+                run.update(notes=notes)
+                results.score_and_report(run)
+        else:
+            if record.get("state") == "finished":
+                log.warning(f"The evaluation in {run.path} may be of other model code, so it is made again.")
             world = World(choose_device(device))
             run.update(kind="evaluation", state="running", evaluation=identity, data_fingerprint=data.fingerprint)
-            run.update(versions=library_versions(), hardware=world.hardware())
+            run.update(
+                versions=library_versions(), hardware=world.hardware(), trial_output=classifier.output, notes=notes
+            )
             write_yaml(run.config_file, config)
             results.store_data(run, data)
             classifier.move_to(world.device)

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from histobench.classify.config import ClassifierConfig, FinetuneConfig
+from histobench.classify.config import ClassifierConfig, FinetuneConfig, ProbeConfig
 from histobench.classify.scale import PatchScale
 from histobench.errors import HistobenchError, InputError
+from histobench.files.documents import plain
 from histobench.progress import log
 from histobench.training.backbones import Backbone, build_backbone
 from histobench.training.devices import is_out_of_memory
@@ -18,13 +19,18 @@ from histobench.training.encoders import TimmEncoder, TransformersEncoder, WithH
 from histobench.training.preprocessing import Preprocessing
 from histobench.training.small_maps import speed_up_small_maps
 from histobench.training.sources import model_source
+from histobench.training.trial import describe_untrained, trial_output
 
 NATIVE_SIZES_PX = (32, 512)
 
 
 @dataclass
 class Classifier:
-    """`config` has the model's own values in place of `auto`. `head` names the modules that score classes."""
+    """`config` has the model's own values in place of `auto`. `head` names the modules that score classes.
+
+    Of one that was loaded, `output` is its `trial_output` if the user's files define it, and `notes` say what could
+    not be checked.
+    """
 
     module: Any
     head: tuple[str, ...]
@@ -32,6 +38,13 @@ class Classifier:
     preprocessing: Preprocessing
     config: ClassifierConfig
     scale: PatchScale = field(default_factory=PatchScale)
+    output: list[float] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def trial_output(self) -> list[float] | None:
+        """What it computes on fixed images. Of a probe, that is the embedding, whose rounding the head enlarges."""
+        probed = isinstance(self.config, ProbeConfig)
+        return trial_output(self.module.encoder if probed else self.module, self.preprocessing)
 
     def head_parameters(self) -> list[nn.Parameter]:
         return [parameter for name in self.head for parameter in self.module.get_submodule(name).parameters()]
@@ -84,6 +97,23 @@ def build_classifier(config: ClassifierConfig, classes: tuple[str, ...], native_
         **{key: getattr(resolved, key) for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std")},
     )
     return Classifier(module, backbone.head if own_head else ("head",), classes, preprocessing, resolved)
+
+
+def describe_own_model(config: ClassifierConfig, n_classes: int, native_px: int) -> dict[str, Any] | None:
+    """What a run records of a model that the user's code builds, and None for any other."""
+    if model_source(config.model).kind != "custom":
+        return None
+
+    def build() -> tuple[nn.Module, Preprocessing]:
+        built = build_classifier(config, tuple(map(str, range(n_classes))), native_px)
+        return built.module, built.preprocessing
+
+    was_silent, log.disabled = log.disabled, True  # the model that is trained gives the same notes
+    try:
+        found = describe_untrained(build, trained=isinstance(config, FinetuneConfig))
+    finally:
+        log.disabled = was_silent
+    return plain({"classes": n_classes, "native_px": native_px} | found)
 
 
 def _encoder(backbone: Backbone, pooling: str) -> nn.Module:

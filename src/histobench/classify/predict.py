@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from histobench.classify.patch_files import classify_patches
+from histobench.classify.patch_files import patches_in_batch
 from histobench.classify.predictor import Predictor, trained_classifier
 from histobench.classify.slides import classify_slide
 from histobench.errors import InputError, counted
@@ -17,10 +18,11 @@ from histobench.labels.image_files import longer_side
 from histobench.labels.image_lists import Sources, as_paths, images_in, is_image_table, slides_at
 from histobench.progress import log
 from histobench.report.slides import write_index
-from histobench.runs.batch import Batch, Origin, check_out, open_batch
+from histobench.runs.batch import Batch, check_out, open_batch
 from histobench.training.weights import digest_weights
 
 _LARGEST_PATCH_PX = 1024
+_MIN_TISSUE = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def predict(
     model_mpp: float | None = None,
     patch_px: int | None = None,
     treat_as: str = "auto",
-    min_tissue: float = 0.5,
+    min_tissue: float = _MIN_TISSUE,
     split: str | None = None,
     test_views: int | None = None,
     batch_size: int | None = None,
@@ -73,6 +75,12 @@ def predict(
     slides, replaced = slides_at(listed[is_slide], mpp)
     if slides:
         classifier.scale.known()
+    else:
+        given = {"--mpp": mpp, "--model-mpp": model_mpp, "--min-tissue": min_tissue != _MIN_TISSUE}
+        whole = "has no effect: it is for slides, and these images are classified whole. See --as."
+        notes += [f"{flag} {whole}" for flag, value in given.items() if value]
+    stated = listed["mpp"][~is_slide].dropna().tolist() if mpp is None else [mpp] * int((~is_slide).sum())
+    notes += classifier.scale.other_resolution(stated)
     for note in notes:
         log.warning(note)
     settings = {"model": [digest_weights(classifier.module), classifier.classes], "min_tissue": min_tissue}
@@ -82,7 +90,7 @@ def predict(
         with Slide(*slides[name]) as slide:
             return classify_slide(predictor, slide, name, batch, min_tissue)
 
-    with open_batch(out, settings) as batch:
+    with open_batch(out, settings, kind="classifier", output=classifier.output) as batch:
         patches = None if is_slide.all() else _on_patches(predictor, listed["file"][~is_slide], sources, batch)
         batch.run(slides, on_slide)
         if not (patches and patches["patches"]):
@@ -107,15 +115,15 @@ def _on_patches(predictor: Predictor, listed: pd.Series, sources: list[Path], ba
     """A patch's id is its name in an image table, or else its path below the folder that holds all the sources."""
     if is_image_table(sources):
         root, files = sources[0], {name: Path(file) for name, file in listed.items()}
+        in_table = cache(lambda: images_in(sources, None).index)
     else:
         root = Path(os.path.commonpath([(path if path.is_dir() else path.parent).absolute() for path in sources]))
         files = {Path(file).relative_to(root).as_posix(): Path(file) for file in listed}
-    record, origin = batch.path / "patches.json", Origin.of_patches(root, files)
-    result = batch.finished(record, origin)
-    if result is None or result["failed"]:
-        result = batch.carry_out(record, origin, lambda: classify_patches(predictor, files, batch))
-    else:
-        batch.skipped.append("patches.csv")
+
+    def still_there(name: str) -> bool:
+        return name in in_table() if is_image_table(sources) else (root / name).exists()
+
+    result = patches_in_batch(predictor, root, files, batch, still_there)
     for name, reason in result["failed"].items():
         batch.fail(name, reason)
     return result

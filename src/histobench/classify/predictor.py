@@ -45,7 +45,7 @@ def trained_classifier(
     classifier = load_classifier(folder.weights_file, model=model, weights=weights)
     classifier.preprocessing = replace(classifier.preprocessing, views=test_views or classifier.preprocessing.views)
     classifier.scale, notes = classifier.scale.replaced(patch_px, model_mpp)
-    return classifier, notes
+    return classifier, classifier.notes + notes
 
 
 class Predictor:

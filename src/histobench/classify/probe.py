@@ -22,6 +22,7 @@ from histobench.stats.classification import softmax
 from histobench.training.devices import World
 from histobench.training.identity import input_digests
 from histobench.training.seeding import Use, seed_globals
+from histobench.training.sources import model_source
 from histobench.training.tracking import Tracker
 from histobench.training.weights import digest_weights
 
@@ -30,10 +31,13 @@ _last_encoder: dict[str, tuple[Classifier, str]] = {}
 
 
 def _encoder(config: ProbeConfig, data: AuditedData) -> tuple[Classifier, str]:
-    """The encoder and the digest of its weights. The last one is kept, since loading can take minutes."""
+    """The encoder and the digest of its weights. The last one is kept, since loading can take minutes.
+
+    One that the user's code builds is always built again, since that code may have changed.
+    """
     shape = [data.patches.classes, data.native_px, input_digests(config)]
     key = json.dumps([config.model_dump(exclude=_OF_THE_HEADS), shape])
-    if key not in _last_encoder:
+    if key not in _last_encoder or model_source(config.model).kind == "custom":
         _last_encoder.clear()
         seed_globals(0, Use.INITIAL_WEIGHTS)  # a random encoder is the same for every seed
         classifier = build_classifier(config, data.patches.classes, data.native_px)

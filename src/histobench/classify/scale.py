@@ -1,11 +1,17 @@
 """How much tissue a classifier's patch shows. Imports no PyTorch."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from histobench.errors import InputError
+import numpy as np
+from numpy.typing import NDArray
+
+from histobench.errors import InputError, counted, listing
 from histobench.images.slide import check_mpp
 
 _PATCH_PX = (8, 4096)
+_SAME_SCALE = 1.1  # scanners differ by this much at one magnification
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,31 @@ class PatchScale:
             if own and given and own != given
         ]
         return PatchScale(px or self.px, mpp or self.mpp), notes
+
+    def other_resolution(self, mpps: Sequence[float]) -> list[str]:
+        """A note if patches with these micrometres per pixel, one value each, are not at the model's."""
+        others = [mpp for mpp in mpps if self.mpp and abs(math.log(mpp / self.mpp)) > math.log(_SAME_SCALE)]
+        if not others:
+            return []
+        return [
+            f"The model was trained at {self.mpp:g} um/px, and is given {counted(len(others), 'patch')} at "
+            f"{listing((f'{mpp:g}' for mpp in sorted(set(others))), 3)}. They are not resampled to its resolution."
+        ]
+
+    def other_size(self, sizes: NDArray) -> list[str]:
+        """A note if patches of these widths and heights are not of the model's size, and so seen at another scale."""
+        if not self.px:
+            return []
+        others = sizes[np.abs(np.log(np.sqrt(sizes.prod(axis=1)) / self.px)) > math.log(_SAME_SCALE)]
+        if not len(others):
+            return []
+        found, counts = np.unique(others, axis=0, return_counts=True)
+        width, height = found[counts.argmax()]
+        return [
+            f"The model was trained on patches of {self.px} px, and is given {counted(len(others), 'patch')} of "
+            f"another size, such as {width} x {height} px. Each is resized whole, so cells appear at another scale "
+            "unless a patch shows as much tissue as in training."
+        ]
 
     def known(self) -> tuple[int, float]:
         if self.px is None or self.mpp is None:

@@ -2,14 +2,31 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
 
 from histobench.classify.config import config_class
+from histobench.classify.inference import outputs
 from histobench.classify.model import Classifier, build_classifier
 from histobench.classify.scale import PatchScale
+from histobench.datasets.load import load_patches
+from histobench.datasets.pixels import scan
 from histobench.errors import InputError
+from histobench.files.documents import read_yaml
+from histobench.files.tables import read_table
+from histobench.runs.folder import RunFolder
+from histobench.runs.likeness import same_output
+from histobench.stats.classification import softmax
+from histobench.training.devices import World
+from histobench.training.identity import input_digests
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.sources import model_source
 from histobench.training.weights import digest_weights, load_exactly, read_with_facts, save_with_facts
+
+_PATCHES_CHECKED = 16
+_PROBABILITY_TOLERANCE = 2e-3
 
 
 def save_classifier(
@@ -24,16 +41,26 @@ def save_classifier(
         "scale": asdict(scale),
         "config": classifier.config.identity(),
         "encoder_digest": encoder_digest,
+        "trial_output": classifier.trial_output(),
     }
     save_with_facts(path, tensors, facts)
 
 
 def load_classifier(path: Path, *, model: str | None = None, weights: str | None = None) -> Classifier:
-    """`model` and a probe's `weights` say where those files are now. Code runs only if it is named here."""
+    """`model` and a probe's `weights` say where those files are now. Code runs only if it is named here.
+
+    A model that does not compute what it did in training is refused.
+    """
     state, facts = read_with_facts(path)
     values, encoder_digest = facts["config"], facts["encoder_digest"]
     if model is None and model_source(values["model"]).kind == "custom":
         raise InputError(f"This model is built by code. If you trust it, pass --model {values['model']}.")
+    notes = []
+    if weights and not encoder_digest:
+        reason = f"{path.parent} holds all of its own weights, and --weights is for a probe's encoder."
+        if Path(weights).name != Path(values["weights"]).name:
+            raise InputError(reason)
+        notes.append(f"--weights has no effect: {reason}")
     changes = {"model": model or values["model"]} | {
         "weights": (weights or values["weights"]) if encoder_digest else "none"
     }
@@ -44,5 +71,55 @@ def load_classifier(path: Path, *, model: str | None = None, weights: str | None
             raise InputError(f"The weights of {changes['model']} are no longer those that {path} was fitted on.")
         state = classifier.module.state_dict() | state
     load_exactly(classifier.module, state, path)
-    classifier.scale = PatchScale(**facts.get("scale", {}))
+    classifier.scale, classifier.notes = PatchScale(**facts.get("scale", {})), notes
+    source = model_source(changes["model"])
+    if changes["model"] != values["model"] or source.kind == "custom" or source.local:
+        _check_unchanged(classifier, facts, RunFolder(path.parent))
+    elif model:
+        notes.append(f"--model has no effect: {model} is the run's own, and needs no file of yours.")
     return classifier
+
+
+def _check_unchanged(classifier: Classifier, facts: dict[str, Any], run: RunFolder) -> None:
+    name = classifier.config.model
+    classifier.output = classifier.trial_output()
+    if "trial_output" in facts:
+        same: bool | None = same_output(facts["trial_output"], classifier.output)
+    else:
+        same = _gives_its_stored_predictions(classifier, run) if classifier.output else None
+    if same is False:
+        raise InputError(
+            f"{name} does not compute what it did when {run.path} was trained: with the same weights, its outputs "
+            "differ. Its file or one that it imports has changed, or it is another model. Restore it, or train again."
+        )
+    if classifier.output is None:
+        classifier.notes.append(
+            f"{name} draws random numbers even in evaluation, so its predictions vary, and it cannot be checked "
+            "against the model that was trained."
+        )
+    elif same is None:
+        stored = run.record()["inputs"].get("model") if run.exists() else None
+        changed = " Its file has changed since then." * (stored != input_digests(classifier.config).get("model"))
+        classifier.notes.append(
+            f"It cannot be checked that {name} computes what it did in training: the run has no record of that, "
+            f"and its patches are not where they were.{changed}"
+        )
+
+
+def _gives_its_stored_predictions(classifier: Classifier, run: RunFolder) -> bool | None:
+    """The check for a run that has no trial output. None if its patches cannot be had as they were."""
+    try:
+        trained, stored = read_yaml(run.config_file), run.predictions("val")
+        rows = np.unique(np.linspace(0, len(stored) - 1, _PATCHES_CHECKED).astype(int))
+        patches = load_patches(trained["data"], paper_split=trained["paper_split"]).rows
+        paths = dict(zip(patches["id"], patches["path"], strict=True))
+        table = read_table(run.patches_file, ["id", "digest"])
+        digests = dict(zip(table.text("id"), table.text("digest"), strict=True))
+        pixels = scan([paths[name] for name in stored.ids[rows]], keep_pixels=False)
+        if pixels.digests.tolist() != [digests[name] for name in stored.ids[rows]]:
+            return None
+    except (InputError, KeyError, OSError):
+        return None
+    found = softmax(outputs(classifier, pixels, np.arange(len(rows)), World(torch.device("cpu")), what="Checking"))
+    expected = stored.probabilities[rows][:, [stored.classes.index(name) for name in classifier.classes]]
+    return bool(np.abs(found - expected).max() <= _PROBABILITY_TOLERANCE)

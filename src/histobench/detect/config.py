@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from histobench.labels.alignment import Distance
-from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share
+from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share, reasons
 from histobench.training.recipes import Recipes
 
 RECIPES = Recipes("detect", ("fast", "tupac"))
@@ -93,6 +93,15 @@ class DetectorConfig(LoopConfig):
         if problems := [problem for problem, (low, high) in ordered.items() if low > high]:
             raise ValueError("; ".join(problems))
         return self
+
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | reasons(
+            (not self.at_cell, "case_balance", "at_cell is 0"),
+            (not self.at_cell + self.at_hard_negative, "jitter_px", "at_cell and at_hard_negative are 0"),
+            (not self.at_hard_negative, "mine_tiles", "at_hard_negative is 0"),
+            (self.epochs == 1, "mine_tiles", "mining begins with the second epoch"),
+            (len(set(self.threshold_range)) == 1, "threshold_on threshold_smoothing", "threshold_range is one value"),
+        )
 
     def _iou_near(self, anchor_px: float) -> float:
         """For a cell at the typical distance from the nearest anchor."""

@@ -37,6 +37,8 @@ _OUTPUTS = {
     "sliderunner": "detections.sqlite",
 }
 _HOT_SPOT_MM2 = (1e-4, 1e4)
+_SHAPE_DETECTIONS = ("tile_px", "context_px", "radius", "nms_iou", "model_mpp", "stride", "anchors_px", "test_views")
+"""The settings in which two runs with the same weights can differ, and find other cells."""
 
 
 @dataclass(frozen=True)
@@ -122,15 +124,17 @@ def detect_cells(
     config, network = trained.model.config, cache(partial(quickest_network, trained, engine, device))
     notes += trained.notes
     notes += ["The model knows no mpp, so images are used at their own."] * (config.model_mpp == "native")
-    settings = {"model": digest_weights(trained.model), "threshold": trained.threshold}
-    settings |= {"test_views": config.test_views, "hot_spot_mm2": hot_spot_mm2}
+    settings = {"model": digest_weights(trained.model), "threshold": trained.threshold, "hot_spot_mm2": hot_spot_mm2}
+    settings |= {key: getattr(config, key) for key in _SHAPE_DETECTIONS}
+    settings |= {"label": trained.label, "architecture": [config.model, config.model_args]}
+    settings |= {key: getattr(trained.model.preprocessing, key) for key in ("mean", "std")}
 
     def on_slide(name: str) -> dict[str, Any]:
         picture = Picture(*slides[name], config)
         with picture.slide:
             return detect_slide(trained, network(), picture, name, batch, hot_spot_mm2)
 
-    with open_batch(out, settings) as batch:
+    with open_batch(out, settings, kind="detector") as batch:
         batch.run(slides, on_slide)
         batch.require_a_result()
         facts = {name: result["facts"] for name, result in batch.results.items()}

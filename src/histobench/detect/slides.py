@@ -26,7 +26,7 @@ HOT_SPOT_MM2 = 2.0
 
 
 def cells_of(trained: TrainedDetector, network: Network, picture: Picture) -> pd.DataFrame:
-    with explaining_memory("Use a smaller --tile-px."):
+    with explaining_memory("Use a smaller --tile-px, with a new --out if this one holds results."):
         return in_picture(trained.model, picture, network=network)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from histobench.detect import results
-from histobench.detect.config import DetectorConfig, make_config
+from histobench.detect.config import RECIPES, DetectorConfig, make_config
 from histobench.detect.data import DetectionData, detection_data
 from histobench.detect.inference import in_images
 from histobench.detect.network import build_detector
@@ -22,7 +22,7 @@ from histobench.runs.folder import RunFolder
 from histobench.stats.intervals import Estimate
 from histobench.training.devices import World
 from histobench.training.identity import unwraps
-from histobench.training.lifecycle import check_config, run_once
+from histobench.training.lifecycle import check_config, run_once, unused_settings
 from histobench.training.loop import Loop
 from histobench.training.seeding import Use, seed_globals
 from histobench.training.tracking import Tracker
@@ -42,6 +42,8 @@ def train_detector(
     places = {"data": str(Path(images).absolute()), "labels": str(Path(sources[0]).absolute()) if sources else ""}
     config = make_config(recipe, {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()} | places)
     check_config(config)
+    for note in unused_settings(config, RECIPES, settings, here=True):
+        log.warning(note)
     RunFolder(Path(out)).refuse_other_files()
     return run_detector(config, detection_data(config, labels), Path(out))
 
@@ -72,6 +74,9 @@ class DetectorFit:
         results.store_data(run, data)
         for note in data.labels.notes:
             log.info(f"note: {note}")
+        mines = asked.mine_tiles and asked.epochs > 1
+        if asked.at_hard_negative and not mines and data.split("train").points["label"].eq(data.label).all():
+            log.warning("at_hard_negative has no effect: none is labelled or mined, so those crops are taken anywhere.")
         if not self.frozen:
             note_nothing_frozen(asked)
         train = data.cells("train")

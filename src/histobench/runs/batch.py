@@ -1,6 +1,7 @@
 """A folder of predictions for many slides. Each slide's record is written last, so the same command resumes."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,8 +16,11 @@ from histobench.files.documents import plain, read_json, write_json
 from histobench.files.folders import sole_writer
 from histobench.labels.names import output_paths
 from histobench.progress import log, progress
+from histobench.runs.likeness import same_output
 
 FORMAT_VERSION = 1
+_MARKERS = {"run.json": ("a run", "mistakes"), "batch.json": ("a folder of predictions", "slides")}
+"""The file that marks each kind of result, what the result is called, and the folder of its pictures."""
 
 
 def _digest(value: object) -> str:
@@ -42,37 +46,62 @@ class Origin:
 
     @classmethod
     def of_patches(cls, folder: Path, files: Mapping[str, Path]) -> "Origin":
+        """By the files' names and bytes. One that cannot be read is reported by whatever reads its pixels."""
+        digests = {}
+        for name, file in progress(files.items(), what="Checking", unit="patches"):
+            with suppress(OSError):
+                digests[name] = image_digest(file)
+        content = _digest(sorted(digests.items()))
+        return cls(str(folder.resolve()), content, content)
+
+    @property
+    def is_by_content(self) -> bool:
+        """The first release knew patches only by their names, sizes and times."""
+        return self.state == self.content
+
+    def by_names_and_sizes(self, files: Mapping[str, Path]) -> "Origin":
+        """These patches as the first release knew them."""
         statuses = {name: file.stat() for name, file in files.items() if file.exists()}
         content = _digest([(name, status.st_size) for name, status in statuses.items()])
-        return cls(str(folder.resolve()), content, _digest([content, *(s.st_mtime_ns for s in statuses.values())]))
+        return Origin(self.place, content, _digest([content, *(s.st_mtime_ns for s in statuses.values())]))
 
 
 @dataclass
 class Batch:
-    """`results` holds what each input's work returned, `failed` why it did not, and `skipped` what was there."""
+    """`results` holds what each input's work returned, `failed` why it did not, and `skipped` what was there.
+
+    `unchecked` names what the folder does not record of its earlier results.
+    """
 
     path: Path
     results: dict[str, dict[str, Any]] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     _doubles: list[str] = field(default_factory=list, init=False)
 
     def file(self, name: str, suffix: str) -> Path:
         return self.path / "slides" / output_paths({name: name}, suffix)[name]
 
-    def finished(self, record: Path, origin: Origin) -> dict[str, Any] | None:
-        """The stored result, if it is of this input as it is now. Another input's is never written over."""
+    def stored(self, record: Path) -> tuple[Origin, dict[str, Any] | None] | None:
+        """What a record's result was made from, and the result if all of its files are there."""
         if not record.exists():
             return None
         try:
             stored = read_json(record)
-            made_from = Origin(**stored["origin"])
             whole = all((self.path / file).exists() for file in stored["result"]["files"].values())
+            return Origin(**stored["origin"]), stored["result"] if whole else None
         except (InputError, KeyError, TypeError, AttributeError):
             log.warning(f"{record} is damaged, so its result is made again.")
             return None
+
+    def finished(self, record: Path, origin: Origin) -> dict[str, Any] | None:
+        """The stored result, if it is of this input as it is now. Another input's is never written over."""
+        if (stored := self.stored(record)) is None:
+            return None
+        made_from, result = stored
         if made_from.state == origin.state:
-            return stored["result"] if whole else None
+            return result
         if made_from.place != origin.place and made_from.content != origin.content:
             raise InputError(
                 f"{record} holds the result for {made_from.place}, which is not {origin.place}. Choose another --out."
@@ -131,6 +160,11 @@ class Batch:
     @property
     def notes(self) -> list[str]:
         notes = [f"{name}: {note}" for name, result in self.results.items() for note in result["notes"]]
+        if self.unchecked and self.skipped:
+            notes.append(
+                f"An earlier histobench began this folder, and did not record {listing(self.unchecked, 3)}. It cannot "
+                "be checked that its finished results had the same. To be sure, choose another --out."
+            )
         if self._doubles:
             notes.append(
                 f"Earlier results for the same images remain under other names: {listing(self._doubles)}. "
@@ -157,18 +191,47 @@ def check_out(path: Path, inputs: Sequence[Path]) -> None:
             raise InputError(
                 f"{path} is inside {folder}, where its pictures would be read as input. Choose another --out."
             )
+        _refuse_results(folder)
+
+
+def _refuse_results(folder: Path) -> None:
+    """The pictures in a run or a folder of predictions are no images to predict on."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for marker, (what, pictures) in _MARKERS.items():
+            if marker in files and (Path(parent) == folder or pictures in folders) and _is_ours(Path(parent, marker)):
+                raise InputError(
+                    f"{parent} is {what}, not a folder of images. The command takes one run, and then the images: "
+                    "to use two models, give each a command and an --out of its own."
+                )
+
+
+def _is_ours(record: Path) -> bool:
+    try:
+        return isinstance(stored := read_json(record), dict) and "format_version" in stored
+    except InputError:
+        return False
 
 
 @contextmanager
-def open_batch(path: Path, settings: dict[str, Any]) -> Iterator[Batch]:
-    """`settings` is all that the results depend on, apart from the images. A folder never mixes two sets."""
+def open_batch(
+    path: Path, settings: dict[str, Any], *, kind: str | None = None, output: list[float] | None = None
+) -> Iterator[Batch]:
+    """A folder never mixes the results of two models or two sets of options.
+
+    Args:
+        path: The folder.
+        settings: All that the results depend on, apart from the images.
+        kind: `classifier` or `detector`.
+        output: What the model gives for the trial images, if its code may change.
+    """
     record, made = path / "batch.json", not path.exists()
+    asked = {"kind": kind or _kind_in_first_release(settings), "settings": plain(settings), "output": output}
     with sole_writer(path):
-        if record.exists() and _results_in(path):
-            _refuse_other(record, plain(settings))
+        unchecked = _refuse_other(record, asked) if record.exists() and _results_in(path) else []
         try:
-            write_json(record, {"format_version": FORMAT_VERSION, "settings": settings})
-            yield Batch(path)
+            write_json(record, {"format_version": FORMAT_VERSION} | asked | {"unchecked": unchecked})
+            yield Batch(path, unchecked=unchecked)
         finally:
             if not _results_in(path):
                 record.unlink(missing_ok=True)
@@ -176,18 +239,33 @@ def open_batch(path: Path, settings: dict[str, Any]) -> Iterator[Batch]:
                     shutil.rmtree(path, ignore_errors=True)
 
 
-def _refuse_other(record: Path, settings: dict[str, Any]) -> None:
+def _kind_in_first_release(settings: dict[str, Any]) -> str:
+    """It did not store the kind. It knew a classifier by its weights and its classes, and a detector by its weights."""
+    return "classifier" if isinstance(settings.get("model"), list) else "detector"
+
+
+def _refuse_other(record: Path, asked: dict[str, Any]) -> list[str]:
+    """Return what the folder does not record of its earlier results."""
     stored = read_json(record)
-    if not (isinstance(stored, dict) and stored.get("format_version") == FORMAT_VERSION and "settings" in stored):
+    if not (
+        isinstance(stored, dict)
+        and stored.get("format_version") == FORMAT_VERSION
+        and isinstance(stored.get("settings"), dict)
+    ):
         raise InputError(f"{record} is damaged, or was written by a later histobench. Choose another --out.")
-    if ("threshold" in stored["settings"]) != ("threshold" in settings):
-        kind = "classifier" if "threshold" in settings else "detector"
+    if (kind := stored.get("kind") or _kind_in_first_release(stored["settings"])) != asked["kind"]:
         raise InputError(f"{record.parent} holds the predictions of a {kind}. Choose another --out.")
-    if other := list(_differences(stored["settings"], settings)):
+    known = {key: value for key, value in asked["settings"].items() if key in stored["settings"]}
+    other = list(_differences(stored["settings"], known))
+    if stored.get("output") and asked["output"] and not same_output(stored["output"], asked["output"]):
+        other = other or ["a model that computes something else"]
+    if other:
         raise InputError(
             f"{record.parent} holds predictions with other settings: {listing(other)}. "
             "Repeat the earlier options, or choose another --out."
         )
+    code = ["what the model computed"] if asked["output"] and "output" not in stored else []
+    return [*stored.get("unchecked", []), *(key for key in asked["settings"] if key not in known), *code]
 
 
 def _differences(earlier: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:

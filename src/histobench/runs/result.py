@@ -1,6 +1,6 @@
 """A finished run, as a program sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,9 @@ class RunResult:
     def scores(self) -> dict[str, Scores]:
         """By split. A probe also has `knn-val` and `knn-test`."""
         run = RunFolder(self.path)
-        return {split: score_predictions(run.predictions(split)) for split in run.scored_splits()}
+        notes = run.record().get("notes", []) if run.exists() else []
+        scores = {split: score_predictions(run.predictions(split)) for split in run.scored_splits()}
+        return {split: replace(found, notes=[*found.notes, *notes]) for split, found in scores.items()}
 
     @property
     def test(self) -> Scores | None:

@@ -1,21 +1,31 @@
 """Everything that can go wrong with a sweep before its first run: the data, the options and the models."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, count
+from pathlib import Path
 
 import torch
 
 from histobench.classify.config import ClassifierConfig
 from histobench.classify.data import DATA_SETTINGS, AuditedData, training_data
+from histobench.classify.model import describe_own_model
 from histobench.classify.train import plan_fit
 from histobench.datasets.prepare import prepare_task
 from histobench.datasets.tasks import named_task
 from histobench.errors import HistobenchError, InputError
 from histobench.progress import log
+from histobench.runs.folder import RunFolder
+from histobench.sweep.dispatch import Place
 from histobench.sweep.spec import PlannedRun
+from histobench.training.config import Settings
 from histobench.training.devices import World
-from histobench.training.lifecycle import check_config
+from histobench.training.identity import OwnModel, change_in_own_model
+from histobench.training.lifecycle import check_config, unused_settings
+from histobench.training.recipes import Recipes
+from histobench.training.sources import model_source
 
 
 @contextmanager
@@ -31,6 +41,50 @@ def check_options(runs: list[PlannedRun], *, here: bool) -> None:
     for run in runs:
         with _about(run.arm):
             check_config(run.config if here else run.config.model_copy(update={"device": "cpu"}))
+
+
+def note_unused(configs: Sequence[Settings], recipes: Recipes, given: Iterable[str], place: Place) -> None:
+    """Warn once of each setting that has no effect in some run. `given` are those named beside the spec."""
+    here = not (place.ray or place.devices)
+    notes = Counter(note for config in configs for note in unused_settings(config, recipes, given, here=here))
+    if place.devices and any(config.device not in ("auto", *place.devices) for config in configs):
+        log.warning("device has no effect: --devices says where the runs go.")
+    for note, n in notes.items():
+        log.warning(note if n == len(configs) else f"In {n} of {len(configs)} runs, {note}")
+
+
+class OwnModels:
+    """Finds the runs that the user's own models, as they are today, would give. Each is examined once."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._described: dict[str, OwnModel] = {}
+
+    def _describe(self, run: PlannedRun, n_classes: int, native_px: int) -> OwnModel:
+        key = json.dumps([run.config.identity() | {"seed": 0}, n_classes, native_px])
+        if key not in self._described:
+            with _about(f"{run.arm} on {run.dataset}"):
+                self._described[key] = describe_own_model(run.config, n_classes, native_px)
+        return self._described[key]
+
+    def has_changed(self, run: PlannedRun, folder: str) -> bool:
+        """Whether the folder holds a run of the model as it was before an edit."""
+        stored = RunFolder(self._root / folder)
+        try:
+            record = stored.record().get("own_model")
+        except InputError:  # there is no run, or a damaged one, which the report shows as failed
+            return False
+        return bool(record and change_in_own_model(stored, self._describe(run, record["classes"], record["native_px"])))
+
+    def folder(self, run: PlannedRun, name: str) -> str:
+        """`name`, or for a model that has been edited `name-2`, `name-3` and so on. An edit undone finds its runs."""
+        if model_source(run.config.model).kind != "custom":
+            return name
+        others = (self._root / name).parent.glob(f"{Path(name).name}-*/run.json")
+        taken = sorted(file.parent.relative_to(self._root).as_posix() for file in others)
+        unused = (f"{name}-{number}" for number in count(2) if f"{name}-{number}" not in taken)
+        choices = [name, *taken] if RunFolder(self._root / name).exists() else [*taken, name]
+        return next(chain((folder for folder in choices if not self.has_changed(run, folder)), unused))
 
 
 def data_key(config: ClassifierConfig) -> str:

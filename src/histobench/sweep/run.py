@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from histobench.classify.config import RECIPES
 from histobench.classify.data import AuditedData
 from histobench.errors import counted
 from histobench.progress import log
 from histobench.report.write import Report, write_report
 from histobench.runs.collection import MANIFEST, Entry, refuse_other_files, state_of, update_manifest
+from histobench.runs.folder import RunFolder
 from histobench.sweep import checks
 from histobench.sweep.dispatch import Place, digest, settings_key, slug
 from histobench.sweep.jobs import Job
 from histobench.sweep.spec import PlannedRun, Spec, plan_sweep, select
+from histobench.training.identity import unchecked
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,17 @@ def run_sweep(
     place = Place(ray, devices)
     refuse_other_files(root)
     checks.check_options(chosen, here=ray is None)
-    data = checks.audited_data(chosen)
-    entries = {str(run): _entry(run, data.get(checks.data_key(run.config))) for run in plan}
+    checks.note_unused([run.config for run in chosen], RECIPES, settings, place)
+    data, own_models = checks.audited_data(chosen), checks.OwnModels(root)
+    entries = {str(run): _entry(run, data.get(checks.data_key(run.config)), own_models) for run in plan}
     folders = {str(run): root / str(entries[str(run)].folder) for run in mine}
     to_do = [run for run in mine if state_of(folders[str(run)])[0] != "finished"]
     checks.check_models(to_do, data)
-    update_manifest(root, lambda earlier: _with_known_folders(list(entries.values()), earlier))
+    update_manifest(root, lambda earlier: _with_known_folders(plan, entries, earlier, own_models))
+    for run in mine:
+        if state_of(folders[str(run)])[0] == "finished":  # the others say it when they resume
+            for note in unchecked(RunFolder(folders[str(run)]), run.config):
+                log.warning(note)
     log.info(f"{counted(len(to_do), 'run')} to do, {len(mine) - len(to_do)} finished already.")
     inputs = [data[checks.data_key(run.config)] for run in to_do]
     jobs = [
@@ -71,16 +79,24 @@ def run_sweep(
     return SweepResult(outcomes, write_report(out))
 
 
-def _entry(run: PlannedRun, data: AuditedData | None) -> Entry:
+def _entry(run: PlannedRun, data: AuditedData | None, own_models: checks.OwnModels) -> Entry:
     """The folder's name stands for the settings and the data, so a changed run gets a folder of its own."""
     config, key, folder = run.config, settings_key(run.config), None
     if data is not None:
         words = [Path(config.model).name, Path(config.weights).name, config.recipe, f"seed{config.seed}"]
         folder = f"runs/{slug(run.dataset)}/{'-'.join(map(slug, words))}-{digest(key, data.fingerprint)[:10]}"
+        folder = own_models.folder(run, folder)
     return Entry(run.dataset, run.arm, run.arm_settings, config.seed, key, folder)
 
 
-def _with_known_folders(entries: list[Entry], earlier: list[Entry]) -> list[Entry]:
-    """Datasets that `only` leaves out keep the folders that they had."""
-    known = {(entry.dataset, entry.key): entry.folder for entry in earlier}
-    return [replace(entry, folder=entry.folder or known.get((entry.dataset, entry.key))) for entry in entries]
+def _with_known_folders(
+    plan: list[PlannedRun], entries: dict[str, Entry], earlier: list[Entry], own_models: checks.OwnModels
+) -> list[Entry]:
+    """Datasets that `only` leaves out keep the folders that they had, unless the model has been edited since."""
+    known, found = {(entry.dataset, entry.key): entry.folder for entry in earlier}, dict(entries)
+    for run in plan:
+        entry = entries[str(run)]
+        folder = known.get((entry.dataset, entry.key))
+        if folder and not entry.folder and not own_models.has_changed(run, folder):
+            found[str(run)] = replace(entry, folder=folder)
+    return list(found.values())

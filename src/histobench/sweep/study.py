@@ -20,9 +20,12 @@ from histobench.labels.reading import Source
 from histobench.progress import log
 from histobench.report.study import write_study_report
 from histobench.runs.collection import state_of
+from histobench.runs.folder import RunFolder
 from histobench.runs.study import FORMAT_VERSION, STUDY, StudyResult
+from histobench.sweep.checks import note_unused
 from histobench.sweep.dispatch import Place, digest, settings_key, slug
 from histobench.sweep.jobs import Job
+from histobench.training.identity import unchecked
 from histobench.training.lifecycle import check_config
 
 
@@ -47,6 +50,7 @@ def run_study(
     values = RECIPES.values(recipe, settings | {"data": str(Path(images).absolute())})
     config = DetectorConfig.checked({"min_score": 0} | values)  # by default, the lowest scores are kept too
     check_config(config.model_copy(update={"device": "cpu"}) if ray else config)
+    note_unused([config], RECIPES, settings, place)
     sets, label = _label_sets(config, labels)
     first = next(iter(sets.values()))
     tables = dict(_splits(first, label, folds if isinstance(folds, int) else Path(folds)))
@@ -67,7 +71,10 @@ def run_study(
             part = slug(f"fold {fold}") if fold else "test"
             folder = f"runs/{slug(name)}/{part}-{digest(settings_key(own), data.fingerprint)[:10]}"
             runs.append({"labels": name, "fold": fold, "folder": folder})
-            if state_of(root / folder)[0] != "finished" and all(job.folder != str(root / folder) for job in jobs):
+            if state_of(root / folder)[0] == "finished":
+                for note in unchecked(RunFolder(root / folder), own):
+                    log.warning(note)
+            elif all(job.folder != str(root / folder) for job in jobs):
                 jobs.append(Job(title, own.kind, own.model_dump(mode="json"), str(root / folder), data.fingerprint))
                 inputs.append(data)
     log.info(f"{counted(len(jobs), 'run')} to do, {len(runs) - len(jobs)} finished already.")

@@ -33,6 +33,9 @@ def from_wandb_grid(written: Mapping[str, Any]) -> dict[str, Any]:
         names = [setting_name(str(key)) for key, _ in given]
         raise InputError(f"Options that are given twice: {listing({n for n in names if names.count(n) > 1})}.")
     refuse_too_many(count(axes))
+    logged = ["log-wandb"] * any(axes.get("log_wandb", [])) + [key for key in ("project", "entity") if key in spec]
+    if logged:
+        log.info(f"The grid's {listing(logged)} has no effect here. To log, use --wandb and --set wandb_project=NAME.")
     if "data_dir" not in axes:
         raise InputError("The grid has no data-dir.")
     datasets = [_dataset(str(folder)) for folder in axes.pop("data_dir")]

@@ -39,6 +39,8 @@ _PLAIN = {
 _CIGA = _PLAIN | {"crop_pct": 0.875, "mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
 _HEADS = ("fc.", "head.", "classifier.")
 _PIL_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_imported_beside: set[str] = set()
+_model_folders: set[str] = set()
 
 
 @dataclass
@@ -131,16 +133,44 @@ def _side(size: int | dict[str, int]) -> int:
     return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
 
 
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """A model's file may import the files beside it. They are read anew for each model that is built.
+
+    Python would otherwise give it an earlier version of one, or the namesake that lies beside another model.
+    """
+    for name in _imported_beside:
+        sys.modules.pop(name, None)
+    _imported_beside.clear()
+    sys.path[:] = [entry for entry in sys.path if entry not in _model_folders]
+    if str(folder) not in sys.path:
+        _model_folders.add(str(folder))
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    known, writes = set(sys.modules), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # bytecode misses an edit of the same length within the same second
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes
+        for name in set(sys.modules) - known:
+            top = name.partition(".")[0]
+            spec = getattr(sys.modules.get(top), "__spec__", None)
+            found = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+            if {str(folder / f"{top}.py"), str(folder / top)} & set(found):
+                _imported_beside.add(name)
+
+
 def _custom(source: Source, weights: str, n_classes: int, arguments: dict[str, Any]) -> Backbone:
     where, _, function = source.name.rpartition(":")
     if source.local:
         spec: Any = importlib.util.spec_from_file_location(f"histobench_model_{source.local.stem}", source.local)
         code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        sys.path.append(str(source.local.parent.resolve()))  # it may import the files beside it
-        spec.loader.exec_module(code)
+        with _importing_from(source.local.parent.resolve()):
+            spec.loader.exec_module(code)
+            module = getattr(code, function)(num_classes=n_classes, **arguments)
     else:
-        code = importlib.import_module(where)
-    module = getattr(code, function)(num_classes=n_classes, **arguments)
+        module = getattr(importlib.import_module(where), function)(num_classes=n_classes, **arguments)
     if not isinstance(module, nn.Module):
         raise InputError(f"{source.name} must return a torch.nn.Module, not {type(module).__name__}.")
     if weights in OWN_WEIGHTS:

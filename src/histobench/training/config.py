@@ -1,5 +1,6 @@
 """The settings of the training loop, and how settings are checked. Imports no PyTorch."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -24,6 +25,11 @@ CIRCUMSTANCES = frozenset(
 def setting_name(written: str) -> str:
     """ChampKit's `batch-size` is `batch_size`."""
     return written.strip().lstrip("-").replace("-", "_").lower()
+
+
+def reasons(*rules: tuple[object, str, str]) -> dict[str, str]:
+    """Each rule is a condition, the settings that have no effect under it, and why. The first that holds counts."""
+    return {key: why for holds, keys, why in reversed(rules) if holds for key in keys.split()}
 
 
 class Settings(BaseModel):
@@ -59,6 +65,14 @@ class Settings(BaseModel):
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(CIRCUMSTANCES))
 
+    def without_effect(self) -> dict[str, str]:
+        """The settings that the others leave nothing to do, each with the reason."""
+        own = model_source(self.model).kind == "custom"
+        return reasons(
+            (not self.wandb, "wandb_project", "nothing is logged without --wandb"),
+            (own and self.kind == "classifier", "channels_last", "your own model keeps the usual memory layout"),
+        )
+
     @field_validator("*", mode="before")
     @classmethod
     def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
@@ -81,14 +95,14 @@ class Settings(BaseModel):
         try:
             config = cls.model_validate({key: value for key, value in values.items() if key in cls.model_fields})
         except ValidationError as error:
-            reasons: dict[str, list[str]] = {}
+            faults: dict[str, list[str]] = {}
             for found in error.errors():
                 message = found["msg"].removeprefix("Value error, ").replace("Input should", "it should")
                 message = "it should have more values" if found["type"] == "missing" else message
-                reasons.setdefault(str(found["loc"][0]) if found["loc"] else "", []).append(message)
+                faults.setdefault(str(found["loc"][0]) if found["loc"] else "", []).append(message)
             problems += [
                 (f"{key} cannot be {values[key]!r}: " if key else "") + ", or ".join(dict.fromkeys(why)) + "."
-                for key, why in reasons.items()
+                for key, why in faults.items()
             ]
         if problems:
             raise InputError(" ".join(problems))
@@ -127,3 +141,30 @@ class LoopConfig(Settings):
     amp: bool = True
     amp_dtype: Literal["auto", "float16", "bfloat16"] = "auto"
     compile: Literal["default", "reduce-overhead", "max-autotune"] | None = None
+
+    def without_effect(self) -> dict[str, str]:
+        sched, epochs = self.sched, math.inf if self.epochs == "auto" else self.epochs
+        patience, unwatched = self.early_stopping_patience, self.early_stopping_after
+        first_stop = (patience or 0) + (1 if unwatched is None else unwatched + 2)
+        schedule = "warmup_epochs warmup_lr min_lr decay_epochs decay_rate sched_on_updates"
+        return super().without_effect() | reasons(
+            (sched == "none", schedule, "with sched none, the rate is constant"),
+            (sched == "step", "min_lr", "a step schedule has no lowest rate"),
+            (sched != "step", "decay_epochs", f"it is for sched step, not {sched}"),
+            (sched not in ("step", "poly"), "decay_rate", f"it is for sched step or poly, not {sched}"),
+            (
+                sched == "step" and self.decay_epochs >= epochs,
+                "sched decay_epochs decay_rate",
+                f"the run ends before the first step down, after decay_epochs {self.decay_epochs:g}",
+            ),
+            (not self.warmup_epochs, "warmup_lr", "warmup_epochs is 0"),
+            (not self.model_ema, "model_ema_decay keep_ema", "model_ema is off"),
+            (
+                self.eval_metric == "last" and not (self.keep_ema or patience),
+                "model_ema model_ema_decay",
+                "with eval_metric last and without keep_ema, the average shows only in the learning curves",
+            ),
+            (not patience, "early_stopping_after", "early_stopping_patience is not set"),
+            (first_stop >= epochs, "early_stopping_patience early_stopping_after", "the run ends before it could stop"),
+            (not self.amp, "amp_dtype", "amp is off"),
+        )

@@ -3,12 +3,17 @@
 import hashlib
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from histobench.errors import InputError, listing
 from histobench.files.documents import read_yaml
 from histobench.runs.folder import RunFolder
+from histobench.runs.likeness import model_difference
 from histobench.training.config import Settings
-from histobench.training.sources import local_inputs
+from histobench.training.sources import local_inputs, model_source
+
+OwnModel = dict[str, Any] | None
+"""The record of a model that the user's code builds, from `training.trial.describe_untrained`."""
 
 REVISION = 2
 """Of what the settings mean. `run.json` holds it, and a run that lacks it is of revision 1."""
@@ -36,7 +41,7 @@ def input_digests(config: Settings) -> dict[str, list[str]]:
     }
 
 
-def differences(run: RunFolder, config: Settings, data_fingerprint: str) -> list[str]:
+def differences(run: RunFolder, config: Settings, data_fingerprint: str, own_model: OwnModel = None) -> list[str]:
     """A setting matches what the run was asked for, or what that resolved to."""
     record = run.record()
     if record.get("kind") != config.kind:
@@ -50,17 +55,47 @@ def differences(run: RunFolder, config: Settings, data_fingerprint: str) -> list
         for key, value in config.identity().items()
         if key not in digests and value != asked.get(key) and value != resolved.get(key, ...)
     ]
+    size, crop = (getattr(config, key, None) for key in ("img_size", "crop_pct"))
+    if not found and crop == "auto" and asked["img_size"] == "native" != size:  # only at native size is auto no crop
+        found.append(f"img_size was native and is now {size}, which changes what crop_pct auto means")
     if record["data_fingerprint"] != data_fingerprint:
         found.append("the data's pixels, names, labels, groups or splits differ")
     if "model" in digests and config.model.partition(".py:")[2] != asked["model"].partition(".py:")[2]:
         found.append(f"model was {asked['model']} and is now {config.model}")
-    return found + [f"the {kind} file differs" for kind in digests if digests[kind] != record["inputs"].get(kind)]
+    found += [f"the {kind} file differs" for kind in digests if digests[kind] != record["inputs"].get(kind)]
+    if not found and (change := change_in_own_model(run, own_model)):
+        found.append(f"{config.model} {change}, as after an edit in a file that it imports")
+    return found
 
 
-def is_finished(run: RunFolder, config: Settings, data_fingerprint: str) -> bool:
+def change_in_own_model(run: RunFolder, own_model: OwnModel) -> str | None:
+    """None also where the run has no record to compare with, of which `unchecked` tells."""
+    stored = run.record().get("own_model")
+    return model_difference(stored, own_model) if stored and own_model else None
+
+
+def unchecked(run: RunFolder, config: Settings) -> list[str]:
+    """What a user should know before a run of revision 1 is taken for the one that is asked for."""
+    if unwraps(run):
+        return []
+    kind, notes = model_source(config.model).kind, []
+    used = read_yaml(run.config_file) if run.config_file.exists() else {}
+    if kind == "custom":
+        notes.append(f"has no record of what {config.model} computes, so an edit in a file that it imports is not seen")
+    wrapped = config.kind == "classifier" and (kind != "timm" or used.get("pooling", "auto") != "auto")
+    lost = ["layer_decay"] * (wrapped or config.kind == "detector") + ["freeze_stride"] * wrapped
+    if lost := [key for key in lost if used.get(key) and not used.get("freeze_encoder")]:
+        notes.append(f"is trained without {' and '.join(lost)}, which did not reach inside this model")
+    asked = [getattr(config, key, None) for key in ("img_size", "crop_pct")]
+    if asked == ["native", "auto"] and used.get("crop_pct", 1) != 1:
+        notes.append(f"crops its patches to {used['crop_pct']:g}, where a new run at native size sees them whole")
+    return [f"{run.path} is from an earlier histobench, and {note}. Delete it to train again." for note in notes]
+
+
+def is_finished(run: RunFolder, config: Settings, data_fingerprint: str, own_model: OwnModel = None) -> bool:
     """Refuses a folder that holds any other run."""
     if not run.exists():
         return False
-    if found := differences(run, config, data_fingerprint):
+    if found := differences(run, config, data_fingerprint, own_model):
         raise InputError(f"{run.path} holds a different run: {listing(found, 4)}. Choose another --out, or delete it.")
     return run.record()["state"] == "finished"

@@ -1,8 +1,9 @@
 """The life of a run of any kind: claim its folder, begin or resume, fit, and mark it finished."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,10 +13,11 @@ from histobench.progress import log
 from histobench.runs.environment import library_versions
 from histobench.runs.folder import RunFolder
 from histobench.stats.intervals import Estimate
-from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings
-from histobench.training.devices import World, choose_device, explaining_memory, join_world
-from histobench.training.identity import REVISION, input_digests, is_finished
-from histobench.training.optimiser import check_optimiser
+from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings, setting_name
+from histobench.training.devices import World, choose_device, explaining_memory, join_world, training_dtype
+from histobench.training.identity import REVISION, OwnModel, input_digests, is_finished, unchecked
+from histobench.training.optimiser import check_optimiser, unused_by_optimiser
+from histobench.training.recipes import Recipes
 from histobench.training.sources import check_sources
 from histobench.training.tracking import Tracker, check_tracking
 
@@ -49,18 +51,45 @@ def check_config(config: Settings) -> None:
         check_tracking()
 
 
-def run_once(config: Settings, data_fingerprint: str, out: Path, plan: Callable[[Any, World], Fit]) -> None:
+def unused_settings(config: Settings, recipes: Recipes, given: Iterable[str] = (), *, here: bool = False) -> list[str]:
+    """A note for each setting that the user chose and that has no effect.
+
+    Chosen are those `given` by name, and those that are neither the built-in recipe's value nor the default.
+    With `here`, the run is to use this machine's device.
+    """
+    reasons = config.without_effect()
+    if isinstance(config, LoopConfig):
+        reasons |= unused_by_optimiser(config)
+        if here and config.amp and training_dtype(config, choose_device(config.device)) is None:
+            reasons |= dict.fromkeys(("amp", "amp_dtype"), "this device trains in float32, but for amp_dtype bfloat16")
+    usual = config.checked(recipes.values(config.recipe)), type(config)(recipe=config.recipe)
+    named = set(map(setting_name, given))
+    return [
+        f"{key} has no effect: {reason}."
+        for key, reason in reasons.items()
+        if ((value := getattr(config, key)) or key == "seed")
+        and (key in named or all(value != getattr(other, key) for other in usual))
+    ]
+
+
+def run_once(
+    config: Settings, data_fingerprint: str, out: Path, plan: Callable[[Any, World], Fit], own_model: OwnModel = None
+) -> None:
     """Does nothing if `out` holds this run, finished."""
     run, world = RunFolder(out), join_world(config.device)
-    if world.on_main(lambda: is_finished(run, config, data_fingerprint)):
-        return log.info(f"{out} has finished already.")
+    finished = partial(is_finished, run, config, data_fingerprint, own_model)
+    done = world.on_main(finished)
+    for note in unchecked(run, config) if world.is_main else []:
+        log.warning(note)
+    if done:
+        return log.info(f"{out} has finished already{', so nothing is logged to W&B' * config.wandb}.")
     smaller = f"Use --set batch_size={max(2, config.batch_size // 2)}, a smaller input or a smaller model"
     with ExitStack() as stack, explaining_memory(f"{smaller}, with a new --out."):
         fit = plan(_as_begun(run, config), world)  # a faulty model must not claim the folder
         world.on_main(lambda: stack.enter_context(run.locked()))
-        if world.on_main(lambda: is_finished(run, config, data_fingerprint)):
+        if world.on_main(finished):
             return None
-        world.on_main(lambda: _begin(run, config, fit, data_fingerprint, world))
+        world.on_main(lambda: _begin(run, config, fit, data_fingerprint, own_model, world))
         tracker = stack.enter_context(Tracker(run, fit.config, enabled=config.wandb and world.is_main))
         try:
             facts = fit.run(run, tracker)
@@ -81,7 +110,7 @@ def _as_begun(run: RunFolder, config: Settings) -> Settings:
     )
 
 
-def _begin(run: RunFolder, asked: Settings, fit: Fit, data_fingerprint: str, world: World) -> None:
+def _begin(run: RunFolder, asked: Settings, fit: Fit, data_fingerprint: str, own_model: OwnModel, world: World) -> None:
     if not run.exists():
         run.update(
             kind=asked.kind,
@@ -91,6 +120,7 @@ def _begin(run: RunFolder, asked: Settings, fit: Fit, data_fingerprint: str, wor
             settings=asked.identity(),
             data_fingerprint=data_fingerprint,
             inputs=input_digests(asked),
+            own_model=own_model,
         )
     run.update(versions=library_versions(), hardware=world.hardware())
     write_yaml(run.config_file, fit.config.model_dump(mode="json"))

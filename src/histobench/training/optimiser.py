@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from timm.optim import create_optimizer_v2, list_optimizers
+from timm.optim import create_optimizer_v2, get_optimizer_info, list_optimizers
 from timm.scheduler import create_scheduler_v2
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -19,6 +19,14 @@ def check_optimiser(name: str) -> None:
     known = [known for known in list_optimizers() if known not in _SECOND_ORDER]
     if name.lower() not in known:
         raise InputError(f"opt {name} is not a first-order optimiser of timm.{suggestion(name, map(str, known))}")
+
+
+def unused_by_optimiser(config: LoopConfig) -> dict[str, str]:
+    """The settings that timm does not pass on to the chosen optimiser, each with the reason."""
+    facts = get_optimizer_info(config.opt.lower())
+    takes = {"opt_eps": facts.has_eps, "opt_betas": facts.has_betas, "momentum": facts.has_momentum}
+    takes["fused"] = config.opt.lower() in _CAN_FUSE
+    return {key: f"the optimiser {config.opt} does not take it" for key, taken in takes.items() if not taken}
 
 
 def build_optimiser(model: nn.Module, config: LoopConfig, *, unwrap: bool = True) -> Optimizer:
