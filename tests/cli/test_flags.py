@@ -54,7 +54,16 @@ WALK = {
     "data audit": ("{d}/patches.csv", GROUPING | {"--paper-split": ""}),
     "data split": (
         "{d}/patches.csv --out split.csv",
-        GROUPING | {"--out": "other.csv", "--val": "0.4", "--test": "0.4", "--keep-test": "", "--seed": "1"},
+        GROUPING
+        | {
+            "--out": "other.csv",
+            "--val": "0.4",
+            "--test": "0.4",
+            "--keep-test": "",
+            "--seed": "1",
+            "--folds": "3",
+            "--preserve": "ward",
+        },
     ),
     "data prepare": ("mhist", {"--from": "{d}", "--verify": None, "--keep-archives": "", "--json": ""}),
     "data stitch": (

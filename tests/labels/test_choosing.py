@@ -43,7 +43,7 @@ def test_readers_that_no_source_has_are_refused(write):
 
 
 def test_one_reader_of_tupac16_against_the_original_labels(real_data, cli):
-    """The readers both call 1,717 cells mitoses, and the first 512 more. The original set has other persons."""
+    """The readers both call 1,717 cells mitoses, and the first 512 more."""
     sources = [
         real_data / "tupac16" / name for name in ("TUPAC_stitched.sqlite", "TUPAC_alternativeLabels_training.sqlite")
     ]

@@ -18,6 +18,8 @@ def _print_audit(audit: "Audit", as_json: bool) -> None:
     if as_json:
         return print_json(audit)
     print_table(*audit.balance_table())
+    if audit.folds:
+        print_table(*audit.balance_table(of_folds=True))
     for kind, lines in (
         ("unreadable", audit.unreadable),
         ("leakage", audit.leakage),
@@ -71,14 +73,20 @@ def split(
     out: Annotated[Path, typer.Option(metavar="TABLE", help="The CSV file to write.")],
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
-    val: Annotated[float, typer.Option(help="The share of the patches for validation.")] = 0.15,
+    val: Annotated[float | None, typer.Option(help="The share of the patches for validation. Default: 0.15.")] = None,
     test: Annotated[float | None, typer.Option(help="The share of the patches for testing. Default: 0.15.")] = None,
     keep_test: Annotated[bool, typer.Option("--keep-test", help="Leave the data's test split as it is.")] = False,
     seed: Annotated[int, typer.Option(help="Another seed gives another split.")] = 0,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="Write a column of K folds, in place of a split.")
+    ] = None,
+    preserve: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="With --folds: keep each value, such as a site, in one fold.")
+    ] = None,
     columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a stratified split that keeps each patient or slide on one side."""
+    """Write a stratified split, or folds, keeping each patient or slide on one side."""
     from histobench.datasets.split import split_data
 
     audit = split_data(
@@ -90,6 +98,8 @@ def split(
         test=test,
         keep_test=keep_test,
         seed=seed,
+        folds=folds,
+        preserve=preserve,
         columns=mapping("--column", columns),
     )
     _print_audit(audit, as_json)

@@ -1,7 +1,6 @@
-"""Splits and folds: their names, and drawing them so that no patient and no copy of an image is in two."""
+"""Splits: their names, and drawing them so that no patient and no copy of an image is in two."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from histobench.cohort.patients import as_number
 from histobench.errors import InputError, listing
-from histobench.files.conventions import loosely
-from histobench.files.documents import read_json
-from histobench.files.tables import Table, read_table
+from histobench.files.tables import Table
 
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
@@ -81,30 +77,6 @@ def share_out(units: NDArray[np.intp], amounts: NDArray, shares: Sequence[float]
     """
     counts = np.column_stack([np.bincount(units, weights=column) for column in amounts.T])
     return allocate(counts[:, counts.any(axis=0)], np.array(shares), np.random.default_rng(seed))[units]
-
-
-def folds_in_file(file: Path, patients: pd.Series) -> pd.Series:
-    """Each row's fold, from a table with the columns `case` and `fold`, or from the TUPAC16 study's JSON."""
-    given: dict[str, str] = {}
-    for case, fold in _listed_folds(file):
-        if given.setdefault(as_number(case), fold) != fold:
-            raise InputError(f"{file} puts the case {case} in more than one fold.")
-    assigned = loosely(patients).map(lambda case: given.get(as_number(case)))
-    if assigned.isna().any():
-        raise InputError(f"{file} gives no fold for the cases {listing(patients[assigned.isna()].unique())}.")
-    if assigned.nunique() < 2:
-        raise InputError(f"{file} must share the cases out among at least two folds.")
-    return assigned
-
-
-def _listed_folds(file: Path) -> list[tuple[object, str]]:
-    if file.suffix.lower() != ".json":
-        table = read_table(file, ["case", "fold"])
-        return list(zip(loosely(table.text("case")), table.text("fold").map(as_number), strict=True))
-    try:
-        return [(case, str(n)) for n, fold in enumerate(read_json(file)["folds"], 1) for case in fold["test"]]
-    except (KeyError, TypeError) as error:
-        raise InputError(f'{file} must be like {{"folds": [{{"test": [CASE, ...]}}, ...]}}.') from error
 
 
 def allocate(counts: NDArray, shares: NDArray, rng: np.random.Generator) -> NDArray[np.intp]:

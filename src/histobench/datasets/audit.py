@@ -1,13 +1,14 @@
 """The checks before every training: unreadable files, class balance and leakage."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.folds import MAX_FOLDS
 from histobench.cohort.leakage import in_several_splits, leaked_patients
 from histobench.cohort.splits import UNSPLIT
 from histobench.datasets.load import load_patches
@@ -15,9 +16,13 @@ from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.tasks import get_task
 from histobench.errors import counted, listing
+from histobench.files.conventions import in_natural_order, loosely
+from histobench.stats.intervals import Estimate
+from histobench.stats.sites import label_from_site
 
 NO_TEST_SPLIT = "There is no test split, so there will be no test score."
 _IMBALANCE = 5
+_SITE_SHORTCUT = 0.65
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Audit:
     """`splits` gives each split's `n`, `groups` and count per class. Duplicates count surplus copies.
 
     `leakage` words what the splits share, `warnings` what else affects the scores, and `notes` the rest.
+    `folds` describes a `fold` column as `splits` does. `site_auroc` is how well the site alone predicts the label.
     """
 
     classes: list[str]
@@ -38,21 +44,24 @@ class Audit:
     warnings: list[str]
     notes: list[str]
     synthetic: bool
+    folds: dict[str, dict[str, Any]] | None = None
+    site_auroc: Estimate | None = None
 
     @property
     def passed(self) -> bool:
         return not self.leakage and not self.unreadable
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(vars(self))
 
-    def balance_table(self) -> tuple[list[str], list[list[object]]]:
-        """The header and rows of patches per class and split."""
-        splits = self.splits.values()
+    def balance_table(self, *, of_folds: bool = False) -> tuple[list[str], list[list[object]]]:
+        """The header and rows of patches per class and split, or per class and fold."""
+        parts = {f"Fold {name}": fold for name, fold in (self.folds or {}).items()} if of_folds else self.splits
+        splits = parts.values()
         rows: list[list[object]] = [[name, *(split["classes"][name] for split in splits)] for name in self.classes]
         rows.append(["All patches", *(split["n"] for split in splits)])
         rows.append(["Groups", *(split["groups"] or "unknown" for split in splits)])
-        return ["Class", *self.splits], rows
+        return ["Class", *parts], rows
 
 
 def audit_data(
@@ -91,7 +100,7 @@ def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
         )
         images = counted(len(shared_images), "image")
         leakage.append(f"Identical pixels are in more than one split, for {images}{turned}: {examples}.")
-    splits = {split: _describe(patches, split) for split in patches.splits}
+    splits = {split: _describe(patches, rows["split"] == split) for split in patches.splits}
     notes = [*patches.notes, *_size_notes(pixels)]
     if not patches.has_groups:
         notes.append(
@@ -101,6 +110,20 @@ def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
     if within:
         notes.append(f"Surplus copies of identical pixels inside a split: {within:,}.")
     warnings = _balance_warnings(splits) + _conflict_warnings(copies)
+    folds = None
+    if "fold" in rows and 0 < len(names := in_natural_order(set(rows["fold"].unique()) - {""})) <= MAX_FOLDS:
+        folds = {name: _describe(patches, rows["fold"] == name) for name in names}
+        warnings += _fold_warnings(rows[rows["fold"] != ""], folds)
+    if site_auroc := _site_auroc(patches):
+        sentence = f"The site alone predicts the label with an AUROC of {site_auroc}."
+        if (site_auroc.value or 0) >= _SITE_SHORTCUT and (site_auroc.low or 1) > 0.5:
+            warnings.append(
+                f"{sentence} A model can score well by telling sites apart: see --by site and --folds site."
+            )
+        elif (site_auroc.value or 0) > 0.5:
+            notes.append(sentence)
+        else:
+            notes.append("The site alone predicts the label of other patients no better than chance.")
     return Audit(
         classes=list(patches.classes),
         splits=splits,
@@ -113,17 +136,39 @@ def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
         warnings=warnings,
         notes=notes,
         synthetic=patches.synthetic,
+        folds=folds,
+        site_auroc=site_auroc,
     )
 
 
-def _describe(patches: PatchSet, split: str) -> dict[str, Any]:
-    rows = patches.rows[patches.rows["split"] == split]
+def _describe(patches: PatchSet, chosen: pd.Series) -> dict[str, Any]:
+    rows = patches.rows[chosen]
     counts = rows["label"].value_counts()
     return {
         "n": len(rows),
         "groups": rows["group"].nunique() if patches.has_groups else None,
         "classes": {name: int(counts.get(name, 0)) for name in patches.classes},
     }
+
+
+def _fold_warnings(rows: pd.DataFrame, folds: dict[str, dict[str, Any]]) -> list[str]:
+    warnings = [
+        f"Fold {name} has no patch of the class {listing(absent, 20)}."
+        for name, facts in folds.items()
+        if (absent := [label for label, n in facts["classes"].items() if not n])
+    ]
+    if "group" in rows and (leaked := leaked_patients(rows["group"], rows["fold"], "group")[0]):
+        warnings.append(f"These groups are in more than one fold: {listing(leaked)}.")
+    return warnings
+
+
+def _site_auroc(patches: PatchSet) -> Estimate | None:
+    rows = patches.rows
+    if "site" not in rows or (sites := loosely(rows["site"]))[sites != ""].nunique() < 2:
+        return None
+    patients = pd.factorize(rows["group" if patches.has_groups else "id"], sort=True)[0]
+    found = label_from_site(patches.label_indices(), pd.factorize(sites)[0], patients).estimate()
+    return None if found.value is None else found
 
 
 def _balance_warnings(splits: dict[str, dict[str, Any]]) -> list[str]:

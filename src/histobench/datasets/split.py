@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from histobench.cohort.folds import Folds, column_of, draw_folds, folds_in_column
 from histobench.cohort.splits import UNSPLIT, linked_units, share_out
 from histobench.datasets.audit import Audit, audit_patches
 from histobench.datasets.load import load_patches
@@ -63,37 +64,80 @@ def with_validation(patches: PatchSet, contents: NDArray) -> PatchSet:
     return resplit(patches.with_note(note), patches.indices("train"), contents, shares, seed=0)
 
 
+def patch_folds(
+    patches: PatchSet, contents: NDArray, folds: int | str, *, preserve: str | None = None, seed: int = 0
+) -> Folds:
+    """Each patch's fold: one of so many that are drawn, or its value in the column of that name."""
+    rows = patches.rows
+    patients = rows["group" if patches.has_groups else "id"]
+    if isinstance(folds, str):
+        return folds_in_column(rows, folds, patients, pd.Series(contents, index=rows.index))
+    sites = None if preserve is None else column_of(rows, preserve, "--preserve")
+    if sites is not None and (sites == "").any():
+        raise InputError(f"--preserve {preserve}: it is empty for {listing(rows['id'][sites == ''], 3)}.")
+    units = pd.Series(linked_units(patients, contents), index=rows.index)
+    amounts = patches.label_indices()[:, None] == np.arange(len(patches.classes))
+    return draw_folds(units, amounts, folds, seed=seed, sites=sites)
+
+
 def split_data(
     data: str | Path,
     out: str | Path,
     *,
     group_pattern: str | None = None,
     group_column: str | None = None,
-    val: float = HELD_OUT_SHARE,
+    val: float | None = None,
     test: float | None = None,
     keep_test: bool = False,
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
+    folds: int | None = None,
+    preserve: str | None = None,
 ) -> Audit:
-    """Write a patch table with a new split, and return its audit. `keep_test` leaves the test split as it is."""
+    """Write a patch table with a new split or with folds, and return its audit.
+
+    Each patient, and each set of copies of a patch, stays on one side. Each side gets its share of every class.
+
+    Args:
+        data: A folder of patches, a patch table or a task's name.
+        out: The CSV file to write. It must not exist.
+        group_pattern: A regular expression that finds the patient in a patch's path.
+        group_column: The table's column that names the patient.
+        val: The share of the patches for validation. By default 0.15.
+        test: The share for testing. By default 0.15.
+        keep_test: Leave the data's test split as it is, and out of any folds.
+        seed: Another seed gives another split.
+        columns: The table's column for a role, such as `{"label": "diagnosis"}`.
+        folds: Write a column `fold` with this many folds, in place of a new split.
+        preserve: With `folds`, a column such as "site". Each of its values lies in one fold.
+    """
     out = Path(out)
     if out.exists():
         raise InputError(f"{out} exists. Runs may depend on it: choose another --out, or delete it first.")
-    unused, test = keep_test and test is not None, HELD_OUT_SHARE if test is None else test
-    shares = {"val": val, "test": 0 if keep_test else test}
-    if not (val >= 0 and test >= 0 and 0 < sum(shares.values()) < 1 and seed >= 0):
+    if folds is not None and (val is not None or test is not None):
+        raise InputError("--val and --test do not go with --folds. Training draws validation inside each fold.")
+    if folds is None and preserve is not None:
+        raise InputError("--preserve goes with --folds.")
+    shares = {name: HELD_OUT_SHARE if share is None else share for name, share in (("val", val), ("test", test))}
+    if not (min(shares.values()) >= 0 and 0 < shares["val"] + shares["test"] * (not keep_test) < 1 and seed >= 0):
         raise InputError("--val and --test are shares such as 0.15 that add up to less than 1; --seed is 0 or more.")
     patches = load_patches(data, group_pattern=group_pattern, group_column=group_column, columns=columns)
-    if unused:
-        patches = patches.with_note("--test has no effect, since --keep-test leaves the test split as it is.")
     if keep_test and not {"train", "test"} <= set(patches.splits):
         raise InputError(f"--keep-test needs a train and a test split, which {data} does not have.")
+    if keep_test and test is not None:
+        patches = patches.with_note("--test has no effect, since --keep-test leaves the test split as it is.")
     pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
     pixels.refuse_unreadable()
-    if patches.splits != [UNSPLIT] and not keep_test:
-        patches = patches.with_note("The data was split already. All of it is pooled and split anew.")
     rows = np.flatnonzero(patches.rows["split"] != "test") if keep_test else np.arange(len(patches))
-    shares = {"train": 1 - sum(shares.values())} | {name: share for name, share in shares.items() if share}
-    patches = resplit(patches, rows, pixels.contents, shares, seed)
+    if folds is not None:
+        chosen = replace(patches, rows=patches.rows.iloc[rows])
+        drawn = patch_folds(chosen, pixels.contents[rows], folds, preserve=preserve, seed=seed)
+        table = patches.rows.assign(fold=drawn.of_row.reindex(patches.rows.index, fill_value=""))
+        patches = replace(patches, rows=table, notes=(*patches.notes, *drawn.notes))
+    else:
+        if patches.splits != [UNSPLIT] and not keep_test:
+            patches = patches.with_note("The data was split already. All of it is pooled and split anew.")
+        shares = {name: share for name, share in shares.items() if share and not (keep_test and name == "test")}
+        patches = resplit(patches, rows, pixels.contents, {"train": 1 - sum(shares.values())} | shares, seed)
     write_patch_table(out, patches)
     return audit_patches(patches, pixels)

@@ -18,7 +18,7 @@ from histobench.files.tables import Table, column_key, write_table
 from histobench.images.patch import array_row
 from histobench.images.rgb import is_image_name
 
-ROLES = ("path", "label", "split", "group", "patient", "site")
+ROLES = ("path", "label", "split", "group", "patient", "site", "fold")
 _OTHER_NAMES = {
     "path": (
         "file_path",
@@ -34,7 +34,7 @@ _OTHER_NAMES = {
     ),
     "label": ("class", "class_name", "target", "category"),
 }
-_SPELLED_AS_WE_DO = ("site", "votes", "agreement")
+_SPELLED_AS_WE_DO = ("site", "fold", "votes", "agreement")
 _OUR_OWN = ("id", "path", "label", "split", "group", "class_index", "digest", "content")
 
 
@@ -105,4 +105,4 @@ def write_patch_table(path: Path, patches: PatchSet) -> None:
     folder = path.parent.resolve()
     rows = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
     rows["path"] = [os.path.relpath(patch, folder).replace(os.sep, "/") for patch in rows["path"]]
-    write_table(path, rows)
+    write_table(path, rows.drop(columns="split") if patches.splits == [UNSPLIT] else rows)

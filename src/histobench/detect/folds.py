@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from histobench.cohort.splits import folds_in_file
+from histobench.cohort.folds import folds_in_file
 from histobench.detect.data import share_out_cases, units_of
 from histobench.errors import InputError, counted
 from histobench.labels.model import LabelSet
