@@ -49,10 +49,10 @@ def classify_slide(predictor: Predictor, slide: Slide, name: str, batch: Batch, 
     suffixes = {"heatmap": ".png", "csv": ".csv", "geojson": ".geojson"}
     files = {kind: batch.file(name, suffix) for kind, suffix in suffixes.items()}
     write_table(
-        files["csv"], wsinfer_table(np.hstack([corners, np.full_like(corners, grid.side)]), probabilities, classes)
+        files["csv"], wsinfer_table(np.hstack([corners, np.full_like(corners, grid.size)]), probabilities, classes)
     )
-    write_tiles(files["geojson"], corners - slide.bounds, grid.side, probabilities, classes)
-    shown: dict[str, Any] = {"corners": corners, "side": grid.side, "probabilities": probabilities, "classes": classes}
+    write_tiles(files["geojson"], corners - slide.bounds, grid.size, probabilities, classes)
+    shown: dict[str, Any] = {"corners": corners, "side": grid.size, "probabilities": probabilities, "classes": classes}
     write_heatmap(files["heatmap"], slide, tissue, title=name, **shown)
     notes = [] if len(corners) else [f"No patch is at least {min_tissue:.0%} tissue."]
     if mpp > model_mpp * _ENLARGED:
@@ -63,6 +63,6 @@ def classify_slide(predictor: Predictor, slide: Slide, name: str, batch: Batch, 
         "patches": len(corners),
         "tissue_mm2": tissue.area_px * mpp**2 / 1e6,
         "counts": class_counts(probabilities, classes),
-        "notes": notes,
+        "notes": slide.notes + notes,
         "files": files,
     }

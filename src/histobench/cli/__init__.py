@@ -56,6 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module="PIL")  # of damaged and huge images, which get a message of our own
+    logging.getLogger("tifffile").disabled = True  # likewise
     atexit.register(gc.freeze)  # or leaving takes seconds, to collect what PyTorch's modules hold
     try:
         app(arguments, prog_name="histobench")

@@ -111,7 +111,7 @@ def in_picture(
         progress(read, what=picture.slide.path.name, unit="tiles", total=len(corners)) as tiles,
     ):
         found = suppressed(model.eval(), picture, (in_tile(model, picture, tile, views, network) for tile in tiles))
-    xy = np.minimum(found[:, :2] * picture.downsample, (picture.slide.width, picture.slide.height)).round(1)
+    xy = np.minimum(found[:, :2] * picture.scale, (picture.slide.width, picture.slide.height)).round(1)
     return pd.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "score": found[:, 2].round(7)})
 
 

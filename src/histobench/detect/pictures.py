@@ -1,7 +1,6 @@
 """Images at the model's resolution. Imports no PyTorch."""
 
 import hashlib
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -29,15 +28,14 @@ class Picture:
     def __init__(self, file: str | Path, mpp: float | None, config: DetectorConfig) -> None:
         self.slide = Slide(file, mpp if mpp is not None and mpp == mpp else None)
         self.downsample = 1.0 if config.model_mpp == "native" else self.slide.downsample_for(config.model_mpp)
-        self.width, self.height = self.slide.size_at(self.downsample)
+        self.scale = self.slide.by_axis(self.downsample)  # across and down, for pixels that are not square
+        self.width, self.height = self.slide.size_at(self.scale)
         self._cached: tuple[Path, str] | None = None
 
     def keep_decoded(self, digest: str) -> "Picture":
         """Training reads many small crops, which is slow from anything but a slide's tiles or the cache."""
         if self.slide.width * self.slide.height <= MAX_PIXELS:
-            key = hashlib.sha256(
-                f"{_DECODING} {digest} {self.downsample!r} {self.width} {self.height}".encode()
-            ).hexdigest()
+            key = hashlib.sha256(f"{_DECODING} {digest} {self.scale!r} {self.width} {self.height}".encode()).hexdigest()
             self._entry = entry = Entry("images", key, f"{self.slide.path} at {self.width} x {self.height} px")
             file = entry.folder / "pixels.npy"
             with entry.locked():
@@ -60,14 +58,14 @@ class Picture:
             if self._cached:
                 inside[:] = _mapped(*self._cached)[top:bottom, left:right]
             else:
-                scale = self.downsample
-                inside[:] = self.slide.region(left * scale, top * scale, right - left, bottom - top, scale)
+                across, down = self.scale
+                inside[:] = self.slide.region(left * across, top * down, right - left, bottom - top, self.scale)
         return pixels
 
     @cached_property
     def tissue(self) -> Tissue:
         """The one mask for training, testing and predicting, so that a test score is that of `detect predict`."""
-        return replace(self.slide_tissue, downsample=self.slide_tissue.downsample / self.downsample)
+        return self.slide_tissue.resampled(*self.scale)
 
     @cached_property
     def slide_tissue(self) -> Tissue:

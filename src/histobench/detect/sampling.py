@@ -25,8 +25,8 @@ class Sites:
     def __init__(self, labels: LabelSet, label: str, pictures: Mapping[str, Picture]) -> None:
         self.pictures = [pictures[name] for name in labels.images.index]
         image = labels.image_index
-        scale = np.array([picture.downsample for picture in self.pictures])
-        places, own = np.column_stack([image, labels.xy / scale[image, None]]), labels.points["label"] == label
+        scale = np.array([picture.scale for picture in self.pictures]).reshape(-1, 2)
+        places, own = np.column_stack([image, labels.xy / scale[image]]), labels.points["label"] == label
         self.cells, self.labelled_negatives = places[own], places[~own]
         self.cells_on = [self.cells[self.cells[:, 0] == index, 1:] for index in range(len(self.pictures))]
         case = pd.factorize(labels.images["case"])[0][image[own]]

@@ -55,6 +55,7 @@ def detect_slide(
             found["in_hot_spot"], notes = counted.astype(int), spot.notes
             files = _show_hot_spot(trained, picture, name, batch, found, spot) | files
     write_table(files["csv"], found)
+    notes = [*slide.notes, *notes]
     return {"facts": facts_of(slide), "count": len(found), "hot_spot": spot, "notes": notes, "files": files}
 
 

@@ -1,45 +1,64 @@
 """The three kinds of file behind a slide. Each gives rectangles of its own levels, white beyond its edges."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
 
-import numpy as np
 import openslide
-import tifffile
 from PIL import Image
 
-from histobench.images.rgb import MAX_PIXELS, read_rgb, size_of, to_rgb
+from histobench.errors import InputError
+from histobench.images.rgb import (
+    MAX_PIXELS,
+    brightest_possible,
+    from_values,
+    read_rgb,
+    size_of,
+    tiff_in,
+    to_rgb,
+    why_not_read,
+)
+from histobench.images.tiff import Tiff
 
-_MAX_STRIP_BYTES = 256 * 1024**2
-COARSEST_MPP = 10  # from here on, a TIFF's tag is a printer's, and a user's value a magnification
-_UNIT_UM: dict[int, int] = {tifffile.RESUNIT.INCH: 25_400, tifffile.RESUNIT.CENTIMETER: 10_000}
+_PLAIN_TIFF = "generic-tiff"
 
 
-class Levels(Protocol):
+class Levels:
+    """`pixel_um` is the width and height of a pixel, as the file states them."""
+
     size: tuple[int, int]
-    downsamples: tuple[float, ...]
-    mpp: float | None
-    bounds: tuple[int, int]
+    downsamples: tuple[float, ...] = (1.0,)
+    pixel_um: tuple[float, float] | None = None
+    bounds = (0, 0)
+    is_whole_slide = False
+    notes: tuple[str, ...] = ()
 
     def read(self, x: int, y: int, level: int, width: int, height: int) -> Image.Image:
         """x and y are in level-0 pixels, the size in the level's."""
+        raise NotImplementedError
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Give up files and memory."""
 
 
-class Pyramid:
-    """Whatever OpenSlide reads: scanners' formats, and tiled TIFFs."""
+class Pyramid(Levels):
+    """Whatever OpenSlide reads: scanners' formats, DICOM, and tiled TIFFs."""
+
+    is_whole_slide = True
 
     def __init__(self, path: Path) -> None:
         self._slide = openslide.OpenSlide(path)
         tags = self._slide.properties
         self.size, self.downsamples = self._slide.dimensions, self._slide.level_downsamples
-        self.mpp = _plausible(float(tags.get(openslide.PROPERTY_NAME_MPP_X, 0)))
-        self.bounds = (
-            int(tags.get(openslide.PROPERTY_NAME_BOUNDS_X, 0)),
-            int(tags.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0)),
-        )
+        if across := float(tags.get(openslide.PROPERTY_NAME_MPP_X, 0)):
+            self.pixel_um = across, float(tags.get(openslide.PROPERTY_NAME_MPP_Y, 0)) or across
+        # A plain TIFF has bounds only where tiles are left out, and QuPath does not measure from those.
+        if tags.get(openslide.PROPERTY_NAME_VENDOR) != _PLAIN_TIFF:
+            self.bounds = (
+                int(tags.get(openslide.PROPERTY_NAME_BOUNDS_X, 0)),
+                int(tags.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0)),
+            )
 
     def read(self, x: int, y: int, level: int, width: int, height: int) -> Image.Image:
         return to_rgb(self._slide.read_region((x, y), level, (width, height)))
@@ -48,13 +67,7 @@ class Pyramid:
         self._slide.close()
 
 
-class _OneLevel:
-    downsamples: tuple[float, ...] = (1.0,)
-    mpp: float | None = None
-    bounds = (0, 0)
-
-
-class Plain(_OneLevel):
+class Plain(Levels):
     """An ordinary image, decoded whole when it is first read."""
 
     def __init__(self, path: Path) -> None:
@@ -73,54 +86,65 @@ class Plain(_OneLevel):
         vars(self).pop("_image", None)
 
 
-class Strips(_OneLevel):
-    """A TIFF in strips that is too large to decode whole."""
+class TiffParts(Levels):
+    """A TIFF that OpenSlide does not read rightly, a few strips or tiles at a time."""
 
-    def __init__(self, path: Path) -> None:
-        with tifffile.TiffFile(path) as file:
-            page: Any = file.pages.first
-            self.size = page.imagewidth, page.imagelength
-            if page.dtype != np.uint8 or page.shape[2:] != (3,) or page.is_tiled:
-                raise ValueError(f"over {MAX_PIXELS:,} pixels, a TIFF must be 8-bit RGB")
-            self._mapped = tifffile.memmap(path, page=0, mode="r") if page.is_memmappable else None
-            if self._mapped is None and page.rowsperstrip * page.imagewidth * 3 > _MAX_STRIP_BYTES:
-                raise ValueError("its compressed strips are too large to read in parts. Save it as a tiled TIFF")
-            self._path, self._rows, self._decode = path, page.rowsperstrip, page.decode
-            self._spans, self._tables = list(zip(page.dataoffsets, page.databytecounts, strict=True)), page.jpegtables
+    def __init__(self, tiff: Tiff) -> None:
+        if not tiff.is_readable:
+            raise ValueError(f"over {MAX_PIXELS:,} pixels, a TIFF must be grey or RGB")
+        self._tiff, self.size, self.downsamples = tiff, tiff.size, tiff.downsamples
+        self.is_whole_slide = tiff.is_tiled or len(tiff.downsamples) > 1
+        self._top, self.notes = 255.0, tuple(tiff.notes)
+        if not tiff.is_8_bit:
+            self._top, notes = brightest_possible(tiff.sample, tiff.stated_top)
+            self.notes += tuple(notes)
 
     def read(self, x: int, y: int, level: int, width: int, height: int) -> Image.Image:
         region = Image.new("RGB", (width, height), "white")
-        left, top = max(x, 0), max(y, 0)
-        right, bottom = min(x + width, self.size[0]), min(y + height, self.size[1])
-        if left >= right or top >= bottom:
-            return region
-        if self._mapped is not None:
-            region.paste(Image.fromarray(np.array(self._mapped[top:bottom, left:right])), (left - x, top - y))
-            return region
-        with self._path.open("rb") as file:
-            for index in range(top // self._rows, (bottom - 1) // self._rows + 1):
-                file.seek(self._spans[index][0])
-                strip = self._decode(file.read(self._spans[index][1]), index, jpegtables=self._tables)[0][0]
-                rows = strip[: self.size[1] - index * self._rows, left:right]
-                region.paste(Image.fromarray(rows), (left - x, index * self._rows - y))
+        x, y = (round(at / self.downsamples[level]) for at in (x, y))
+        full_width, full_height = self._tiff.level_size(level)
+        left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, full_width), min(y + height, full_height)
+        if left < right and top < bottom:
+            values = self._tiff.read(level, left, top, right, bottom, blank=self._top)
+            region.paste(from_values(values, self._top), (left - x, top - y))
         return region
-
-    def close(self) -> None:
-        self._mapped = None
-
-
-def _plausible(mpp: float) -> float | None:
-    return mpp if 0 < mpp < COARSEST_MPP else None
 
 
 def open_levels(path: Path) -> Levels:
-    if openslide.OpenSlide.detect_format(path):
+    vendor, advice = openslide.OpenSlide.detect_format(path), why_not_read(path)
+    if advice:
+        reason = ""
+        try:
+            if vendor not in (None, _PLAIN_TIFF):
+                return Pyramid(path)
+        except openslide.OpenSlideError as error:
+            reason = f" ({error})"
+        raise InputError(f"{path} cannot be opened{reason}. {advice}")
+    if vendor not in (None, _PLAIN_TIFF):
         return Pyramid(path)
-    if path.suffix.lower() not in (".tif", ".tiff"):
+    if (tiff := tiff_in(path)) is None:
         return Plain(path)
-    with tifffile.TiffFile(path) as file:
-        page = file.pages.first
-        levels = Strips(path) if page.imagewidth * page.imagelength > MAX_PIXELS else Plain(path)
-        if (unit_um := _UNIT_UM.get(page.resolutionunit)) and page.resolution[0]:
-            levels.mpp = _plausible(unit_um / page.resolution[0])
+    levels: Levels
+    is_large = tiff.size[0] * tiff.size[1] > MAX_PIXELS
+    if vendor and tiff.is_ordinary:
+        levels = Pyramid(path)
+        levels.notes = tuple(tiff.notes)
+    elif is_large or (not tiff.is_ordinary and (tiff.is_tiled or len(tiff.downsamples) > 1)):
+        levels = TiffParts(tiff)
+    else:
+        levels = Plain(path)
+    on_its_side = isinstance(levels, Plain) and tiff.orientation > 4
+    levels.pixel_um = tiff.pixel_um[::-1] if tiff.pixel_um and on_its_side else tiff.pixel_um
     return levels
+
+
+def one_file_per_slide(files: Iterable[Path]) -> list[Path]:
+    """Each of a DICOM slide's files opens the whole slide, so only the largest of them is kept."""
+    slides: dict[object, list[Path]] = {}
+    for file in files:
+        key: object = file
+        if file.suffix.lower() == ".dcm":
+            with suppress(openslide.OpenSlideError), openslide.OpenSlide(file) as slide:  # reading it reports the error
+                key = file.parent, slide.properties.get("dicom.SeriesInstanceUID", file)
+        slides.setdefault(key, []).append(file)
+    return [max(same, key=lambda file: file.stat().st_size) if same[1:] else same[0] for same in slides.values()]

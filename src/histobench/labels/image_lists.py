@@ -11,6 +11,7 @@ import pandas as pd
 from histobench.cohort.image_table import read_image_table
 from histobench.errors import InputError, listing
 from histobench.files.conventions import distinct_names
+from histobench.images.levels import one_file_per_slide
 from histobench.images.slide import Slide, check_mpp
 from histobench.labels.formats.sources import files_under
 from histobench.labels.image_facts import with_images
@@ -59,7 +60,7 @@ def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
         found = (
             file for source in sources for file in (files_under(source, SUFFIXES) if source.is_dir() else [source])
         )
-        files = list(dict.fromkeys(str(file.absolute()) for file in found))
+        files = list(dict.fromkeys(str(file.absolute()) for file in one_file_per_slide(found)))
         if not files:
             raise InputError(f"There are no images in {listing(sources)}.")
         listed = LabelSet.build([], {"image": distinct_names(files), "file": files})

@@ -9,7 +9,9 @@ from pathlib import PurePosixPath
 from histobench.errors import InputError, listing
 from histobench.images.rgb import IMAGE_SUFFIXES
 
-SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi"})
+SLIDE_SUFFIXES = frozenset(
+    {".svs", ".avs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi", ".vsi"}
+)
 SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES
 
 

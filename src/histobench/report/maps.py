@@ -64,8 +64,8 @@ class _Panels:
         self.plain.set(title=title, ylabel="mm")
         self.axes.set(xlabel="mm")
 
-    def overlay(self, values: NDArray, cell_px: float, **options: Any) -> Any:
-        height, width = np.array(values.shape[:2]) * cell_px * self.mm
+    def overlay(self, values: NDArray, cell_px: float | tuple[int, int], **options: Any) -> Any:
+        width, height = np.array(values.shape[1::-1]) * cell_px * self.mm
         return self.axes.imshow(values, extent=(0, width, height, 0), interpolation="nearest", **options)
 
     def colour_bar(self, overlay: Any, label: str) -> None:
@@ -87,7 +87,7 @@ def write_heatmap(
     *,
     title: str,
     corners: NDArray[np.int64],
-    side: int,
+    side: int | tuple[int, int],
     probabilities: Floats,
     classes: Sequence[str],
 ) -> None:

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histobench.files.atomic import replacing
-from histobench.labels.formats.geojson import square
+from histobench.labels.formats.geojson import rectangle
 from histobench.report.maps import class_colours
 from histobench.stats.classification import decide
 from histobench.stats.intervals import Floats
 
 
 def write_tiles(
-    path: Path, corners: NDArray[np.int64], side: int, probabilities: Floats, classes: Sequence[str]
+    path: Path, corners: NDArray[np.int64], size: tuple[int, int], probabilities: Floats, classes: Sequence[str]
 ) -> None:
     """`corners` are measured from the slide's bounds. Written a line at a time, as there can be millions."""
     colours = (class_colours(len(classes)) * 255).round().astype(int).tolist()
@@ -28,6 +28,6 @@ def write_tiles(
                 "classification": {"name": classes[called], "color": colours[called]},
                 "measurements": dict(zip(names, probabilities[row].round(6).tolist(), strict=True)),
             }
-            feature = {"type": "Feature", "geometry": square(int(x), int(y), side), "properties": properties}
+            feature = {"type": "Feature", "geometry": rectangle(int(x), int(y), *size), "properties": properties}
             file.write(("," if row else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")

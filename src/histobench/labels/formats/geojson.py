@@ -159,8 +159,9 @@ def feature(image: str, label: str, geometry: dict[str, Any], score: float = flo
     return {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
-def square(x: float, y: float, side: float) -> dict[str, Any]:
-    return {"type": "Polygon", "coordinates": [[[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]]}
+def rectangle(x: float, y: float, width: float, height: float) -> dict[str, Any]:
+    right, bottom = x + width, y + height
+    return {"type": "Polygon", "coordinates": [[[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]]}
 
 
 def _collection(points: pd.DataFrame, images: pd.DataFrame) -> dict[str, Any]:
@@ -215,6 +216,6 @@ def write_with_hot_spot(
         "metadata": _OUTLINE | ({"ANNOTATION_DESCRIPTION": " ".join(notes)} if notes else {}),
     }
     collection = _collection(move_by_bounds(cells, -1)[0].points, cells.images)
-    outline = square(corner[0] - x, corner[1] - y, side_px)
+    outline = rectangle(corner[0] - x, corner[1] - y, side_px, side_px)
     collection["features"].append({"type": "Feature", "geometry": outline, "properties": properties})
     write_json(path, collection)
