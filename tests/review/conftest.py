@@ -11,12 +11,13 @@ from contextlib import closing
 
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from histobench import LabelSet, init_review
+from histobench import LabelSet, add_reader, export_review, init_review
 from histobench.review.access import tokens
 from histobench.review.app import make_app
 from histobench.review.store import Project
@@ -79,28 +80,38 @@ class Desk:
 
     def body(self, action, state=None, **details):
         state = state or self.state
-        position = {"vote": 0, "seen": 0, "undo": -1}.get(action)
-        place = {} if position is None or not state["task"] else {"position": state["task"]["done"] + position}
+        task, place = state["task"], {}
+        if task and action in ("vote", "skip", "cannot_judge", "seen", "undo"):
+            next_cell = task["done"] if task.get("position") is None else task["position"]
+            place["position"] = task["done"] - 1 if action == "undo" else next_cell
         return {"action": action, "request": uuid.uuid4().hex, "step": state["step"], **place, **details}
 
     def do(self, action, state=None, **details):
         return self.post(self.body(action, state, **details)).raise_for_status().json()
 
-    def look(self, state=None):
+    def look(self, state=None, position=None):
         state = state or self.state
-        picture = self.get(f"steps/{state['step']}/cells/{state['task']['done']}").raise_for_status()
+        position = state["task"]["position"] if position is None else position
+        picture = self.get(f"steps/{state['step']}/cells/{position}").raise_for_status()
         image = Image.open(io.BytesIO(picture.content))
         return _cell_of(image.getpixel((image.width // 2, image.height // 2)))
 
     def judge(self, opinion, limit=None, *, hand_in=True):
-        """Vote by a function of the cell, or for one class. Returns the cells in the order shown."""
+        """Vote by a function of the cell, or for one class. None is "cannot judge". Returns the cells as shown."""
         state, shown = self.state, []
         while state["task"]["cell"] and len(shown) != limit:
             shown.append(self.look(state))
-            state = self.do("vote", state, label=opinion(shown[-1]) if callable(opinion) else opinion)
+            label = opinion(shown[-1]) if callable(opinion) else opinion
+            state = self.do("vote", state, label=label) if label else self.do("cannot_judge", state)
         if hand_in and limit is None:
             self.do("finish", state)
         return shown
+
+    def revise(self, cell, label):
+        state = self.state
+        position = next(n for n in range(state["task"]["done"]) if self.look(state, n) == cell)
+        was = self.get(f"steps/{state['step']}/answers/{position}").json()["answer"]["label"]
+        return self.do("revise", state, position=position, was=was, label=label)
 
     def mark(self, cell, label, name=None):
         name = name or uuid.uuid4().hex
@@ -125,6 +136,21 @@ class Study:
 
     def __getitem__(self, reader):
         return Desk(self.client, self.tokens[reader])
+
+    def add(self, name, **options):
+        status = add_reader(self.path, name, **options)
+        self.tokens[name] = status.token
+        return status
+
+    def labels(self, **options):
+        """What an export holds, by cell."""
+        out = export_review(self.path, self.path.with_name("labels.csv"), overwrite=True, **options).out
+        return {(row.image, row.x, row.y): row.label for row in pd.read_csv(out).itertuples()}
+
+    def votes(self):
+        out, options = self.path.with_name("votes.csv"), {"unsettled": "unclassified", "unblind": True}
+        rows = pd.read_csv(export_review(self.path, out, to="votes", overwrite=True, **options).out)
+        return rows.assign(at=list(zip(rows["image"], rows["x"], rows["y"], strict=True)))
 
     def sql(self, query, *values):
         with closing(sqlite3.connect(self.path)) as database, database:

@@ -20,7 +20,7 @@ def test_every_data_route_needs_a_token(study):
     project = study()
     routes = [(path, next(iter(verbs))) for path, verbs in project.client.app.openapi()["paths"].items()]
     data = [(re.sub(r"\{\w+\}", "1", path), verb) for path, verb in routes if path not in ("/", "/static/{name}")]
-    assert len(data) == 6
+    assert len(data) == 8
     token = project.tokens["reader-a"]
     for path, verb in data:
         for headers in ({}, {"Authorization": "Bearer "}, {"Authorization": f"Bearer {token[:-1]}".encode() + b"\xe9"}):

@@ -1,6 +1,8 @@
 """Two projects differ only in what a reader must not know. All that the reader can fetch must be the same."""
 
-from histobench import propose_cells, review_status
+import re
+
+from histobench import add_reader, drop_reader, propose_cells, review_status
 
 MF, HN = "mitosis", "hard-negative"
 
@@ -9,11 +11,11 @@ def everything(project, name):
     """Every route, with ids inside and outside the reader's queue."""
     paths = ["state", "status"]
     for step in range(1, 4):
-        paths += [f"steps/{step}/{kind}/{n}" for kind in ("cells", "fields") for n in (0, 1, 3, 5, 11)]
-        paths.append(f"steps/{step}/images/0/tiles/0/0/0")
-    own_id = project[name].state["project"]["id"].encode()
+        paths += [f"steps/{step}/{kind}/{n}" for kind in ("cells", "fields", "answers") for n in (0, 1, 3, 5, 11)]
+        paths += [f"steps/{step}/images/0/tiles/0/0/0", f"steps/{step}/summary"]
+    own = project[name].state["project"]["id"].encode() + rb"|\d{4}-\d\d-\d\d[T ][\d:.+]+"  # and the history's times
     answers = {path: project[name].get(path) for path in paths}
-    return {path: (r.status_code, dict(r.headers), r.content.replace(own_id, b"")) for path, r in answers.items()}
+    return {path: (r.status_code, dict(r.headers), re.sub(own, b"", r.content)) for path, r in answers.items()}
 
 
 def test_the_routes_that_these_tests_try_are_all_there_are(study):
@@ -21,6 +23,7 @@ def test_the_routes_that_these_tests_try_are_all_there_are(study):
     assert {path.removeprefix("/api/v1/") for path in paths} == {
         *("/", "/static/{name}", "state", "status", "actions"),
         *("steps/{step}/cells/{position}", "steps/{step}/fields/{position}"),
+        *("steps/{step}/answers/{position}", "steps/{step}/summary"),
         "steps/{step}/images/{image}/tiles/{level}/{column}/{row}",
     }
 
@@ -82,5 +85,19 @@ def test_a_member_of_the_panel_sees_the_readers_votes_but_not_the_panels(study, 
         project["c"].judge(others_vote)
         assert [vote["label"] for vote in project["d"].state["task"]["cell"]["votes"]] == [MF, HN]
         return everything(project, "d")
+
+    assert seen(MF) == seen(HN)
+
+
+def test_a_newcomer_learns_nothing_of_the_votes_of_those_who_were_there_or_have_left(study, spots):
+    def seen(vote):
+        project = study(dict.fromkeys(spots[:4], vote), readers=["a", "b", "c"])
+        project["b"].judge(vote, 2)
+        project["c"].do("cannot_judge") if vote == MF else project["c"].judge(MF, 1)
+        told = drop_reader(project.path, "b").notes
+        joined = add_reader(project.path, "d")
+        project.tokens["d"] = joined.token
+        project["d"].judge(MF, 2)
+        return told, joined.notes, joined.rounds, everything(project, "d")
 
     assert seen(MF) == seen(HN)

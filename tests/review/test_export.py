@@ -163,3 +163,15 @@ def test_cells_that_may_be_one_are_pointed_out(table, points, tmp_path):
     made = init_review(table, tmp_path / "a.review", readers=["a", "b"], labels=labels, labels_as="settled")
     for result in (made, export_review(made.project, tmp_path / "labels.csv")):
         assert any("2 cells within 25 px of another, such as (20, 20) on a.png" in note for note in result.notes)
+
+
+def test_exports_of_one_name_in_two_formats_each_get_their_vote_table(disputed, tmp_path):
+    early = export_review(disputed.path, tmp_path / "e2.csv", unsettled="omit")
+    disputed["reader-a"].judge(MF)
+    late = export_review(disputed.path, tmp_path / "e2.sqlite", to="sliderunner")
+    assert [(each.votes_out.name, len(pd.read_csv(each.votes_out))) for each in (early, late)] == [
+        ("e2.votes.csv", 6),
+        ("e2.sqlite.votes.csv", 7),
+    ]
+    for each, to in [(late, "sliderunner"), (early, "csv")]:
+        assert export_review(disputed.path, each.out, to=to, overwrite=True).votes_out == each.votes_out

@@ -50,7 +50,15 @@ def test_the_route_over_a_slide_covers_its_tissue_and_skips_glass(study, real_da
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--readers a", "two names or more"),
+        ("--readers ,", "one name or more"),
+        ("--readers a --protocol independent", "two readers or more"),
+        ("--readers a --labels labels.csv --labels-as marks", "settled unseen"),
+        ("--labels labels.csv --field-px 800", "are for screening"),
+        ("--labels labels.csv --whole-images", "are for screening"),
+        ("--hot-spot", "that `detect predict` wrote"),
+        ("--meaning tumour=large", "no class tumour"),
+        ("--meaning mitosis", "CLASS=TEXT"),
+        ("--meaning mitosis=a --meaning Mitose=b", "twice"),
         ("--readers a,A", "named twice"),
         ("--panel b", "named twice"),
         ("--readers a,consensus", "cannot be called"),
@@ -101,7 +109,7 @@ def test_the_command_starts_from_labels_in_another_format(cli, table, tmp_path, 
 
 def test_files_that_are_not_projects_are_refused_untouched(study, cli, table, tmp_path):
     later = study()
-    later.sql("PRAGMA user_version = 2")
+    later.sql("PRAGMA user_version = 3")
     (tmp_path / "empty").touch()
     problems = {later.path: "later histobench", table: "cannot be opened", tmp_path / "empty": "not a review project"}
     for path, message in (problems | {tmp_path / "absent": "no project"}).items():
@@ -146,3 +154,27 @@ def test_the_demo_is_ready_for_every_stage_and_keeps_its_work(study, tmp_path):
     assert project["reader-a"].get("steps/1/images/0/tiles/0/0/0").status_code == 200
     project["reader-a"].screen()
     assert propose_cells(make_review_demo(tmp_path), tmp_path / "synthetic-detections.csv").queued > 20
+
+
+def test_the_owner_sets_what_readers_are_told_and_changes_it_while_they_work(study, cli, table, tmp_path):
+    options = ["--readers", "a,b", "--classes", "mitosis,hard-negative,apoptosis", "--task", "Grade these."]
+    made = cli("review", "init", table, "--out", tmp_path / "p", *options, "--meaning", "Mitose=M = phase", "--json")
+    assert "not told what is meant by apoptosis" in made.json["notes"][-1]
+    reader = study(path=tmp_path / "p")["a"]
+    told = reader.state["project"]
+    assert (told["task"], told["meanings"][::2]) == ("Grade these.", ["M = phase", ""])
+    assert "Not a mitotic figure" in told["meanings"][1]
+    shown = cli(
+        "review", "describe", tmp_path / "p", "--task", "", "--meaning", "apoptosis=A dying cell.", "--json"
+    ).json
+    assert list(shown["meanings"].values()) == reader.state["project"]["meanings"]
+    assert shown["meanings"]["apoptosis"] == "A dying cell." and "mitotic figures" in shown["task"]
+    assert "mitosis: M = phase" in cli("review", "describe", tmp_path / "p").out
+    assert [change["event"] for change in review_status(tmp_path / "p").history] == ["describe"]
+
+
+def test_options_that_would_have_no_effect_are_refused(study, spots, cli, tmp_path):
+    project = study({spots[0]: MF}, labels_as="settled")
+    (tmp_path / "found.csv").write_text("image,x,y,score\na.png,99,99,0.5\n")
+    assert "--device is for" in cli("review", "propose", project.path, tmp_path / "found.csv", "--device", "cpu").err
+    assert "--box-px is for" in cli("review", "export", project.path, "--out", tmp_path / "l.csv", "--box-px", 9).err

@@ -1,19 +1,13 @@
 import io
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score
 
-from histobench import export_review, init_review, review_status
+from histobench import init_review, review_status
 
 MF, HN = "mitosis", "hard-negative"
-
-
-def settled(project):
-    export_review(project.path, out := project.path.with_name("labels.csv"), overwrite=True)
-    return {(row.image, row.x, row.y): row.label for row in pd.read_csv(out).itertuples()}
 
 
 def test_two_passes_a_blinded_read_and_consensus_give_the_papers_counts(study, spots):
@@ -41,7 +35,7 @@ def test_two_passes_a_blinded_read_and_consensus_give_the_papers_counts(study, s
     ]
     assert sorted(a.judge(MF, 1) + b.judge(MF)) == [spots[1], spots[40]]
 
-    assert settled(project) == first | {spots[1]: MF}
+    assert project.labels() == first | {spots[1]: MF}
     manual = review_status(project.path).rounds[0]
     assert [row["counts"] for row in manual["passes"]] == [{MF: 3, HN: 1}, {MF: 2, HN: 4}]
     assert manual["votes"] == {"reader-a": {MF: 2, HN: 4}, "reader-b": {MF: 2, HN: 4}}
@@ -99,7 +93,7 @@ def test_independent_screenings_are_matched_by_distance_and_a_panel_settles_the_
     assert (c.state["stage"], project["reader-a"].state["task"]) == ("consensus", None)
     assert [vote["label"] for vote in c.state["task"]["cell"]["votes"]] == [None, MF, HN, MF]
     assert d.judge(HN) == [tie]
-    assert settled(project) == disputed | {("a.png", 56, 50): MF}
+    assert project.labels() == disputed | {("a.png", 56, 50): MF}
     manual = review_status(project.path).rounds[0]
     assert (manual["agreed"], manual["disputed"], manual["agreement"].n) == ({MF: 1, HN: 0}, 4, 2)
 
@@ -110,7 +104,7 @@ def test_matching_is_one_to_one_and_agreement_takes_every_reader(study):
     project["b"].screen({("a.png", 50, 52): MF, ("a.png", 56, 52): MF})
     project["c"].screen({("a.png", 50, 54): MF})
     assert project["a"].judge(HN) == [("a.png", 56, 51)]
-    assert settled(project) == {("a.png", 50, 52): MF, ("a.png", 56, 51): HN}
+    assert project.labels() == {("a.png", 50, 52): MF, ("a.png", 56, 51): HN}
 
 
 @pytest.mark.parametrize("votes", [[HN], [HN, MF, HN]])
@@ -120,7 +114,7 @@ def test_a_further_reader_or_a_panels_majority_needs_no_meeting(study, spots, vo
     project["reader-b"].judge({spots[0]: MF, spots[1]: HN}.get)
     for name, vote in zip(panel, votes, strict=True):
         assert project[name].judge(vote) == [spots[1]]
-    assert settled(project) == {spots[0]: MF, spots[1]: HN}
+    assert project.labels() == {spots[0]: MF, spots[1]: HN}
 
 
 def test_a_screening_that_finds_nothing_ends_the_round(study):
@@ -138,7 +132,7 @@ def test_imported_labels_can_be_screened_further_or_be_read_by_everyone(study, s
     project["reader-a"].mark(spots[1], None, marks[1]["mark"])
     project["reader-a"].screen({spots[2]: MF})
     project["reader-b"].judge(MF)
-    assert settled(project) == {spots[0]: MF, spots[2]: MF}
+    assert project.labels() == {spots[0]: MF, spots[2]: MF}
     assert [row["counts"] for row in review_status(project.path).rounds[0]["passes"]] == [
         {MF: 1, HN: 1},
         {MF: 2, HN: 0},
@@ -147,7 +141,7 @@ def test_imported_labels_can_be_screened_further_or_be_read_by_everyone(study, s
     project = study(labels, labels_as="cells")
     for name in project.tokens:
         project[name].judge(HN)
-    assert settled(project) == dict.fromkeys(labels, HN)
+    assert project.labels() == dict.fromkeys(labels, HN)
 
 
 def test_a_pass_under_way_is_not_counted_as_a_whole_one(study, spots, cli):

@@ -1,7 +1,7 @@
 """`histobench review`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -10,29 +10,64 @@ from histobench.cli.options import SetValues, names_in, settings_from
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, counted, listing
 
+if TYPE_CHECKING:
+    from histobench.review.status import ReviewStatus
+
 app = Typer(no_args_is_help=True, help="Label cells in the browser: screening, a blinded read, consensus and search.")
 
 Project = Annotated[Path, Argument(metavar="PROJECT", help="The project file.")]
 Columns = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help="A table's column for a role.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The reader's name.")]
+Task = Annotated[str | None, Option(help="What readers are told that they are to do.")]
+Meanings = Annotated[
+    list[str] | None, Option("--meaning", metavar="CLASS=TEXT", help="What readers are told of a class. Repeatable.")
+]
+Reason = Annotated[str | None, Option(help="Why, for the history.")]
+
+
+def _meanings(given: list[str] | None) -> dict[str, str]:
+    meanings = {}
+    for pair in given or []:
+        name, sign, text = pair.partition("=")
+        if not sign or name in meanings:
+            raise InputError(f"--meaning takes CLASS=TEXT, once for each class, unlike {pair}.")
+        meanings[name] = text
+    return meanings
+
+
+def _print_status(status: "ReviewStatus", as_json: bool) -> None:
+    from histobench.review.status_tables import headline, tables
+
+    if as_json:
+        return print_json(status)
+    print(headline(status), end="\n\n")
+    for table in tables(status):
+        print_table(table.header, table.rows, title=table.title)
+    print_notes(status.notes)
 
 
 @app.command()
 def init(
     images: Annotated[Path, Argument(metavar="IMAGES.csv", help="An image table: image, and optional case and mpp.")],
     out: Annotated[Path, Option(help="The project file to make.")],
-    readers: Annotated[str, Option(metavar="NAME,NAME", help="Two or more. The first one screens.")],
+    readers: Annotated[str, Option(metavar="NAME,NAME", help="One or more. The first one screens.")],
     classes: Annotated[
         str, Option(metavar="NAME,NAME", help="The class sought comes first.")
     ] = "mitosis,hard-negative",
     panel: Annotated[str, Option(metavar="NAME,NAME", help="Further readers, who settle the disputes.")] = "",
     protocol: Annotated[str, Option(help="blinded, or independent: everyone screens, as in TUPAC16.")] = "blinded",
     labels: Annotated[Path | None, Option(help="Start from these labels, in any format.")] = None,
-    labels_as: Annotated[str, Option(help="The first reader's marks; cells for all to read; or settled.")] = "marks",
+    labels_as: Annotated[
+        str | None, Option(help="The first reader's marks (default); cells for all to read; or settled.")
+    ] = None,
+    hot_spot: Annotated[bool, Option("--hot-spot", help="Confirm the cells in `detect predict`'s hot spots.")] = False,
+    task: Task = None,
+    meanings: Meanings = None,
     passes: Annotated[int | None, Option(help="Screening passes. Default: 2, or 0 with --labels.")] = None,
     radius_px: Annotated[float | None, Option(help="Points this near can be one cell. Default: 25.")] = None,
     radius_um: Annotated[float | None, Option(help="The same in micrometres.")] = None,
-    field_px: Annotated[int, Option(help="A field's width. Its height is three quarters of that.")] = 800,
-    overlap_px: Annotated[int, Option(help="The least overlap of neighbouring fields.")] = 64,
+    field_px: Annotated[int | None, Option(help="A field's width. It is three quarters as high. Default: 800.")] = None,
+    overlap_px: Annotated[int | None, Option(help="The least overlap of neighbouring fields. Default: 64.")] = None,
     crop_px: Annotated[int, Option(help="The side of the picture of a cell.")] = 128,
     whole_images: Annotated[bool, Option("--whole-images", help="Screen bare glass too.")] = False,
     split: Annotated[str | None, Option(help="Keep only this split of the image table.")] = None,
@@ -45,11 +80,15 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Make a project from an image table, readers and classes."""
-    from histobench.review.create import init_review
+    from histobench.review.create import FIELD_PX, OVERLAP_PX, init_review
 
     reading = Reading(format=format, map=renames, column=columns, offsets=offsets)
     if labels is None and reading != Reading():
         raise InputError("--format, --map, --column and --offsets go with --labels.")
+    if (labels or hot_spot) and not passes and (whole_images or (field_px, overlap_px) != (None, None)):
+        raise InputError(
+            "--field-px, --overlap-px and --whole-images are for screening. Add --passes, or leave them out."
+        )
     made = init_review(
         images,
         out,
@@ -62,13 +101,16 @@ def init(
         passes=passes,
         radius_px=radius_px,
         radius_um=radius_um,
-        field_px=field_px,
-        overlap_px=overlap_px,
+        field_px=FIELD_PX if field_px is None else field_px,
+        overlap_px=OVERLAP_PX if overlap_px is None else overlap_px,
         crop_px=crop_px,
         whole_images=whole_images,
         split=split,
         mpp=mpp,
         seed=seed,
+        hot_spot=hot_spot,
+        task=task,
+        meanings=_meanings(meanings),
     )
     if as_json:
         return print_json(made)
@@ -106,6 +148,77 @@ def revoke(
     if as_json:
         return print_json({"reader": reader, "token": token})
     print(f"The old link of {reader} no longer works. The new one has the same address, and ends in #{token}")
+
+
+@app.command()
+def describe(project: Project, task: Task = None, meanings: Meanings = None, as_json: AsJson = False) -> None:
+    """Show or change what readers are told of the task and of each class."""
+    from histobench.review.instructions import describe_review
+
+    told = describe_review(project, task=task, meanings=_meanings(meanings))
+    if as_json:
+        return print_json(told)
+    print(
+        told["task"], *(f"  {name}: {text or '(not explained)'}" for name, text in told["meanings"].items()), sep="\n"
+    )
+
+
+@app.command("add-reader")
+def add_reader(
+    project: Project,
+    name: Name,
+    panel: Annotated[bool, Option("--panel", help="Add them to the panel, which settles the disputes.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a reader to a study that is under way, and say what that does to the statistics."""
+    from histobench.review import people
+
+    status = people.add_reader(project, name, panel=panel)
+    _print_status(status, as_json)
+    if not as_json:
+        print(f"The link of {status.reader} has the same address as the others', and ends in #{status.token}")
+
+
+@app.command("drop-reader")
+def drop_reader(project: Project, name: Name, as_json: AsJson = False) -> None:
+    """Go on without a reader or a member of the panel. Their votes are kept."""
+    from histobench.review import people
+
+    _print_status(people.drop_reader(project, name), as_json)
+
+
+@app.command()
+def reopen(
+    project: Project,
+    stage: Annotated[
+        str | None, Option(help="screening, read, search, panel or consensus. Default: the one that closed last.")
+    ] = None,
+    readers: Annotated[str, Option(metavar="NAME,NAME", help="Only these have to hand in again.")] = "",
+    reason: Reason = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open a closed stage again, with all its votes."""
+    from histobench.review.reopening import reopen_review
+
+    _print_status(reopen_review(project, stage=stage, readers=names_in(readers), reason=reason), as_json)
+
+
+@app.command()
+def correct(
+    project: Project,
+    cell: Annotated[str, Argument(metavar="CELL", help="Its number in the vote table, or IMAGE:X,Y.")],
+    label: Annotated[str | None, Option(help="The right class.")] = None,
+    exclude: Annotated[bool, Option("--exclude", help="Take the cell out of the labels instead.")] = False,
+    by: Annotated[str | None, Option(metavar="NAME", help="The reader who decided it.")] = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+) -> None:
+    """Correct the class of a settled cell. The votes on it stay."""
+    from histobench.review.reopening import correct_cell
+
+    if exclude == (label is not None):
+        raise InputError("Give one of --label and --exclude.")
+    _print_status(correct_cell(project, cell, label, by=by, reason=reason), as_json)
 
 
 @app.command()
@@ -157,15 +270,8 @@ def status(
 ) -> None:
     """Show progress, agreement and the counts at each stage."""
     from histobench.review.status import review_status
-    from histobench.review.status_tables import headline, tables
 
-    result = review_status(project, unblind=unblind)
-    if as_json:
-        return print_json(result)
-    print(headline(result), end="\n\n")
-    for table in tables(result):
-        print_table(table.header, table.rows, title=table.title)
-    print_notes(result.notes)
+    _print_status(review_status(project, unblind=unblind), as_json)
 
 
 @app.command()

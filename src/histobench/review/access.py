@@ -20,7 +20,7 @@ def new_token() -> str:
 
 
 def reader_with(store: Store, token: str) -> Reader | None:
-    for row in store.dicts("SELECT * FROM readers"):
+    for row in store.dicts("SELECT id, name, role, token FROM readers WHERE dropped IS NULL"):
         if secrets.compare_digest(row.pop("token").encode(), token.encode()):
             return Reader(**row)
     return None
@@ -28,15 +28,26 @@ def reader_with(store: Store, token: str) -> Reader | None:
 
 def tokens(project: Project) -> dict[str, str]:
     with project.reading() as store:
-        return dict(store.run("SELECT name, token FROM readers ORDER BY id").fetchall())
+        return dict(store.run("SELECT name, token FROM readers WHERE dropped IS NULL ORDER BY id").fetchall())
+
+
+def reader_named(store: Store, name: str) -> Reader:
+    """A reader or a member of the panel who has not been dropped, in any letter case."""
+    people = [Reader(**row) for row in store.dicts("SELECT id, name, role FROM readers WHERE dropped IS NULL")]
+    for reader in people:
+        if reader.name.casefold() == name.strip().casefold():
+            return reader
+    raise InputError(f"The project has no reader {name}. It has: {listing((one.name for one in people), 32)}.")
 
 
 def revoke_link(project: str | Path, reader: str) -> str:
-    """End a reader's link at once, on a running server too, and return their new token. Their work stays."""
+    """End a reader's link at once, on a running server too, and return their new token. Their work stays.
+
+    Args:
+        project: The project file.
+        reader: The name of a reader, or of a member of the panel.
+    """
     token = new_token()
     with Project(project).writing() as store:
-        names = store.column("SELECT name FROM readers ORDER BY id")
-        if reader not in names:
-            raise InputError(f"{project} has no reader {reader}. It has: {listing(names, 32)}.")
-        store.run("UPDATE readers SET token = ? WHERE name = ?", token, reader)
+        store.run("UPDATE readers SET token = ? WHERE id = ?", token, reader_named(store, reader).id)
     return token

@@ -15,7 +15,7 @@ from histobench.review import views
 from histobench.review.access import Reader, reader_with
 from histobench.review.actions import MAX_INDEX, Action, perform
 from histobench.review.guard import Guard
-from histobench.review.pictures import MAX_CONTEXT, Pictures
+from histobench.review.pictures import MAX_CONTEXT, DamagedImage, Pictures
 from histobench.review.seats import Refused
 from histobench.review.status import status_of
 from histobench.review.status_tables import headline, tables
@@ -53,6 +53,16 @@ def _api(project: Project) -> APIRouter:
         found = status_of(project, unblind=False)
         return plain(found.to_dict() | {"headline": headline(found), "tables": [vars(t) for t in tables(found)]})
 
+    @api.get("/steps/{step}/summary")
+    def summary(step: _Index, reader: Reader = you) -> dict[str, Any]:
+        with project.reading() as store:
+            return views.summary(store, reader, step)
+
+    @api.get("/steps/{step}/answers/{position}")
+    def answer(step: _Index, position: _Index, reader: Reader = you) -> dict[str, Any]:
+        with project.reading() as store:
+            return views.earlier_cell(store, reader, step, position)
+
     @api.get("/steps/{step}/cells/{position}")
     def crop(
         step: _Index, position: _Index, context: Annotated[int, Query(ge=0, le=MAX_CONTEXT)] = 0, reader: Reader = you
@@ -87,19 +97,23 @@ def _problem(request: Request, error: Exception) -> Response:
         return JSONResponse({"detail": str(error)}, error.status)
     if isinstance(error, RequestValidationError):
         return JSONResponse({"detail": "The request is malformed."}, 422)
+    if isinstance(error, DamagedImage):
+        return JSONResponse({"detail": "The server cannot read this image.", "damaged": True}, 503)
     log.warning(str(error))  # it names files, which are not a reader's business
     return JSONResponse({"detail": "The server cannot use one of its files. Its console says which."}, 503)
 
 
 def make_app(project: Project, url: str = "http://127.0.0.1") -> FastAPI:
+    project.upgrade()
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(Guard, url=url)
     app.include_router(_api(project))
     for kind in (Refused, RequestValidationError, HistobenchError):
         app.add_exception_handler(kind, _problem)
+    viewer = files("histobench.report").joinpath("vendor/openseadragon/openseadragon.min.js")
     static = {
         file.name: (file.read_bytes(), _MEDIA_TYPES[suffix])
-        for file in files(__package__).joinpath("static").iterdir()
+        for file in (*files(__package__).joinpath("static").iterdir(), viewer)
         if (suffix := PurePath(file.name).suffix) in _MEDIA_TYPES
     }
 

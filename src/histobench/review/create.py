@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,17 @@ from histobench.labels.alignment import Distance
 from histobench.labels.classes import canonical
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, read_labels
-from histobench.review import stages
+from histobench.review import hot_spots, stages
 from histobench.review.access import new_token
 from histobench.review.doubles import doubles_note
 from histobench.review.fields import plan_fields
 from histobench.review.images import on_images, read_image_table, store_images
+from histobench.review.instructions import set_instructions, unexplained_note
 from histobench.review.settings import CONSENSUS, MAX_CELLS, MAX_READERS, Settings, check_choice, check_names
 from histobench.review.store import Store, new_project, now, refuse_existing
 
 PAPER_PASSES, PAPER_RADIUS_PX = 2, 25.0
+FIELD_PX, OVERLAP_PX = 800, 64
 _MEANINGS = {
     "marks": "The labels count as the marks and the votes of {first}. If they are not, see --labels-as.",
     "cells": "Only the labels' positions are used: every reader reads each cell blind.",
@@ -51,18 +53,24 @@ class NewProject:
 
 def _people(readers: Sequence[str], panel: Sequence[str]) -> list[tuple[str, str]]:
     people = [(name.strip(), role) for role, names in (("reader", readers), ("panel", panel)) for name in names]
-    if isinstance(readers, str) or isinstance(panel, str) or len(readers) < 2 or len(people) > MAX_READERS:
-        raise InputError(f"--readers takes a list of two names or more, and with --panel at most {MAX_READERS}.")
+    if isinstance(readers, str) or isinstance(panel, str) or not readers or len(people) > MAX_READERS:
+        raise InputError(f"--readers takes a list of one name or more, and with --panel at most {MAX_READERS}.")
     check_names("reader", [name for name, _ in people], reserved=CONSENSUS)
     return people
 
 
-def _check_plan(settings: Settings, has_labels: bool, labels_as: str) -> None:
+def _check_plan(settings: Settings, has_labels: bool, labels_as: str, alone: bool) -> None:
     check_choice("--labels-as", labels_as, list(_MEANINGS))
     if not has_labels and (labels_as != "marks" or not settings.passes):
         raise InputError("--labels-as and --passes 0 need --labels.")
     if has_labels and settings.protocol == "independent":
-        raise InputError("Independent screenings start from nothing. Leave out --labels, or --protocol.")
+        raise InputError("Independent screenings start from nothing. Leave out --labels and --hot-spot, or --protocol.")
+    if alone and settings.protocol == "independent":
+        raise InputError("Independent screenings take two readers or more.")
+    if alone and labels_as == "marks" and not settings.passes:
+        raise InputError(
+            "As marks of the only reader, the labels would be settled unseen. See --labels-as, or --passes."
+        )
     if labels_as != "marks" and settings.passes:
         raise InputError(f"With --labels-as {labels_as} nothing is screened. Leave out --passes.")
 
@@ -95,7 +103,7 @@ def _begin(store: Store, labels: LabelSet | None, labels_as: str) -> None:
         store.insert_frame("cells", points.assign(round=0, state="imported"))
     elif labels_as == "cells":
         store.insert_frame("cells", points.assign(round=0, label=None))
-        stages.open_queue(store, 0, "read", store.reader_ids("reader"))
+        stages.open_queue(store, 0, "read")
     else:
         if labels is not None:
             names = [f"imported-{row}" for row in range(len(points))]
@@ -114,30 +122,59 @@ def init_review(
     panel: Sequence[str] = (),
     protocol: str = "blinded",
     labels: Source | None = None,
-    labels_as: str = "marks",
+    labels_as: str | None = None,
     passes: int | None = None,
     radius_px: float | None = None,
     radius_um: float | None = None,
-    field_px: int = 800,
-    overlap_px: int = 64,
+    field_px: int = FIELD_PX,
+    overlap_px: int = OVERLAP_PX,
     crop_px: int = 128,
     whole_images: bool = False,
     split: str | None = None,
     mpp: float | None = None,
     seed: int = 0,
+    hot_spot: bool = False,
+    task: str | None = None,
+    meanings: Mapping[str, str] | None = None,
 ) -> NewProject:
-    """Make the project file `out` from an image table. The first reader screens, or all with `independent`.
+    """Make a project file.
 
-    `labels` are taken as the first reader's `marks`, as `cells` for everyone to read, or as `settled`.
+    Args:
+        images: An image table, such as the images.csv that `detect_cells` writes.
+        out: The project file to make.
+        readers: Their names. The first one screens.
+        classes: Two to nine names. The class sought comes first.
+        panel: The names of further readers, who settle the disputes.
+        protocol: "blinded", or "independent" for every reader to screen.
+        labels: Labels to start from, in any format.
+        labels_as: The labels are the first reader's "marks", "cells" for everyone to read, or "settled". The default
+            is "marks", but "cells" if nothing is screened and there is one reader or a hot spot.
+        passes: Screening passes. The default is 2, or 0 with labels.
+        radius_px: How near two points of one cell lie. The default is 25.
+        radius_um: The same in micrometres.
+        field_px: The width of a field.
+        overlap_px: The least overlap of neighbouring fields.
+        crop_px: The side of the picture of a cell.
+        whole_images: Screen bare glass too.
+        split: Keep only this split of the image table.
+        mpp: Micrometres per pixel, for every image.
+        seed: The seed of the reading orders.
+        hot_spot: Review only the hot spots of the folder of predictions that `images` lies in. The labels are by
+            default the detections that were counted there.
+        task: What readers are told that they are to do.
+        meanings: What readers are told that each class means.
     """
     out, table, people = Path(out), Path(images), _people(readers, panel)
     radius = Distance.of("radius", PAPER_RADIUS_PX if radius_px is radius_um is None else radius_px, radius_um)
+    has_labels, alone = labels is not None or hot_spot, len(readers) == 1
+    passes = (0 if has_labels else PAPER_PASSES) if passes is None else passes
+    labels_as = labels_as or ("cells" if has_labels and not passes and (alone or hot_spot) else "marks")
     settings = Settings(
         id=uuid.uuid4().hex,
         name=out.stem,
         protocol=protocol,
         classes=[canonical(name) for name in classes],
-        passes=(PAPER_PASSES if labels is None else 0) if passes is None else passes,
+        passes=passes,
         field_px=field_px,
         overlap_px=overlap_px,
         crop_px=crop_px,
@@ -146,9 +183,13 @@ def init_review(
         seed=seed,
     )
     settings.check()
-    _check_plan(settings, labels is not None, labels_as)
+    _check_plan(settings, has_labels, labels_as, alone)
     refuse_existing(out)
-    listed = read_image_table(table, split, mpp)
+    listed, spots = read_image_table(table, split, mpp), None
+    if labels is not None and not isinstance(labels, LabelSet):
+        labels = read_labels(labels, images=table, split=split)
+    if hot_spot:
+        listed, spots, labels = hot_spots.restrict(table, listed, labels and on_images(labels, listed.images), settings)
     notes = [*listed.notes, f"Two points within {radius} of each other can be one cell (--radius-px, --radius-um)."]
     if len(unknown := listed.images.index[listed.images["mpp"].isna()]):
         if radius.unit == "um":
@@ -156,19 +197,25 @@ def init_review(
         notes.append(f"No mpp is known for {counted(len(unknown), 'image')}, where the scale bar is in pixels.")
     given = None
     if labels is not None:
-        given = labels if isinstance(labels, LabelSet) else read_labels(labels, images=table, split=split)
-        given = _usable(on_images(given, listed.images), settings.classes, labels_as)
+        given = _usable(on_images(labels, listed.images), settings.classes, labels_as)
         notes += [*given.notes, *doubles_note(given, settings), _MEANINGS[labels_as].format(first=people[0][0])]
         if labels_as == "marks" and not settings.passes and len(given.counts) == 1:
             notes.append(_ONE_CLASS.format(name=next(iter(given.counts))))
     fields = pd.DataFrame(columns=["id"])
     if settings.passes:
-        fields, about_fields = plan_fields(listed.images, settings, whole_images=whole_images)
+        areas = listed.images.assign(x=0, y=0) if spots is None else hot_spots.areas_of(spots, listed.images)
+        fields, about_fields = plan_fields(listed.images, areas, settings, whole_images=whole_images)
         notes += about_fields
+    elif whole_images or (field_px, overlap_px) != (FIELD_PX, OVERLAP_PX):
+        notes.append("Nothing is screened, so there are no fields for `field_px`, `overlap_px` and `whole_images`.")
     with new_project(out, settings) as store:
         store.insert("readers", ["name", "role", "token"], ((*person, new_token()) for person in people))
         store_images(store, listed.images, out)
         store.insert_frame("fields", fields)
+        if spots is not None:
+            store.insert_frame("hot_spots", spots.assign(image=range(len(spots))))
+        set_instructions(store, task, meanings or {})
+        notes += unexplained_note(store)
         _begin(store, given, labels_as)
     cells = 0 if given is None else len(given.points)
     return NewProject(out, len(listed.images), len(fields), settings.passes, cells, list(dict.fromkeys(notes)))

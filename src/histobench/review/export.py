@@ -22,6 +22,7 @@ from histobench.review.settings import check_choice
 from histobench.review.stages import BLIND_STAGES
 from histobench.review.store import Project, Store
 
+NO_VOTE = "?"  # "cannot judge", as readers of vote tables know it
 UNSETTLED = ("refuse", "omit", "unclassified")
 _NOT_TABLES = (".sqlite", ".sqlite3", ".db", ".json", ".geojson")
 
@@ -46,7 +47,7 @@ def _marks_so_far(store: Store) -> Records:
     cells, votes = merge_marks(store)
     names = votes["reader"].map(dict(store.run("SELECT id, name FROM readers").fetchall()))
     return Records(
-        cells.set_index("id").assign(round=0, state="open", label=None, score=None),
+        cells.set_index("id").assign(round=0, state="open", label=None, score=None, corrected=False),
         votes.assign(reader=names, entered_by=names, stage="screening").sort_values("cell", kind="stable"),
     )
 
@@ -57,8 +58,10 @@ def _vote_table(records: Records, labels: LabelSet) -> pd.DataFrame:
     With a column named `score` the table would be recognised as detections, and each vote counted as a cell.
     """
     cells = labels.points[["image", "x", "y", "label"]].join(labels.images["case"], on="image")
-    facts = records.cells[["state", "round"]].assign(model_score=records.cells["score"].where(records.settled))
-    rows = records.votes.rename(columns={"label": "vote"}).join(cells.set_axis(facts.index).join(facts), on="cell")
+    state = records.cells["state"].mask(records.cells["corrected"], "corrected").mask(records.excluded, "excluded")
+    facts = records.cells[["round"]].assign(state=state, model_score=records.cells["score"].where(records.settled))
+    votes = records.votes.drop(columns="label").assign(vote=records.votes["label"].astype(object).fillna(NO_VOTE))
+    rows = votes.join(cells.set_axis(facts.index).join(facts), on="cell")
     order = ["cell", "image", "case", "x", "y", "reader", "vote", "stage", "entered_by", "time"]
     return rows[[*order, "label", "state", "round", "model_score"]].convert_dtypes()
 
@@ -71,6 +74,16 @@ def _without_blind_votes(records: Records, step: Any) -> Records:
     if step["stage"] == "panel":
         blind &= records.votes["stage"] == "panel"
     return Records(records.cells, records.votes[~blind])
+
+
+def _table_beside(out: Path, overwrite: bool) -> Path:
+    """labels.votes.csv for labels.csv. If labels.sqlite follows, its table is labels.sqlite.votes.csv."""
+    out = out.resolve()
+    usual, own = out.with_suffix(".votes.csv"), out.with_name(f"{out.name}.votes.csv")
+    if own.exists():
+        return own
+    is_anothers = usual.exists() and any(other.stem == out.stem and other != out for other in out.parent.iterdir())
+    return own if is_anothers and not overwrite else usual
 
 
 def _check_settled(records: Records, stage: str | None, waiting: int, unsettled: str, format: str) -> None:
@@ -106,10 +119,20 @@ def export_review(
     box_px: float = BOX_PX,
     overwrite: bool = False,
 ) -> Exported:
-    """Write the labels in a format, and the vote table to `votes_out`: by default, `out` ending in .votes.csv.
+    """Write a project's labels in a format, and every vote beside them.
 
-    Cells that are `unsettled` make it refuse, or are omitted, or are written as unclassified. Votes that are
-    still blind are written only with `unblind`.
+    Args:
+        project: The project file.
+        out: The file to write, or a new folder for a format of a file per image.
+        to: The label format, or "votes" for the vote table alone. The default is "csv".
+        manual_only: Leave out what the searches added.
+        unsettled: With cells that are not settled: "refuse", "omit" them, or write them as "unclassified".
+        unblind: Also write the votes that are still blind.
+        votes_out: The vote table. By default it is `out` ending in .votes.csv.
+        images_out: Also write the image table to this file.
+        offsets: A table of tile positions, by which stitched images are taken apart.
+        box_px: For coco and midog, the side of each point's square.
+        overwrite: Replace earlier output.
     """
     check_choice("--unsettled", unsettled, UNSETTLED)
     opened, out = Project(project), Path(out)
@@ -118,22 +141,32 @@ def export_review(
     to = to or "csv"
     if to == "votes" and (votes_out or images_out or offsets or unsettled == "omit"):
         raise InputError("--to votes writes the whole vote table to --out, and nothing else.")
-    table = out if to == "votes" else Path(votes_out or out.resolve().with_suffix(".votes.csv"))
+    if box_px != BOX_PX and to not in ("coco", "midog"):
+        raise InputError("--box-px is for --to coco and --to midog. The other formats hold points.")
+    table = out if to == "votes" else Path(votes_out or _table_beside(out, overwrite))
     if to != "votes" and any(table.resolve().is_relative_to(Path(p).resolve()) for p in (out, images_out) if p):
         raise InputError("--votes-out must lie apart from --out and --images-out.")
     with opened.reading() as store:
         stage = step["stage"] if (step := store.open_step()) else None
         records = _marks_so_far(store) if stage == "screening" else Records.read(store)
         readers = store.column("SELECT name FROM readers ORDER BY id")
+        in_hot_spots = bool(store.value("SELECT count(*) FROM hot_spots"))
     if manual_only:
         records = records.where(records.cells["round"] == 0)
     waiting, given = int(records.unsettled.sum()), len(records.votes)
-    notes = left_out((~records.settled & ~records.unsettled).sum(), "candidate", "that nobody has judged")
+    is_cell = records.settled | records.unsettled | records.excluded
+    notes = left_out((~is_cell).sum(), "candidate", "that nobody has judged")
     if unsettled == "omit":
         notes += left_out(waiting, "unsettled cell", "that scoring will take for background")
     elif waiting:
         notes.append(f"Given no class: {counted(waiting, 'unsettled cell')}.")
-    records = records.where(records.settled | records.unsettled)
+    if to != "votes" and unsettled != "unclassified":
+        notes += left_out(records.excluded.sum(), "excluded cell", "that scoring will take for background")
+    elif records.excluded.any():
+        notes.append(f"Given no class: {counted(int(records.excluded.sum()), 'excluded cell')}.")
+    if in_hot_spots:
+        notes.append("Only the hot spots were reviewed. Scoring will take the rest of each image for background.")
+    records = records.where(is_cell)
     records = records if unblind else _without_blind_votes(records, step)
     notes += left_out(given - len(records.votes), "vote", "still blind (--unblind)")
     _check_settled(records, stage, waiting, unsettled, to)
@@ -146,7 +179,7 @@ def export_review(
         voted = records.cells.index.isin(records.votes["cell"])
         labels, notes = labels.select(voted), notes + left_out((~voted).sum(), "cell", "with no vote")
     else:
-        labels = labels.select(records.settled) if unsettled == "omit" else labels
+        labels = labels if unsettled == "unclassified" else labels.select(records.settled)
         dropped = write_labels(
             labels, out, format=to, images_out=images_out, offsets=offsets, box_px=box_px, overwrite=overwrite
         )

@@ -31,9 +31,12 @@ def grid(width: int, height: int, field_px: int, overlap_px: int) -> Iterator[tu
             yield x, y, across, down
 
 
-def plan_fields(images: pd.DataFrame, settings: Settings, *, whole_images: bool) -> tuple[pd.DataFrame, list[str]]:
+def plan_fields(
+    images: pd.DataFrame, areas: pd.DataFrame, settings: Settings, *, whole_images: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """`areas` has the `x`, `y`, `width` and `height` of what is screened on each image."""
     side, overlap = settings.field_px, settings.overlap_px
-    expected = (images["width"] * images["height"]).sum() / ((side - overlap) * (side * _ASPECT - overlap))
+    expected = (areas["width"] * areas["height"]).sum() / ((side - overlap) * (side * _ASPECT - overlap))
     if expected > MAX_FIELDS:
         raise InputError(
             f"These images make about {expected:,.0f} fields, and the limit is {MAX_FIELDS:,}. "
@@ -41,7 +44,8 @@ def plan_fields(images: pd.DataFrame, settings: Settings, *, whole_images: bool)
         )
     rows, glass, blank = [], 0, []
     for number, image in enumerate(progress(list(images.itertuples()), what="Finding tissue", unit="images")):
-        fields = every = list(grid(int(image.width), int(image.height), side, overlap))
+        left, top, width, height = map(int, areas.loc[image.Index, ["x", "y", "width", "height"]])
+        fields = every = [(left + x, top + y, *size) for x, y, *size in grid(width, height, side, overlap)]
         if not whole_images:
             with Slide(image.file) as slide:
                 tissue = find_tissue(slide)

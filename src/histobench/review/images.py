@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from histobench.errors import InputError, counted, listing
@@ -14,11 +13,12 @@ from histobench.labels.formats.geojson import move_by_bounds
 from histobench.labels.image_facts import with_images, with_mpp
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.names import resolve
-from histobench.progress import progress
+from histobench.progress import log, progress
+from histobench.review.hot_spots import predicted_file
 from histobench.review.store import Project, Store
 
 MAX_IMAGES = 100_000
-_SIZE = ["width", "height"]
+_SIZE, _BOUNDS = ["width", "height"], ["bounds_x", "bounds_y"]
 
 
 def read_image_table(table: Path, split: str | None = None, mpp: float | None = None) -> LabelSet:
@@ -30,16 +30,18 @@ def read_image_table(table: Path, split: str | None = None, mpp: float | None = 
     images = listed.images
     if len(images) > MAX_IMAGES:
         raise InputError(f"{table} lists {len(images):,} images, and the limit is {MAX_IMAGES:,}.")
+    images = images.assign(file=[file or predicted_file(table, name) for name, file in images["file"].items()])
     if len(absent := images.index[images["file"] == ""]):
         raise InputError(
             f"There is no file for {counted(len(absent), 'image')} of {table}: {listing(absent, 3)}. "
             "Paths are relative to the table."
         )
-    sizes = []
+    facts = []
     for file in progress(images["file"], what="Opening", unit="images"):
         with Slide(file) as slide:
-            sizes.append((slide.width, slide.height))
-    return replace(listed, images=images.assign(**dict(zip(_SIZE, np.transpose(sizes), strict=True))))
+            facts.append((slide.width, slide.height, *slide.bounds))
+    own = pd.DataFrame(facts, images.index, [*_SIZE, *_BOUNDS])
+    return replace(listed, images=images.assign(**own[_SIZE], **images[_BOUNDS].fillna(own[_BOUNDS])))
 
 
 def _paths(file: str, project: Path) -> tuple[str, str]:
@@ -68,12 +70,16 @@ def stored_images(project: Project) -> pd.DataFrame:
     return LabelSet.build([], [row | {"file": str(file_of(project, row))} for row in rows]).images
 
 
-def require_files(images: pd.DataFrame) -> None:
+def require_files(images: pd.DataFrame, *, every: bool = True) -> None:
+    """Without `every`, one lost file does not stop a study: it is an error only if all are missing."""
     if absent := [file for file in images["file"] if not Path(file).is_file()]:
-        raise InputError(
+        problem = (
             f"Missing: {counted(len(absent), 'image')}, such as {absent[0]}. "
             "If they have moved, give their table once with `histobench review serve --images TABLE`."
         )
+        if every or len(absent) == len(images):
+            raise InputError(problem)
+        log.warning(f"{problem} Until then, readers can only skip those cells or say that they cannot judge them.")
 
 
 def relink(project: Project, table: Path) -> None:

@@ -2,14 +2,17 @@
 
 import io
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from histobench.errors import InputError
+from histobench.errors import HistobenchError, InputError
 from histobench.images.slide import Rgb, Slide
+from histobench.progress import log
 from histobench.review.images import file_of
 from histobench.review.seats import Refused
 from histobench.review.store import Project
@@ -18,6 +21,10 @@ TILE_PX = 512
 MAX_CONTEXT = 4
 _MAX_CROP_PX = 1024
 _OPEN_IMAGES = 8
+
+
+class DamagedImage(HistobenchError):
+    """An image that is missing, damaged or replaced. Readers can pass over its cells and fields."""
 
 
 def _encoded(pixels: Rgb, **options: Any) -> bytes:
@@ -30,6 +37,7 @@ class Pictures:
     def __init__(self, project: Project) -> None:
         self._project, self._opening = project, threading.Lock()
         self._opened = lru_cache(_OPEN_IMAGES)(self._open)
+        self._reported: set[str] = set()
 
     @staticmethod
     def _open(file: Path, width: int, height: int) -> Slide:
@@ -39,20 +47,32 @@ class Pictures:
         slide.region(0, 0, 1, 1)  # an ordinary image is decoded here once, and not by each of a field's tiles
         return slide
 
-    def _slide(self, image: Any) -> Slide:
-        with self._opening:
-            return self._opened(file_of(self._project, image), image["width"], image["height"])
+    @contextmanager
+    def _slide(self, image: Any) -> Iterator[Slide]:
+        try:
+            with self._opening:
+                slide = self._opened(file_of(self._project, image), image["width"], image["height"])
+            yield slide
+        except (InputError, OSError) as error:
+            self._opened.cache_clear()  # after one bad tile OpenSlide refuses the whole slide, until it is opened anew
+            if str(error) not in self._reported:
+                self._reported.add(str(error))
+                log.warning(str(error))  # it names a file, which is not a reader's business
+            raise DamagedImage(str(error)) from error
 
     def tile(self, image: Any, level: int, column: int, row: int) -> bytes:
         """A JPEG. Each level halves the resolution, up to the one at which a tile holds the whole image."""
         span, width, height = TILE_PX << level, image["width"], image["height"]
         if column * span >= width or row * span >= height or (level and span >= 2 * max(width, height)):
             raise Refused("The image has no such tile.", 404)
-        pixels = self._slide(image).region(column * span, row * span, TILE_PX, TILE_PX, 1 << level)
+        with self._slide(image) as slide:
+            pixels = slide.region(column * span, row * span, TILE_PX, TILE_PX, 1 << level)
         return _encoded(pixels, format="JPEG", quality=95, subsampling=0)
 
     def crop(self, image: Any, x: float, y: float, context: int) -> bytes:
         """A PNG. Each level of context doubles the side."""
         side = self._project.settings.crop_px << context
         shown = min(side, _MAX_CROP_PX)
-        return _encoded(self._slide(image).around(x, y, shown, side / shown), format="PNG", compress_level=1)
+        with self._slide(image) as slide:
+            pixels = slide.around(x, y, shown, side / shown)
+        return _encoded(pixels, format="PNG", compress_level=1)

@@ -15,6 +15,7 @@ from histobench.labels.alignment import positions, scores_of
 from histobench.labels.classes import of_class
 from histobench.labels.model import LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, as_labels
+from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import on_images, require_files, stored_images
 from histobench.review.records import Records
 from histobench.review.settings import MAX_CELLS, Settings, check_range
@@ -99,13 +100,23 @@ def propose_cells(
 ) -> Proposed:
     """Queue the new cells among a detector run's finds, or among detections, in batches by falling score.
 
-    With `rescore`, the scores are those of a classifier trained on the settled cells, with the settings `training`.
+    Args:
+        project: The project file, in which every cell is settled.
+        source: A detector's run, or detections in any label format.
+        threshold: Keep the scores above this. A run has its own default.
+        rescore: Order by a classifier that is trained on the settled cells.
+        training: That classifier's settings.
+        limit: Queue only this many, of the highest scores.
+        batch: Cells are shuffled in batches of this many.
+        device: Where a detector's run and the classifier are run.
     """
     _check_options(threshold, limit, batch, rescore, training)
+    if device != "auto" and not rescore and (isinstance(source, LabelSet) or not RunFolder(Path(source)).exists()):
+        raise InputError("--device is for a detector's run or for --rescore. Detections are only read.")
     opened = Project(project)
     settings, images = opened.settings, stored_images(opened)
     with opened.reading() as store:
-        number, records = _next_round(store), Records.read(store)
+        number, records, spots = _next_round(store), Records.read(store), stored_hot_spots(store)
     labelled = records.where(records.settled).label_set(images, opened.path.name, [])
     if rescore:
         from histobench.review import rescore as rescoring
@@ -117,7 +128,11 @@ def propose_cells(
     if len(found.points) and not of_class(found, sought := settings.classes[0]).any():
         raise InputError(f"{found.name} has no {sought}, only {listing(found.counts)}. Rename with --map OLD={sought}.")
     dropped = {"other_image": len(given.points) - len(found.points)}
-    found, filtered = _new_cells(found, labelled, settings, threshold)
+    if len(spots):
+        inside = in_hot_spots(found.points, spots)
+        found, dropped["outside_hot_spot"] = found.select(inside), int((~inside).sum())
+    known = records.where(records.settled | records.excluded).label_set(images, opened.path.name, [])
+    found, filtered = _new_cells(found, known, settings, threshold)
     n = len(found.points)
     if len(records.cells) + (n if rescore else min(n, limit or n)) > MAX_CELLS:
         raise InputError(f"{n:,} candidates would take the project past {MAX_CELLS:,} cells. Raise --threshold.")
@@ -138,7 +153,7 @@ def propose_cells(
                 raise InputError("Another search was made in the meantime. Run the command again.")
             store.add("rounds", id=number, batch=batch, origin=json.dumps(origin))
             store.insert_frame("cells", cells.sort_values(["image", "y", "x"]))
-            open_queue(store, number, "search", store.reader_ids("reader"))
+            open_queue(store, number, "search")
     else:
         notes.append(f"Nothing new is among the {counted(len(given.points), 'detection')}, so no search was opened.")
     return Proposed(number if len(cells) else None, len(given.points), dropped, len(cells), classifier, notes)

@@ -18,7 +18,10 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Seat:
-    """`done` of the `due` cells or fields are done. Fewer than the `total` are due after stopping a search."""
+    """`done` of the `due` cells or fields lie behind the reader, and `skipped` of those still want an answer.
+
+    Fewer than the `total` are due after stopping a search.
+    """
 
     step: Any
     number: int
@@ -28,6 +31,8 @@ class Seat:
     found: int
     stopped: bool
     finished: bool
+    skipped: int
+    revision: int
 
     @property
     def stage(self) -> str:
@@ -47,15 +52,25 @@ def batch_of(store: Store, step: Any) -> int:
 
 
 def seats_at(store: Store, step: Any) -> dict[int, Seat]:
-    """Who has stopped a search still judges every batch that anybody has begun, so no cell is half judged."""
-    rows, batch = store.dicts("SELECT * FROM seats WHERE step = ?", step["id"]), batch_of(store, step)
+    """The seats of those who have not been dropped.
+
+    Who has stopped a search still judges every batch that anybody has begun, so no cell is half judged.
+    """
+    rows = store.dicts(
+        "SELECT seats.*, dropped, (SELECT count(*) FROM queue INDEXED BY queue_skipped WHERE step = seats.step "
+        "AND seat = seats.seat AND skipped > 0) AS skipped FROM seats LEFT JOIN readers ON readers.id = seat "
+        "WHERE step = ? ORDER BY seat",
+        step["id"],
+    )
+    batch, seats = batch_of(store, step), {}
     begun = math.ceil(max(row["done"] for row in rows) / batch) * batch
-    seats = {}
     for row in rows:
-        total, done, stopped = row["total"], row["done"], bool(row["stopped"])
+        total, done, stopped, skipped = row["total"], row["done"], bool(row["stopped"]), row["skipped"]
         due = min(total, begun) if stopped else total
         finished = bool(row["finished"]) and done == due
-        seats[row["seat"]] = Seat(step, row["seat"], total, due, done, row["found"], stopped, finished)
+        if row["dropped"] is None:
+            progress = (total, due, done, row["found"], stopped, finished, skipped, row["revision"])
+            seats[row["seat"]] = Seat(step, row["seat"], *progress)
     return seats
 
 
@@ -78,15 +93,31 @@ def require_seat(store: Store, reader: Reader, step_id: int, stages: tuple[str, 
 
 def cell_at(store: Store, seat: Seat, position: int) -> Any:
     return store.row(
-        "SELECT cells.* FROM queue JOIN cells ON cells.id = cell WHERE step = ? AND seat = ? AND position = ?",
+        "SELECT cells.*, skipped FROM queue JOIN cells ON cells.id = cell WHERE step = ? AND seat = ? AND position = ?",
         *(*seat.key, position),
     )
 
 
-def own_votes(store: Store, seat: Seat, start: int) -> list[str]:
-    """The seat's standing votes from a position on."""
-    return store.column(
-        "SELECT label FROM queue CROSS JOIN standing_votes USING (cell, step, seat) "
-        "WHERE step = ? AND seat = ? AND position >= ? AND position < ? ORDER BY position",
-        *(*seat.key, start, seat.done),
+def next_position(store: Store, seat: Seat) -> int | None:
+    """The place of the cell that is to be judged now. Skipped cells come back after all the others."""
+    if seat.done < seat.due:
+        return seat.done
+    return store.value(
+        "SELECT position FROM queue INDEXED BY queue_skipped WHERE step = ? AND seat = ? AND skipped > 0 "
+        "ORDER BY skipped LIMIT 1",
+        *seat.key,
     )
+
+
+def own_answers(store: Store, seat: Seat, start: int, end: int) -> dict[int, Any]:
+    """The seat's answers by position, from `start` to before `end`. One with no label is "cannot judge"."""
+    rows = store.run(
+        "SELECT position, label, reader FROM queue CROSS JOIN answers USING (cell, step, seat) "
+        "WHERE step = ? AND seat = ? AND position >= ? AND position < ? ORDER BY position",
+        *(*seat.key, start, end),
+    )
+    return {row["position"]: row for row in rows}
+
+
+def own_answer(store: Store, seat: Seat, position: int) -> Any:
+    return own_answers(store, seat, position, position + 1).get(position)

@@ -72,14 +72,25 @@ def serve_review(
     images: str | Path | None = None,
     on_ready: Callable[[dict[str, str]], None] = _print_links,
 ) -> None:
-    """Serve until interrupted. `on_ready` gets each reader's link. `images` is the table of images that moved."""
+    """Serve the app until interrupted.
+
+    Args:
+        project: The project file.
+        host: The address to listen on.
+        port: The port to listen on. 0 takes any free one.
+        url: The address that readers use, if it is another.
+        certificate: A PEM certificate, to serve HTTPS.
+        key: The certificate's private key.
+        images: The image table, if the images have moved.
+        on_ready: Is called with each reader's link, by name, once the server listens.
+    """
     opened = Project(project)
     if key and not certificate:
         raise InputError("--key goes with --certificate.")
     check_exposure(host, url, encrypted=certificate is not None)
     if images is not None:
         relink(opened, Path(images))
-    require_files(stored_images(opened))
+    require_files(stored_images(opened), every=False)
     with _listen(host, port) as listener:
         name = f"[{host}]" if ":" in host else host
         url = url or f"{'https' if certificate else 'http'}://{name}:{listener.getsockname()[1]}"

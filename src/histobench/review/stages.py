@@ -2,82 +2,223 @@
 
 Manual round: screening, then the blinded read (unless the screenings were independent), then disputes.
 Search round: the search, then disputes. Disputes go to the panel if there is one, and what is left to consensus.
+
+Reopening withdraws steps, and deletes nothing. A stage that is opened again is a new step, which starts with a copy
+of the withdrawn step's votes. So a place in a step's queue names one cell for good.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from histobench.review.merging import merge_marks
+from histobench.review.seats import seats_at
 from histobench.review.store import JOINT, Store, now
 
-BLIND_STAGES = ("screening", "read", "search")
+STAGES = ("screening", "read", "search", "panel", "consensus")
+BLIND_STAGES = STAGES[:3]
+_PLACE = ["image", "x", "y"]
+
+
+def _new_step(store: Store, round: int, stage: str) -> Any:
+    return store.row("SELECT * FROM steps WHERE id = ?", store.add("steps", round=round, stage=stage, opened=now()))
+
+
+def _withdrawn_seats(store: Store, round: int, stage: str) -> dict[int, dict[str, Any]]:
+    """Each seat as it was when the stage was last withdrawn."""
+    rows = store.dicts(
+        "SELECT seats.* FROM seats JOIN steps ON steps.id = step "
+        "WHERE round = ? AND stage = ? AND withdrawn IS NOT NULL ORDER BY step",
+        *(round, stage),
+    )
+    return {row["seat"]: row for row in rows}
+
+
+def add_screeners(store: Store, step: Any) -> None:
+    """Every reader screens if the protocol is independent. Otherwise one does, from where any earlier one stopped."""
+    readers = store.reader_ids("reader")
+    done = dict(store.run("SELECT seat, done FROM seats WHERE step = ?", step["id"]).fetchall())
+    total = store.value("SELECT count(*) FROM fields") * store.settings.passes
+    if store.settings.protocol == "independent":
+        for seat in [reader for reader in readers if reader not in done]:
+            store.add("seats", step=step["id"], seat=seat, total=total)
+    elif not done.keys() & set(readers):
+        store.add("seats", step=step["id"], seat=readers[0], total=total, done=max(done.values(), default=0))
 
 
 def open_screening(store: Store) -> None:
-    readers = store.reader_ids("reader")
-    step = store.add("steps", round=0, stage="screening", opened=now())
-    total = store.value("SELECT count(*) FROM fields") * store.settings.passes
-    for seat in readers if store.settings.protocol == "independent" else readers[:1]:
-        store.add("seats", step=step, seat=seat, total=total)
+    step, readers = _new_step(store, 0, "screening"), store.reader_ids("reader")
+    for seat, row in _withdrawn_seats(store, 0, "screening").items():
+        store.add("seats", **row | {"step": step["id"], "finished": row["finished"] and seat not in readers})
+    add_screeners(store, step)
 
 
-def open_queue(store: Store, round: int, stage: str, seats: Sequence[int]) -> None:
-    """Give each seat the round's unsettled cells, if there are any, in its own random order within each batch.
+def _cells_for(store: Store, round: int, stage: str, seat: int) -> pd.DataFrame:
+    """The round's unsettled cells. A screener's mark is their vote, so they do not read that cell too."""
+    return store.frame(
+        "SELECT id, batch FROM cells WHERE round = ? AND state IN ('open', 'disputed') AND (? != 'read' OR NOT EXISTS "
+        "(SELECT 1 FROM standing_votes WHERE cell = cells.id AND seat = ?)) ORDER BY image, y, x",
+        *(round, stage, seat),
+    )
+
+
+def _withdrawn_answers(store: Store, step: Any, seat: int) -> pd.DataFrame:
+    """What the seat last said of each cell in withdrawn steps of this stage, in the order first answered."""
+    rows = store.frame(
+        "SELECT cell, reader, label, cannot_judge, time FROM votes WHERE seat = ? AND step IN "
+        "(SELECT id FROM steps WHERE round = ? AND stage = ? AND withdrawn IS NOT NULL) ORDER BY id",
+        *(seat, step["round"], step["stage"]),
+    )
+    last = rows.drop_duplicates("cell", keep="last").set_index("cell").loc[rows["cell"].unique()].reset_index()
+    return last[last["label"].notna() | (last["cannot_judge"] == 1)]
+
+
+def add_voter(store: Store, step: Any, seat: int) -> None:
+    """Give a seat its queue: the cells that it has answered before, then the rest in its own random order.
 
     Shuffling starts from the order of positions, so that undoing it tells nothing about classes or scores.
     """
-    cells = store.frame(
-        "SELECT id, batch FROM cells WHERE round = ? AND state IN ('open', 'disputed') ORDER BY image, y, x", round
-    )
+    cells = _cells_for(store, step["round"], step["stage"], seat)
     if cells.empty:
         return
-    step = store.add("steps", round=round, stage=stage, opened=now())
+    shuffled = cells.iloc[np.random.default_rng([store.settings.seed, step["id"], seat]).permutation(len(cells))]
+    if step["stage"] == "search":
+        shuffled = shuffled.sort_values("batch", kind="stable")
+    kept = _withdrawn_answers(store, step, seat)
+    kept = kept[kept["cell"].isin(cells["id"])]
+    order = kept["cell"].tolist() + shuffled["id"][~shuffled["id"].isin(kept["cell"])].tolist()
+    stopped = _withdrawn_seats(store, step["round"], step["stage"]).get(seat, {}).get("stopped", False)
+    found = int((kept["label"] == store.settings.classes[0]).sum())
+    store.add("seats", step=step["id"], seat=seat, total=len(order), done=len(kept), found=found, stopped=stopped)
+    store.insert("queue", ["step", "seat", "position", "cell"], ((step["id"], seat, *at) for at in enumerate(order)))
+    store.insert_frame("votes", kept.assign(step=step["id"], seat=seat))
+
+
+def open_queue(store: Store, round: int, stage: str) -> None:
+    """Open a stage of voting, or pass over it if nobody has anything to vote on."""
+    taking_part = [JOINT] if stage == "consensus" else store.reader_ids("panel" if stage == "panel" else "reader")
+    seats = sorted({*taking_part, *_withdrawn_seats(store, round, stage)})  # a dropped reader's votes are copied too
+    if all(_cells_for(store, round, stage, seat).empty for seat in seats):
+        return _move_on(store, round, stage)
+    step = _new_step(store, round, stage)
     for seat in seats:
-        shuffled = cells.iloc[np.random.default_rng([store.settings.seed, step, seat]).permutation(len(cells))]
-        if stage == "search":
-            shuffled = shuffled.sort_values("batch", kind="stable")
-        store.add("seats", step=step, seat=seat, total=len(cells))
-        rows = ((step, seat, position, cell) for position, cell in enumerate(shuffled["id"].tolist()))
-        store.insert("queue", ["step", "seat", "position", "cell"], rows)
+        add_voter(store, step, seat)
+    close_if_handed_in(store, step)
 
 
-def _settle(store: Store, round: int, state: str, needed: int, step: int | None = None) -> None:
-    """Settle each cell that has the votes `needed` for one class, in a step or in all so far."""
-    tallies = store.run(
-        "SELECT v.label, cell FROM cells JOIN standing_votes AS v ON cell = cells.id "
-        "WHERE round = ? AND step = coalesce(?, step) GROUP BY cell, v.label HAVING count(*) >= ?",
-        *(round, step, needed),
-    ).fetchall()
-    for label, cell in tallies:
-        store.run("UPDATE cells SET state = ?, label = ? WHERE id = ?", state, label, cell)
+def _answers(store: Store, round: int, stages: tuple[str, ...]) -> pd.DataFrame:
+    """The votes that stand. One with no label is a reader's "cannot judge"."""
+    rows = store.frame(
+        "SELECT cell, seat, label, stage FROM answers JOIN steps ON steps.id = step "
+        "WHERE round = ? AND withdrawn IS NULL",
+        round,
+    )
+    return rows[rows["stage"].isin(stages)]
+
+
+def _settle(store: Store, state: str, labels: pd.Series) -> None:
+    rows = ((state, label, cell) for cell, label in zip(labels.index.tolist(), labels.tolist(), strict=True))
+    store.run_each("UPDATE cells SET state = ?, label = ? WHERE id = ?", rows)
+
+
+def _exclude_without_votes(store: Store, round: int) -> None:
+    """Nobody could judge these cells, so there is nothing to discuss."""
+    store.run(
+        "UPDATE cells SET state = 'excluded' WHERE round = ? AND state = 'disputed' "
+        "AND NOT EXISTS (SELECT 1 FROM standing_votes WHERE cell = cells.id)",
+        round,
+    )
 
 
 def _compare_readers(store: Store, round: int) -> None:
-    _settle(store, round, "agreed", len(store.reader_ids("reader")))
-    store.run(
-        "UPDATE cells SET state = CASE WHEN EXISTS (SELECT 1 FROM standing_votes WHERE cell = cells.id) "
-        "THEN 'disputed' ELSE 'unseen' END WHERE round = ? AND state = 'open'",
-        round,
+    """A cell is agreed if every reader gave it the same class. A dropped reader's vote counts where there is one."""
+    needed = set(store.reader_ids("reader"))
+    if round == 0 and store.settings.protocol == "independent":  # who handed in passed over what they did not mark
+        finished = "SELECT seat FROM seats JOIN steps ON steps.id = step WHERE withdrawn IS NULL AND finished"
+        needed |= set(store.column(finished))
+    answers = _answers(store, round, BLIND_STAGES)
+    votes = answers.dropna(subset="label").assign(needed=lambda rows: rows["seat"].isin(needed))
+    cells = votes.groupby("cell").agg(
+        label=("label", "first"), classes=("label", "nunique"), votes=("label", "size"), needed=("needed", "sum")
     )
-    panel = store.reader_ids("panel")
-    open_queue(store, round, "panel" if panel else "consensus", panel or [JOINT])
+    same = cells[(cells["classes"] == 1) & (cells["needed"] == len(needed))]
+    store.run("UPDATE cells SET state = 'unseen' WHERE round = ? AND state = 'open'", round)
+    _settle(store, "disputed", pd.Series(None, answers["cell"].unique(), dtype=object))
+    _settle(store, "agreed", same["label"][same["votes"] > 1])
+    _settle(store, "single", same["label"][same["votes"] == 1])
+
+
+def _count_panel(store: Store, round: int) -> None:
+    """More than half of the panel settle a cell. A dropped member is one of it for the cells that they answered."""
+    members, answers = store.reader_ids("panel"), _answers(store, round, ("panel",))
+    size = len(members) + (~answers["seat"].isin(members)).groupby(answers["cell"]).sum()
+    tallies = answers.groupby(["cell", "label"]).size().reset_index(name="votes")
+    _settle(store, "panel", tallies[2 * tallies["votes"] > tallies["cell"].map(size)].set_index("cell")["label"])
+
+
+def _make_cells(store: Store, step: Any) -> None:
+    """After a reopened screening, a cell that lies where it lay is the same cell, and keeps its other votes."""
+    cells, votes = merge_marks(store)
+    old = store.frame("SELECT id, image, x, y FROM cells ORDER BY id")
+    known: dict[tuple[Any, ...], list[int]] = {}
+    for number, *place in old.itertuples(index=False):
+        known.setdefault(tuple(place), []).append(int(number))
+    store.run("UPDATE cells SET state = 'removed', label = NULL")
+    ids = {}
+    for number, image, x, y in cells[["id", *_PLACE]].itertuples(index=False):
+        same = known.get((image, x, y))
+        ids[number] = same.pop(0) if same else store.add("cells", round=0, image=image, x=x, y=y)
+    store.run_each("UPDATE cells SET state = 'open' WHERE id = ?", ([number] for number in ids.values()))
+    store.insert_frame("votes", votes.assign(cell=votes["cell"].map(ids), step=step["id"], seat=votes["reader"]))
+
+
+def _move_on(store: Store, round: int, stage: str) -> None:
+    if stage == "screening" and store.settings.protocol == "blinded":
+        open_queue(store, round, "read")
+    elif stage in BLIND_STAGES:
+        _compare_readers(store, round)
+        open_queue(store, round, "panel")
+    elif stage == "panel":
+        _count_panel(store, round)
+        _exclude_without_votes(store, round)
+        open_queue(store, round, "consensus")
+    else:
+        decided = _answers(store, round, ("consensus",)).set_index("cell")["label"]
+        _settle(store, "consensus", decided.dropna())
+        _settle(store, "excluded", decided[decided.isna()])
 
 
 def close_step(store: Store, step: Any) -> None:
     store.run("UPDATE steps SET closed = ? WHERE id = ?", now(), step["id"])
-    round, stage = step["round"], step["stage"]
-    if stage == "screening":
-        cells, votes = merge_marks(store)
-        store.insert_frame("cells", cells.assign(round=round))
-        store.insert_frame("votes", votes.assign(step=step["id"], seat=votes["reader"]))
-    if stage == "screening" and store.settings.protocol == "blinded":
-        open_queue(store, round, "read", store.reader_ids("reader")[1:])
-    elif stage in BLIND_STAGES:
-        _compare_readers(store, round)
-    elif stage == "panel":
-        _settle(store, round, "panel", len(store.reader_ids("panel")) // 2 + 1, step["id"])
-        open_queue(store, round, "consensus", [JOINT])
+    if step["stage"] == "screening":
+        _make_cells(store, step)
+    _move_on(store, step["round"], step["stage"])
+
+
+def close_if_handed_in(store: Store, step: Any) -> bool:
+    """Close the step if everyone who takes part in it has handed in, and say whether that was so."""
+    if handed_in := all(seat.finished for seat in seats_at(store, step).values()):
+        close_step(store, step)
+    return handed_in
+
+
+def go_back_to(store: Store, round: int, stage: str) -> None:
+    """Withdraw a stage of the last round and those after it, unsettle what they settled, and open it again."""
+    steps, current = store.dicts("SELECT * FROM steps WHERE round = ?", round), store.open_step()
+    revealed = current is None or current["stage"] not in BLIND_STAGES or any(step["revealed"] for step in steps)
+    for step in steps:
+        if step["withdrawn"] is None and STAGES.index(step["stage"]) >= STAGES.index(stage):
+            store.run("UPDATE steps SET withdrawn = ?, revealed = ? WHERE id = ?", now(), revealed, step["id"])
+    if stage in BLIND_STAGES:
+        store.run("UPDATE cells SET state = 'open', label = NULL WHERE round = ? AND state != 'removed'", round)
     else:
-        _settle(store, round, "consensus", 1, step["id"])
+        store.run(
+            "UPDATE cells SET state = 'disputed', label = NULL "
+            "WHERE round = ? AND state IN (?, 'consensus', 'excluded')",
+            *(round, stage),
+        )
+    if stage == "screening":
+        open_screening(store)
+    else:
+        open_queue(store, round, stage)

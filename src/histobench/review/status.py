@@ -1,22 +1,27 @@
 """Progress, counts and agreement. While a round is still read blind, it shows nothing that depends on a vote."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from histobench.errors import counted
 from histobench.labels.agreement import reader_agreement
+from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import stored_images
-from histobench.review.records import Records
+from histobench.review.records import REOPENED, Records
 from histobench.review.seats import pass_under_way
 from histobench.review.stages import BLIND_STAGES
 from histobench.review.store import Project, Store
 from histobench.review.views import progress_of
 
 _DISPUTED = ("disputed", "panel", "consensus")
-_FIGURES = ("origin", "cells", "passes", "votes", "agreed", "disputed", "settled", "unjudged", "agreement", "yield")
+_FIGURES = (
+    *("origin", "cells", "passes", "votes", "agreed", "disputed", "settled", "unjudged", "agreement", "yield"),
+    *("cannot_judge", "single", "excluded", "corrected"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class ReviewStatus:
     unsettled: int | None
     rounds: list[dict[str, Any]]
     notes: list[str]
+    people: list[dict[str, Any]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    hot_spots: list[dict[str, Any]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -46,7 +54,7 @@ def _passes(store: Store) -> list[dict[str, Any]]:
     marks, settings = store.frame("SELECT reader, mark, pass, label FROM marks ORDER BY id"), store.settings
     screeners = store.dicts(
         "SELECT seat, name, done, total FROM seats JOIN steps ON steps.id = step JOIN readers ON readers.id = seat "
-        "WHERE stage = 'screening' ORDER BY seat"
+        "WHERE stage = 'screening' AND withdrawn IS NULL ORDER BY seat"
     )
     rows = []
     for screener in screeners:
@@ -58,12 +66,12 @@ def _passes(store: Store) -> list[dict[str, Any]]:
     return rows
 
 
-def _yield(cells: pd.DataFrame, sought: str) -> list[dict[str, int]]:
-    judged = cells[cells["state"] != "unseen"]
-    tallies = pd.DataFrame({"judged": 1, "found": judged["label"] == sought, "unsettled": judged["label"].isna()})
+def _yield(records: Records, sought: str) -> list[dict[str, int]]:
+    cells = records.cells
+    tallies = pd.DataFrame({"judged": 1, "found": cells["label"] == sought, "unsettled": records.unsettled})
     return [
         {"batch": int(batch) + 1, **row.astype(int).to_dict()}
-        for batch, row in tallies.groupby(judged["batch"]).sum().iterrows()
+        for batch, row in tallies[cells["state"] != "unseen"].groupby(cells["batch"]).sum().iterrows()
     ]
 
 
@@ -71,21 +79,69 @@ def _of_votes(records: Records, images: pd.DataFrame, readers: list[str], classe
     """Only the votes given blind are independent."""
     judged = records.cells[records.cells["state"] != "unseen"]
     blind = Records(judged, records.votes[records.votes["stage"].isin(BLIND_STAGES)])
-    votes, agreement = blind.votes, None
+    answers, agreement = blind.votes, None
+    votes = answers.dropna(subset="label")
     if votes["cell"].duplicated().any():
-        agreement = reader_agreement(blind.label_set(images, "the project", readers), readers=readers)
+        voters = [name for name in readers if (votes["reader"] == name).any()]
+        agreement = reader_agreement(blind.label_set(images, "the project", voters), readers=voters)
     by_reader = {name: _counts(votes["label"][votes["reader"] == name], classes) for name in readers}
-    return {"cells": len(records.cells), "votes": by_reader if len(votes) else None, "agreement": agreement}
-
-
-def _of_outcomes(cells: pd.DataFrame, classes: list[str], is_search: bool) -> dict[str, Any]:
     return {
-        "agreed": _counts(cells["label"][cells["state"] == "agreed"], classes),
-        "disputed": int(cells["state"].isin(_DISPUTED).sum()),
-        "settled": _counts(cells["label"], classes),
-        "unjudged": int((cells["state"] == "unseen").sum()),
-        "yield": _yield(cells, classes[0]) if is_search else None,
+        "cells": len(records.cells),
+        "votes": by_reader if len(answers) else None,
+        "cannot_judge": {name: int(n) for name, n in answers["reader"][answers["label"].isna()].value_counts().items()},
+        "agreement": agreement,
     }
+
+
+def _of_outcomes(records: Records, classes: list[str], is_search: bool) -> dict[str, Any]:
+    """`agreed`, `single` and `disputed` are what the readers found. `settled` has the corrections too."""
+    cells, state = records.cells, records.cells["state"]
+    has_votes = cells.index.isin(records.votes.dropna(subset="label")["cell"])
+    return {
+        "agreed": _counts(cells["uncorrected"][state == "agreed"], classes),
+        "single": _counts(cells["uncorrected"][state == "single"], classes),
+        "disputed": int((state.isin(_DISPUTED) | ((state == "excluded") & has_votes)).sum()),
+        "excluded": int(records.excluded.sum()),
+        "corrected": int(cells["corrected"].sum()),
+        "settled": _counts(cells["label"], classes),
+        "unjudged": int((state == "unseen").sum()),
+        "yield": _yield(records, classes[0]) if is_search else None,
+    }
+
+
+def _hot_spots(spots: pd.DataFrame, records: Records, images: pd.DataFrame, sought: str, ended: bool) -> list[Any]:
+    """The count is given once every cell is settled, since a part of it would be too low."""
+    cells = records.cells.assign(image=images.index[records.cells["image"].to_numpy(dtype=int)])
+    inside, rows = in_hot_spots(cells, spots), []
+    found, excluded = (
+        cells["image"][inside & kind].value_counts() for kind in (cells["label"] == sought, records.excluded)
+    )
+    for name, spot in spots.iterrows():
+        count = int(found.get(name, 0))
+        figures = {"count": count, "density_per_mm2": count / spot["area_mm2"], "excluded": int(excluded.get(name, 0))}
+        known = {"image": name, "area_mm2": float(spot["area_mm2"]), "detected": int(spot["detected"])}
+        rows.append(known | (figures if ended else dict.fromkeys(figures)))
+    return rows
+
+
+def _caveats(store: Store, records: Records, hidden: int | None) -> list[str]:
+    """What the figures do not show by themselves. `hidden` is a round that is still blind."""
+    shown, notes = records.where(records.cells["round"] != hidden), []
+    if single := int((shown.cells["state"] == "single").sum()):
+        notes.append(f"Settled by one reader's vote, with no second opinion: {counted(single, 'cell')}.")
+    if changed := int((shown.votes["stage"] == REOPENED).sum()):
+        notes.append(
+            f"Changed after a reopening: {counted(changed, 'vote')}. The labels follow the change. "
+            "The readers' counts and their agreement are of the votes as they were given blind."
+        )
+    if store.value("SELECT count(*) FROM steps WHERE stage = 'screening' AND revealed"):
+        notes.append("The screening was reopened after its votes had been shown. Marks made since then are not blind.")
+    if hidden != 0 and (fields := store.value("SELECT count(*) FROM unjudged_fields")):
+        notes.append(f"Passed over as impossible to judge, counting each pass and reader: {counted(fields, 'field')}.")
+    if store.value("SELECT count(*) FROM hot_spots"):
+        missed = "" if store.settings.passes else " Cells that it missed are not counted: `init --passes 1` finds them."
+        notes.append(f"A hot spot lies where the detector counted most, and is not moved afterwards.{missed}")
+    return notes
 
 
 def status_of(project: Project, *, unblind: bool) -> ReviewStatus:
@@ -94,16 +150,24 @@ def status_of(project: Project, *, unblind: bool) -> ReviewStatus:
         step, records, passes = store.open_step(), Records.read(store), _passes(store)
         progress, stored = progress_of(store, step), store.dicts("SELECT id, origin FROM rounds ORDER BY id")
         readers = store.column("SELECT name FROM readers WHERE role = 'reader' ORDER BY id")
-    stage, rounds, notes = step["stage"] if step else "done", [], list[str]()
+        people = store.dicts("SELECT name, role, dropped FROM readers ORDER BY id")
+        stage, spots = step["stage"] if step else "done", stored_hot_spots(store)
+        hidden = step["round"] if stage in BLIND_STAGES else None
+        notes = _caveats(store, records, hidden)
+        history = store.dicts(
+            "SELECT time, event, text FROM history WHERE ? OR event != 'correct' OR round IS NOT ? ORDER BY id",
+            *(unblind, hidden),
+        )
+    rounds = []
     for row in stored:
         number, own = row["id"], records.where(records.cells["round"] == row["id"])
-        blinded = stage in BLIND_STAGES and step["round"] == number
+        blinded = number == hidden
         figures: dict[str, Any] = dict.fromkeys(_FIGURES)
         if unblind or not blinded:
             figures |= _of_votes(own, images, readers, settings.classes)
             figures |= {"origin": json.loads(row["origin"]), "passes": None if number else passes}
         if not blinded:
-            figures |= _of_outcomes(own.cells, settings.classes, number > 0)
+            figures |= _of_outcomes(own, settings.classes, number > 0)
         rounds.append({"round": number, "blinded": blinded, **figures})
         if figures["agreement"]:  # a project's classes cannot be misspelt
             notes += [note for note in figures["agreement"].notes if "--map" not in note]
@@ -121,9 +185,18 @@ def status_of(project: Project, *, unblind: bool) -> ReviewStatus:
         unsettled=None if stage == "screening" else int(records.unsettled.sum()),
         rounds=rounds,
         notes=list(dict.fromkeys(notes)),
+        people=people,
+        history=history,
+        hot_spots=_hot_spots(spots, records, images, settings.classes[0], stage == "done"),
     )
 
 
 def review_status(project: str | Path, *, unblind: bool = False) -> ReviewStatus:
-    """Whoever runs a project is often one of its readers, so the open round's votes show only with `unblind`."""
+    """Return a project's progress, counts, agreement and history.
+
+    Args:
+        project: The project file.
+        unblind: Also count the votes of a round that is still blind. Whoever runs a project is often one of its
+            readers, so they are hidden by default.
+    """
     return status_of(Project(project), unblind=unblind)

@@ -18,12 +18,19 @@ _YIELD_ROWS = 20
 
 @dataclass(frozen=True)
 class Table:
+    """`of_progress` marks the one table that changes with every vote."""
+
     title: str
     header: list[str]
     rows: list[list[object]]
+    of_progress: bool = False
 
 
 def headline(status: ReviewStatus) -> str:
+    if status.stage == "done" and not sum(status.counts.values()):
+        return "The study has ended with no labelled cell."
+    if status.stage == "done" and any(round["excluded"] for round in status.rounds):
+        return "Every cell is settled or excluded."
     return _STAGES[status.stage]
 
 
@@ -42,9 +49,22 @@ def _counts(round: dict[str, Any], classes: list[str], screening: bool) -> list[
         when = f"so far, in pass {marks['pass']}" if screening and marks is latest[marks["reader"]] else when
         rows.append(by_class(f"Marks of {marks['reader']} {when}", marks["counts"]))
     rows += [by_class(f"Votes of {name}", counts) for name, counts in (round["votes"] or {}).items()]
-    if round["votes"] and round["agreed"]:
+    rows += [in_all(f"{name} cannot judge", number) for name, number in (round["cannot_judge"] or {}).items()]
+    if round["single"] and sum(round["single"].values()):
+        rows.append(by_class("By one reader alone", round["single"]))
+    if round["votes"] and round["agreed"] and len(round["votes"]) > 1:
         rows += [by_class("Agreed by all", round["agreed"]), in_all("Disputed", round["disputed"])]
+    rows += [in_all(key.capitalize(), round[key]) for key in ("excluded", "corrected") if round[key]]
     return rows + ([by_class("Settled", round["settled"])] if round["settled"] else [])
+
+
+def _hot_spots(status: ReviewStatus) -> Table:
+    rows: list[list[object]] = [
+        [spot["image"], f"{spot['area_mm2']:g}", spot["detected"]]
+        + (["not yet", ""] if spot["count"] is None else [spot["count"], spot["excluded"]])
+        for spot in status.hot_spots
+    ]
+    return Table(f"Hot spots: {status.classes[0]}", ["Image", "mm²", "Detected", "Corrected count", "Excluded"], rows)
 
 
 def _agreement(agreement: Any) -> list[list[object]]:
@@ -72,7 +92,8 @@ def _yield(batches: list[dict[str, int]]) -> list[list[object]]:
 def tables(status: ReviewStatus) -> list[Table]:
     classes, unit = status.classes, "Fields" if status.stage == "screening" else "Cells"
     progress = [[p["reader"], p["done"], p["total"], "yes" if p["finished"] else "no"] for p in status.progress]
-    found = [Table("Progress", ["Reader", f"{unit} done", "Of", "Handed in"], progress)]
+    found = [Table("Progress", ["Reader", f"{unit} done", "Of", "Handed in"], progress, of_progress=True)]
+    found.append(_hot_spots(status))
     for round in status.rounds:
         title = f"Search {round['round']}" if round["round"] else "Manual labels"
         found += [
@@ -87,4 +108,6 @@ def tables(status: ReviewStatus) -> list[Table]:
     if len(status.rounds) > 1:
         total: list[object] = ["Settled", *status.counts.values(), sum(status.counts.values())]
         found.append(Table("Augmented labels", ["", *classes, "All"], [total]))
+    changes: list[list[object]] = [[each["text"], each["time"][:16].replace("T", " ")] for each in status.history]
+    found.append(Table("History", ["Change", "Time (UTC)"], changes))
     return [table for table in found if table.rows]

@@ -1,14 +1,15 @@
 """The project file, and transactions on it.
 
 It has a rollback journal rather than a write-ahead log, so that a committed vote is in the one file, even after
-a crash: a copy of that file alone is never missing votes.
+a crash: a copy of that file alone is never missing votes. A file of an earlier schema is upgraded when it is first
+written to. Until then it is read through an upgraded copy in memory, so that an archived project stays as it is.
 """
 
 import json
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -21,7 +22,7 @@ from histobench.errors import InputError, RunFailed
 from histobench.files.atomic import replacing
 from histobench.review.settings import Settings
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"HBrv")
 JOINT = 0
 _PATIENCE_S = 60
@@ -39,6 +40,9 @@ class Store:
 
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
+
+    def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.executemany(sql, rows)
 
     def row(self, sql: str, *values: object) -> Any:
         return self.run(sql, *values).fetchone()
@@ -59,7 +63,7 @@ class Store:
 
     def insert(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         places = ", ".join("?" * len(columns))
-        self._connection.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})", rows)
+        self.run_each(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})", rows)
 
     def insert_frame(self, table: str, frame: pd.DataFrame) -> None:
         self.insert(table, list(frame), zip(*(frame[name].tolist() for name in frame), strict=True))
@@ -69,10 +73,19 @@ class Store:
         return self.value("SELECT last_insert_rowid()")
 
     def open_step(self) -> Any:
-        return self.row("SELECT * FROM steps WHERE closed IS NULL")
+        return self.row("SELECT * FROM steps WHERE closed IS NULL AND withdrawn IS NULL")
 
     def reader_ids(self, role: str) -> list[int]:
-        return self.column("SELECT id FROM readers WHERE role = ? ORDER BY id", role)
+        """The readers, or the members of the panel, who have not been dropped."""
+        return self.column("SELECT id FROM readers WHERE role = ? AND dropped IS NULL ORDER BY id", role)
+
+    def last_round(self) -> int:
+        return self.value("SELECT max(id) FROM rounds")
+
+    def record(self, event: str, text: str, *, round: int | None = None, **details: object) -> None:
+        """Keep a change by the project's owner in the history, which readers can see too."""
+        round = self.last_round() if round is None else round
+        self.add("history", round=round, event=event, text=text, details=json.dumps(details), time=now())
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -81,6 +94,27 @@ def _connect(path: Path) -> sqlite3.Connection:
     for setting in ("synchronous = EXTRA", "fullfsync = ON", "foreign_keys = ON", "trusted_schema = OFF"):
         connection.execute(f"PRAGMA {setting}")
     return connection
+
+
+def _script(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    """Each version's changes are one transaction, so a crash leaves a project of one version or the other."""
+    connection.execute("PRAGMA foreign_keys = OFF")  # a table that others refer to is made anew
+    while (version := _version(connection)) < SCHEMA_VERSION:
+        try:
+            connection.executescript(f"BEGIN IMMEDIATE; {_script(f'schema-{version}-to-{version + 1}.sql')} COMMIT;")
+        except sqlite3.OperationalError:
+            connection.rollback()
+            if _version(connection) == version:  # or else another process got there first
+                raise
+    connection.execute("PRAGMA foreign_keys = ON")
 
 
 class Project:
@@ -93,32 +127,47 @@ class Project:
             with closing(_connect(self.path)) as connection:
                 if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                     raise InputError(f"{path} is not a review project.")
-                if connection.execute("PRAGMA user_version").fetchone()[0] > SCHEMA_VERSION:
+                if _version(connection) > SCHEMA_VERSION:
                     raise InputError(f"{path} was written by a later histobench. Upgrade to open it.")
+                if _version(connection) < 1:
+                    raise InputError(f"{path} is damaged: it has no schema version.")
                 stored = connection.execute("SELECT key, value FROM project")
                 self.settings = Settings(**{key: json.loads(value) for key, value in stored})
         except (sqlite3.Error, TypeError, ValueError) as error:
             raise InputError(f"{path} cannot be opened as a review project: {error}.") from error
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Store]:
+    def _transaction(self, *, writing: bool) -> Iterator[Store]:
         try:
-            with closing(_connect(self.path)) as connection, connection:
-                connection.execute(begin)
-                yield Store(connection, self.settings)
+            with ExitStack() as stack:
+                connection = stack.enter_context(closing(_connect(self.path)))
+                if _version(connection) < SCHEMA_VERSION:
+                    if not writing:
+                        copy = stack.enter_context(closing(sqlite3.connect(":memory:", isolation_level=None)))
+                        connection.backup(copy)
+                        connection, copy.row_factory = copy, sqlite3.Row
+                    _upgrade(connection)
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                    yield Store(connection, self.settings)
         except sqlite3.DatabaseError as error:
             raise RunFailed(f"{self.path} cannot be used, and was left as it was: {error}.") from error
 
     @contextmanager
     def reading(self) -> Iterator[Store]:
-        with self._transaction("BEGIN") as store:
+        with self._transaction(writing=False) as store:
             yield store
 
     @contextmanager
     def writing(self) -> Iterator[Store]:
         """All of the block's changes are on the disk when it ends, or else none."""
-        with self._turn, self._transaction("BEGIN IMMEDIATE") as store:
+        with self._turn, self._transaction(writing=True) as store:
             yield store
+
+    def upgrade(self) -> None:
+        """Bring the file itself up to date, which spares a server a copy for each request."""
+        with self.writing():
+            pass
 
 
 @contextmanager
@@ -127,7 +176,7 @@ def new_project(path: Path, settings: Settings) -> Iterator[Store]:
     with replacing(path) as scratch:
         scratch.touch(0o600)
         with closing(_connect(scratch)) as connection, connection:
-            connection.executescript("BEGIN;" + files(__package__).joinpath("schema.sql").read_text("utf-8"))
+            connection.executescript("BEGIN;" + _script("schema.sql"))
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
             store = Store(connection, settings)
