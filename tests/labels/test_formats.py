@@ -246,7 +246,7 @@ NAN = float("nan")
         ("nan.geojson", [feature("Point", [1, 2]), feature("Point", [NAN, 2])], "features[1], coordinates"),
         ("nan.xml", voc("NaN"), "object 1, xmin"),
         ("cut.xml", "<annotation>\n<object>", "line 2"),
-        ("asap.xml", "<ASAP_Annotations/>", "is not Pascal VOC"),
+        ("other.xml", "<svg/>", "is not Pascal VOC"),
         ("entity.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "declares XML entities"),
         ("text.sqlite", "image,x,y\n" * 20, "cannot be read as a SlideRunner database"),
     ],

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from histobench.labels.model import LabelSet
     from histobench.report.table_formats import TextTable
 
-FORMAT_NAMES = "csv, tupac, sliderunner, midog, coco, geojson, mitos, voc or votes"
+FORMAT_NAMES = (
+    "csv, tupac, sliderunner, midog, midog-submission, coco, geojson, mitos, voc, cell-counter, asap, aperio, yolo "
+    "or votes"
+)
 
 RadiusPx = Annotated[float | None, Option(help="The furthest that two points of one cell lie apart, in pixels.")]
 RadiusUm = Annotated[float | None, Option(help="The same in micrometres. It needs each image's mpp.")]

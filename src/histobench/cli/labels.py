@@ -31,7 +31,7 @@ def summary(source: Source, reading: Reading, as_json: AsJson = False) -> None:
 def convert(
     source: Source,
     reading: Reading,
-    to: Annotated[str, Option(help="csv, tupac, sliderunner, midog, midog-submission, coco or geojson.")],
+    to: Annotated[str, Option(help="csv, tupac, sliderunner, midog, midog-submission, coco, coco-results or geojson.")],
     out: Annotated[Path, Option(help="The file to write, or a new folder for a format of a file per image.")],
     images_out: Annotated[Path | None, Option(help="Also write the image table to this file.")] = None,
     box_px: Annotated[
@@ -39,6 +39,9 @@ def convert(
     ] = None,
     threshold: Annotated[
         float | None, Option(help="For midog-submission: a score above this is a mitotic figure.")
+    ] = None,
+    ids_from: Annotated[
+        Path | None, Option(help="For coco-results, coco and midog: a COCO file whose ids the images and classes get.")
     ] = None,
     overwrite: shared.Overwrite = False,
     as_json: AsJson = False,
@@ -60,6 +63,7 @@ def convert(
         offsets=None if labels.from_tiles and to != "tupac" else reading.offsets,
         box_px=BOX_PX if box_px is None else box_px,
         threshold=threshold,
+        ids_from=ids_from,
         overwrite=overwrite,
     )
     result = summarise_labels(labels.noting(*dropped))

@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -18,16 +20,19 @@ from histobench.files.text import read_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
+MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _NOT_PLAIN = re.compile(r"[,%\s\N{MINUS SIGN}]")
+_OTHER_SEPARATOR = re.compile(r"[;\t|]|(?<!\d),|,(?!\d)")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|ergebnis):?")
 _FAILED_FORMULAS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#BEZUG!", "#WERT!")
 _FAILED_LOOKUPS = ("#N/A", "#NV")
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def column_key(name: str) -> str:
     """The form in which column names are compared: `Image Name` is `image_name`."""
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
@@ -125,11 +130,15 @@ def _rows(path: Path, text: str, separator: str, *, strict: bool) -> Iterator[tu
     line, has_apostrophe = 1, "'" in text
     try:
         for row in reader:
+            if len(row) > MAX_COLUMNS and (strict or separator != " "):
+                raise InputError(f"{path}, line {line} has more than the limit of {MAX_COLUMNS:,} columns.")
             if strict and reader.line_num > line and _swallows_rows(row, separator):
                 raise csv.Error("a quotation mark is never closed")
             cells = list(map(str.strip, row))
             if has_apostrophe:
                 cells = [c[1:] if c[:1] == "'" and _FORMULA.match(c) else c for c in cells]
+            if separator == " " and cells[-1:] == [""]:
+                cells.pop()
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1
@@ -174,6 +183,24 @@ def _refuse_totals(table: Table) -> None:
             raise table.error(first.index[-1], f"the row {first.iloc[-1]} holds totals, not data. Delete it.")
 
 
+def _split_at_spaces(path: Path, text: str) -> list[tuple[int, list[str]]]:
+    """The first rows, if spaces separate their cells: most have one width, and no other separator."""
+    rows = list(islice(_rows(path, text, " ", strict=False), HEADER_WITHIN_ROWS))
+    plain = [(line, row) for line, row in rows if len(row) > 1 and not any(map(_OTHER_SEPARATOR.search, row))]
+    width, times = next(iter(Counter(len(row) for _, row in reversed(plain)).most_common(1)), (0, 0))
+    return [(line, row) for line, row in plain if width - 1 <= len(row) <= width] if 2 * times >= len(rows) else []
+
+
+def _without_gaps(path: Path, rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[tuple[int, list[str]]]:
+    """Between spaces, an empty cell cannot be seen. R puts the row's number first, with no name above it."""
+    for number, (line, row) in enumerate(rows, 1):
+        if len(row) == width + 1 and row[0] == str(number):
+            del row[0]
+        if len(row) < width:
+            raise InputError(f"{path}, line {line}: {len(row)} cells, where {width} are expected. Write NA for none.")
+        yield line, row
+
+
 def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
     """The first rows under each separator, as (line, separator, cells): by line, the most cells first."""
     found = [
@@ -181,6 +208,7 @@ def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
         for separator in SEPARATORS
         for line, cells in islice(_rows(path, text[:1_000_000], separator, strict=False), HEADER_WITHIN_ROWS)
     ]
+    found += [(line, " ", cells) for line, cells in _split_at_spaces(path, text[:1_000_000])]
     return sorted(found, key=lambda row: (row[0], -len(row[2])))
 
 
@@ -194,7 +222,7 @@ def read_table(
 ) -> Table:
     """Read a table, skipping empty rows and any title above the header.
 
-    The header is the first row that, under one of `SEPARATORS`, names every `required` column. A table
+    The header is the first row that, under one of `SEPARATORS` or spaces, names every `required` column. A table
     with no fixed columns passes `is_header`, which gets each row's `column_key`s; `required` then only
     words the error.
     """
@@ -208,13 +236,13 @@ def read_table(
         raise InputError(f"{path} has no header row with the columns {', '.join(required)}.{advice} {found}")
     header_line, separator, names = headers[0]
     rows = ((line, row) for line, row in _rows(path, text, separator, strict=True) if line > header_line)
-    return _table(path, names, rows, separator)
+    return _table(path, names, _without_gaps(path, rows, len(names)) if separator == " " else rows, separator)
 
 
 def read_headerless(path: Path, names: Sequence[str]) -> Table:
     """Read a table of numbers that has no header. Columns that a row lacks are empty."""
     text = read_text(path)
-    separator = next((mark for mark in "\t;|" if mark in text), ",")
+    separator = next((mark for mark in "\t;|" if mark in text), "," if "," in text else " ")
     rows = (row for row in _rows(path, text, separator, strict=True) if row[1][0] != "sep=")  # Excel's hint
     return _table(path, list(names), rows, separator)
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
+
+import pandas as pd
 
 from histobench.cohort import image_table
 from histobench.errors import InputError, counted, listing
@@ -25,6 +28,7 @@ from histobench.labels.formats.recognise import kind_of_file, recognise
 from histobench.labels.formats.registry import format_named
 from histobench.labels.formats.sources import COLUMN_ROLES
 from histobench.labels.model import LabelSet, outside_images
+from histobench.labels.names import resolve
 from histobench.labels.readers import has_any, of_readers, spelled
 from histobench.labels.tiles import stitch
 
@@ -125,18 +129,18 @@ class Reading:
         check_roles(self.columns, list(dict.fromkeys(COLUMN_ROLES + image_table.ROLES * bool(table_file))))
         columns = columns_by_table(self.columns, headers)
         self._check_where(headers)
-        raw = [self._points(source, columns[source.path], headers[source.path]) for source in sources]
-        for source, labels in zip(sources, raw, strict=True):
-            if labels.images.empty and not (allow_empty or source.detections):
-                raise InputError(f"{source.path} is empty: read as {labels.format}, it holds no images and no points.")
-        sets = self._of_readers([with_class_names(labels, self.classes) for labels in raw], sources)
-        sets[0] = sets[0].noting(*self._without_effect(raw))
         table = None
         if table_file:
             own = {role: name for role, name in columns[table_file].items() if role in image_table.ROLES}
             if "image" in headers[table_file]:
                 own.pop("image", None)
             table = image_table.read_image_table(table_file, own)
+        raw = [self._points(source, columns[source.path], headers[source.path], table) for source in sources]
+        for source, labels in zip(sources, raw, strict=True):
+            if labels.images.empty and not (allow_empty or source.detections):
+                raise InputError(f"{source.path} is empty: read as {labels.format}, it holds no images and no points.")
+        sets = self._of_readers([with_class_names(labels, self.classes) for labels in raw], sources)
+        sets[0] = sets[0].noting(*self._without_effect(raw))
         return [self._on_images(labels, table) for labels in sets]
 
     def _header(self, path: Path) -> set[str]:
@@ -150,7 +154,9 @@ class Reading:
                     f"--where chooses rows of a table, and there is no column named {name} in {listing(headers)}."
                 )
 
-    def _points(self, source: SourceFile, columns: Mapping[str, str], header: set[str]) -> LabelSet:
+    def _points(
+        self, source: SourceFile, columns: Mapping[str, str], header: set[str], table: image_table.ImageTable | None
+    ) -> LabelSet:
         path = source.path
         columns = {role: name for role, name in columns.items() if role in COLUMN_ROLES}
         of_a_point = _OF_A_POINT | {column_key(columns[role]) for role in columns if role in _OF_A_POINT}
@@ -158,7 +164,7 @@ class Reading:
         readers = self.readers if not source.detections and self._holds_votes(path, header, columns) else ()
         if source.detections:  # `--where label=mitosis` or `confidence=1` is about the labels
             where = {name: value for name, value in where.items() if column_key(name) not in of_a_point}
-        options = ReadOptions(columns, where, readers, self.image_name)
+        options = ReadOptions(columns, where, readers, self.image_name, partial(self._facts_of, table))
         try:
             labels = _read_format(path, source.format, options)
         except NoSuchRows:
@@ -169,6 +175,17 @@ class Reading:
         if of_images and ("image" in header or "image" in columns):
             labels = _excluding_images(labels, of_images, columns)
         return labels
+
+    def _facts_of(self, table: image_table.ImageTable | None, names: list[str]) -> pd.DataFrame:
+        """What `images` and `mpp` say of the images of these names."""
+        known = LabelSet.build([], {"image": names})
+        if self.images is not None:
+            known = image_facts.with_images(known, table or Path(self.images), None)
+        if self.mpp is not None:
+            known = image_facts.with_mpp(known, self.mpp)
+        found = resolve(names, known.images.index, source="the labels", target=self.images)
+        facts = known.images.reindex([found.get(name) for name in names]).set_axis(names)
+        return facts if self.mpp is None else facts.assign(mpp=float(self.mpp))
 
     def _holds_votes(self, path: Path, header: set[str], columns: Mapping[str, str]) -> bool:
         if not (self.readers and header):

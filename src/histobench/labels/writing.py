@@ -13,6 +13,8 @@ from histobench.labels.output import check_free, check_outside
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.tiles import unstitch
 
+_WITH_IDS = ("coco", "midog")
+
 
 def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) -> list[str]:
     images = labels.images
@@ -46,6 +48,7 @@ def write_labels(
     offsets: Path | str | None = None,
     box_px: float = BOX_PX,
     threshold: float | None = None,
+    ids_from: Path | str | None = None,
     overwrite: bool = False,
 ) -> list[str]:
     """Write labels, or convert a source. Returns notes on what was dropped or made up.
@@ -54,6 +57,8 @@ def write_labels(
     - `offsets` is the table of tile positions by which stitched images are taken apart.
     - `box_px`, for `coco` and `midog`, is the side of each point's square.
     - `threshold`, for `midog-submission`, is the score above which a point is named a mitotic figure.
+    - `ids_from`, for `coco`, `coco-results` and `midog`, is a COCO or MIDOG file whose ids the images and classes get.
+      By default it is the source, if that is such a file.
     """
     target, out = format_named(format), Path(out)
     if target.write is None:
@@ -63,17 +68,28 @@ def write_labels(
         raise InputError(f"--box-px must be above 0, not {box_px:g}.")
     if threshold is not None and (format != "midog-submission" or math.isnan(threshold)):
         raise InputError("--threshold takes a number, and only with --to midog-submission.")
+    if ids_from is not None and format not in (*_WITH_IDS, "coco-results"):
+        raise InputError("--ids-from goes only with --to coco, coco-results or midog.")
     labels = as_labels(labels)
+    if ids_from is None and labels.format in _WITH_IDS:
+        ids_from = next((source for source in labels.sources[:1] if source.is_file()), None)
+    inputs = (*labels.sources, *([Path(ids_from)] if ids_from else []))
     labels.require_positions()
     moved: list[str] = []
     if offsets is not None and format != "tupac":
         labels, moved = unstitch(labels, Path(offsets), as_tupac=False)
         moved.insert(0, "The points moved from the stitched images onto their tiles.")
-    options = WriteOptions(target.writes_folder(out), Path(offsets) if offsets else None, box_px, threshold)
+    options = WriteOptions(
+        target.writes_folder(out),
+        Path(offsets) if offsets else None,
+        box_px,
+        threshold,
+        Path(ids_from) if ids_from else None,
+    )
     if images_out is not None:
         if Path(images_out).resolve() == out.resolve():
             raise InputError("--images-out and --out must differ.")
-        check_free(Path(images_out), labels.sources, overwrite=overwrite)
+        check_free(Path(images_out), inputs, overwrite=overwrite)
     if options.as_folder:
         check_outside(out, labels.sources)
         with new_folder(out) as scratch:
@@ -81,7 +97,7 @@ def write_labels(
     elif out.is_dir():
         raise InputError(f"The format {format} is one file, and {out} is a folder.")
     else:
-        check_free(out, labels.sources, overwrite=overwrite)
+        check_free(out, inputs, overwrite=overwrite)
         notes = target.write(labels, out, options)
     if images_out is not None:
         write_image_table(labels.images, Path(images_out))

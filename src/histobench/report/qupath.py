@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histobench.files.atomic import replacing
-from histobench.labels.formats.geojson import rectangle
+from histobench.labels.formats.geojson import classification, rectangle
 from histobench.report.maps import class_colours
 from histobench.stats.classification import decide
 from histobench.stats.intervals import Floats
@@ -19,13 +19,14 @@ def write_tiles(
 ) -> None:
     """`corners` are measured from the slide's bounds. Written a line at a time, as there can be millions."""
     colours = (class_colours(len(classes)) * 255).round().astype(int).tolist()
+    kinds = [classification(name, colour) for name, colour in zip(classes, colours, strict=True)]
     names = [f"prob_{name}" for name in classes]
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "features": [')
         for row, ((x, y), called) in enumerate(zip(corners, decide(probabilities), strict=True)):
             properties = {
                 "objectType": "tile",
-                "classification": {"name": classes[called], "color": colours[called]},
+                "classification": kinds[called],
                 "measurements": dict(zip(names, probabilities[row].round(6).tolist(), strict=True)),
             }
             feature = {"type": "Feature", "geometry": rectangle(int(x), int(y), *size), "properties": properties}

@@ -16,7 +16,7 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
 
 
 def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
-    write_json(path, to_document(labels, options.box_px, corners=True))
+    write_json(path, to_document(labels, options, corners=True))
     notes = [f"Each point is a square of {options.box_px:g} px (--box-px)."]
     turns = "reader " + (labels.votes.groupby("point").cumcount() + 1).astype(str)
     if (turns != labels.votes["reader"]).any():

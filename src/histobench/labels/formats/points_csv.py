@@ -1,8 +1,10 @@
-"""Our CSV: `image,x,y`, with optional `label`, `score`, `case` and `mpp`."""
+"""Our CSV: `image,x,y` or a box's corners, with optional `label`, `score`, `case` and `mpp`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from histobench.cohort.image_table import facts_in, known
@@ -14,6 +16,7 @@ from histobench.labels.classes import has_no_classes
 from histobench.labels.formats.options import ReadOptions, WriteOptions
 from histobench.labels.formats.sources import open_table
 from histobench.labels.model import LabelSet
+from histobench.labels.shapes import centres_note
 
 COLUMNS = ("image", "x", "y")
 # Were one of these passed over in silence, every class would count as one, or every detection as certain.
@@ -22,6 +25,38 @@ LOOK_ALIKES = {
     "score": ("confidence", "conf", "probability", "prob", "scores"),
 }
 _IMAGE_LOOK_ALIKES = ("file", "filename", "file_name", "image_name", "image_id", "path", "slide", "tile", "slice")
+_BOXES = (
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("minx", "miny", "maxx", "maxy"),
+    ("x1", "y1", "x2", "y2"),
+    ("left", "top", "right", "bottom"),
+    *((*corner, "width", "height") for corner in (("xmin", "ymin"), ("minx", "miny"), ("left", "top"))),
+)
+
+
+def box_columns(keys: Iterable[str]) -> list[str]:
+    """The columns of a box's left and top, and of its right and bottom or its size. Any x and y come first."""
+    spelled = {key.replace("_", ""): key for key in keys}
+    found = next((box for box in _BOXES if set(box) <= set(spelled)), ())
+    return [] if "x" in spelled and "y" in spelled else [spelled[name] for name in found]
+
+
+def _with_centres(table: Table, box: list[str]) -> Table:
+    start, end = np.hsplit(np.column_stack([table.numbers(name) for name in box]), 2)
+    end = start + end if box[2] == "width" else end
+    if (inverted := (end < start).any(axis=1)).any():
+        raise table.error(
+            table.cells.index[inverted.argmax()], f"{', '.join(box)} are no box: it ends before it starts."
+        )
+    if len(table) and 0 < end.max() <= 1:
+        raise InputError(f"{table.path}: its boxes are fractions of the image. Multiply them by its width and height.")
+    x, y = np.char.mod("%.6f", (start + end).T / 2)  # with more decimals than a thousands mark leaves
+    cells = table.cells.loc[:, [column_key(name) not in box for name in table.cells.columns]].assign(x=x, y=y)
+    notes = centres_note(len(table))
+    if "image" not in table and (name := next((name for name in _IMAGE_LOOK_ALIKES if name in table), None)):
+        cells = cells.rename(columns={table.text(name).name: "image"})
+        notes.append(f"The column {name} is read as the image. --column image=NAME chooses another.")
+    return replace(table, cells=cells, notes=(*table.notes, *notes))
 
 
 def images_in(table: Table) -> pd.DataFrame:
@@ -65,7 +100,9 @@ def _unread(table: Table, columns: dict[str, str], options: ReadOptions) -> list
 
 def _open(path: Path, options: ReadOptions) -> Table:
     """QuPath's and ImageJ's tables of points are of one image, and do not name it."""
-    table = open_table(path, options, COLUMNS, {"x", "y"}.issubset)
+    table = open_table(path, options, COLUMNS, lambda keys: {"x", "y"} <= set(keys) or bool(box_columns(keys)))
+    if box := box_columns(map(column_key, table.cells.columns)):
+        table = _with_centres(table, box)
     if "image" in table:
         return table
     if options.image_name is None or any(name in table for name in _IMAGE_LOOK_ALIKES):
@@ -80,7 +117,7 @@ def _open(path: Path, options: ReadOptions) -> Table:
 def read(path: Path, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     columns, notes = _other_names(table)
-    notes += _unread(table, columns, options)
+    notes = [*table.notes, *notes, *_unread(table, columns, options)]
     points = {"image": table.text("image"), "x": table.numbers("x"), "y": table.numbers("y")}
     if "label" in columns:
         points["label"] = table.text(columns["label"], allow_empty=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from histobench.errors import InputError, listing
 from histobench.files.documents import read_json
 from histobench.files.tables import column_key, first_rows
-from histobench.labels.formats import boxes, geojson, mitos, points_csv, tupac, votes
+from histobench.labels.formats import boxes, geojson, mitos, points_csv, tupac, votes, xml_files, yolo
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.sources import TABLE_SUFFIXES, files_under
 
@@ -29,7 +29,7 @@ def _of_json(path: Path) -> str:
     if geojson.is_geojson(content):
         return "geojson"
     if isinstance(content, dict) and "annotations" in content:
-        return boxes.convention(path, boxes.parse(path, content))
+        return boxes.convention(path, boxes.parse(path, content)[0])
     if isinstance(content, dict) and content.get("type") == "Multiple points":
         return "midog-submission"
     if isinstance(content, list) and isinstance(content[0], dict) and "image_id" in content[0]:
@@ -54,12 +54,14 @@ def _of_table(path: Path, options: ReadOptions) -> str:
             return "votes"
         if votes.is_vote_header(keys) and ({"reader", "vote"} <= set(keys) or not (has_points and "score" in keys)):
             return "votes"
-        if has_points:
+        if has_points or (points_csv.box_columns(keys) and not options.readers):
             return "csv"
     if mitos.FILE_NAME.fullmatch(path.stem) and _is_headerless(rows):
         return "mitos"
     if not rows:
         raise InputError(f"{path} is empty.")
+    if path.suffix.lower() == ".txt" and yolo.is_yolo([path]):
+        return "yolo"
     header = max(rows, key=lambda row: sum(map(bool, row)))  # the first of the fullest, so not a title
     if options.readers or (not roles and votes.has_cells_without_positions(list(map(column_key, header)))):
         return "votes"
@@ -80,10 +82,11 @@ def _of_folder(path: Path) -> str:
     evidence = {
         "mitos": is_mitos,
         "tupac": bool(in_layout) and not is_mitos,
-        "voc": bool(files_under(path, [".xml"])),
+        "xml": bool(xml := files_under(path, [".xml"])),
+        "yolo": yolo.is_yolo(yolo.label_files(path)),
         "geojson": bool(files_under(path, [".geojson"])),
     }
-    found = [name for name, present in evidence.items() if present]
+    found = [xml_files.format_of(xml[0]) if name == "xml" else name for name, present in evidence.items() if present]
     if len(found) > 1:
         raise InputError(f"{path} holds files of the formats {' and '.join(found)}. Choose one with --format.")
     if found:
@@ -95,17 +98,17 @@ def _of_folder(path: Path) -> str:
         return kind
     files = [file.relative_to(path) for file in tables + documents]
     hint = f" To read one file in it, name it: {listing(files)}." if files else ""
-    raise InputError(f"{path} is not a folder of TUPAC, MITOS-ATYPIA-14, Pascal VOC or GeoJSON files.{hint}")
+    raise InputError(f"{path} is not a folder of TUPAC, MITOS-ATYPIA-14, XML, YOLO or GeoJSON files.{hint}")
 
 
 def kind_of_file(path: Path) -> str:
-    """`sliderunner`, `voc`, `json` or `table`."""
+    """`sliderunner`, `xml`, `json` or `table`."""
     with path.open("rb") as file:
         start = file.read(16)
     suffix = path.suffix.lower()
     if start == b"SQLite format 3\0" or suffix in _DATABASE_SUFFIXES:
         return "sliderunner"
-    return "voc" if suffix == ".xml" else "json" if suffix in geojson.SUFFIXES else "table"
+    return "xml" if suffix == ".xml" else "json" if suffix in geojson.SUFFIXES else "table"
 
 
 def recognise(path: Path, options: ReadOptions) -> str:
@@ -114,4 +117,6 @@ def recognise(path: Path, options: ReadOptions) -> str:
     if not path.stat().st_size and not mitos.FILE_NAME.fullmatch(path.stem):
         raise InputError(f"{path} is empty.")
     kind = kind_of_file(path)
+    if kind == "xml":
+        return xml_files.format_of(path)
     return _of_json(path) if kind == "json" else _of_table(path, options) if kind == "table" else kind

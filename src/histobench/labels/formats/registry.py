@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from histobench.errors import InputError
@@ -14,8 +15,9 @@ from histobench.labels.formats import (
     points_csv,
     sliderunner,
     tupac,
-    voc,
     votes,
+    xml_files,
+    yolo,
 )
 from histobench.labels.formats.options import ReadOptions, WriteOptions
 from histobench.labels.model import LabelSet
@@ -40,11 +42,15 @@ FORMATS = {
     "tupac": Format(tupac.read, tupac.write, ("empty images", "score", "case"), suffixes=()),
     "sliderunner": Format(sliderunner.read, sliderunner.write, ("empty images", "size", "votes")),
     "midog": Format(midog.read, midog.write, (*_IMAGE_FACTS, "score", "votes")),
-    "midog-submission": Format(None, midog_submission.write, ("empty images", "score", "mpp"), (".json",)),
+    "midog-submission": Format(
+        midog_submission.read, midog_submission.write, ("empty images", "score", "mpp"), (".json",)
+    ),
     "coco": Format(coco.read, coco.write, (*_IMAGE_FACTS, "score")),
+    "coco-results": Format(None, coco.write_results, (*_IMAGE_FACTS, "score")),
     "geojson": Format(geojson.read, geojson.write, (*_IMAGE_FACTS, "score"), geojson.SUFFIXES),
     "mitos": Format(mitos.read),
-    "voc": Format(voc.read),
+    **{name: Format(partial(xml_files.read, name)) for name in xml_files.KINDS},
+    "yolo": Format(yolo.read),
     "votes": Format(votes.read),
 }
 

@@ -11,6 +11,7 @@ from histobench.errors import InputError
 from histobench.files.columns import read_columns
 from histobench.files.tables import Table
 from histobench.labels.formats.options import ReadOptions
+from histobench.labels.names import SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 COLUMN_ROLES = ("image", "x", "y", "label", "score", "case", "mpp", "cell", "reader", "vote")
@@ -43,7 +44,7 @@ class ImageRecord(Record):
     def facts(self) -> dict[str, Any]:
         """A size of 0 is how COCO files say that it is unknown."""
         sizes = {"width": self.width or None, "height": self.height or None}
-        return {"image": self.file_name, "case": self.case, "mpp": self.mpp, **sizes}
+        return {"image": self.file_name, "case": self.case, "mpp": self.mpp or None, **sizes}
 
 
 def image_record(name: str, image: Any) -> dict[str, Any]:
@@ -83,6 +84,28 @@ def files_under(path: Path, suffixes: Collection[str]) -> list[Path]:
 def relative_name(file: Path, root: Path) -> str:
     """A file's path from the source, without its extension."""
     return file.stem if file == root else file.relative_to(root).with_suffix("").as_posix()
+
+
+class ImagesNearby:
+    """Finds the images of a label file's own name: beside it, or in the folder where VOC or YOLO keeps them."""
+
+    def __init__(self) -> None:
+        self._by_folder: dict[Path, dict[str, list[Path]]] = {}
+
+    def of(self, file: Path) -> list[Path]:
+        folder = file.absolute().parent
+        if folder not in self._by_folder:
+            places = [folder]
+            if folder.parent.name.casefold() == "labels":
+                places.append(folder.parent.parent / "images" / folder.name)
+            if folder.name.casefold() in ("labels", "annotations"):
+                places += [folder.parent / "images", folder.parent / "JPEGImages"]
+            found = self._by_folder[folder] = {}
+            for image in (entry for place in places if place.is_dir() for entry in sorted(place.iterdir())):
+                if image.suffix.lower() in SUFFIXES:
+                    for name in (image.stem, image.name):
+                        found.setdefault(name, []).append(image)
+        return self._by_folder[folder].get(file.stem, [])
 
 
 def open_table(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from histobench.errors import InputError
+from histobench.files.databases import sqlite_uri
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.model import UNCLASSIFIED, LabelSet, left_out
 from histobench.labels.shapes import box_centre, centres_note, polygon_centre
@@ -41,7 +42,7 @@ def _rows(database: sqlite3.Connection, path: Path, table: str) -> list[Any]:
 
 def _tables(path: Path) -> dict[str, list[Any]]:
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(sqlite3.connect(sqlite_uri(path.resolve(), "ro"), uri=True)) as database:
             database.execute("PRAGMA trusted_schema = OFF")
             database.execute("BEGIN")  # one snapshot, even while SlideRunner writes
             return {table: _rows(database, path, table) for table in _COLUMNS}
