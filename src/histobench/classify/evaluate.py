@@ -24,7 +24,7 @@ from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.tasks import get_task
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_yaml, write_yaml
-from histobench.files.tables import read_table
+from histobench.files.tables import column_key, read_table
 from histobench.progress import log
 from histobench.runs.environment import library_versions
 from histobench.runs.folder import RunFolder
@@ -192,10 +192,11 @@ def _scale_notes(classifier: "Classifier", data: AuditedData, split: str) -> lis
     """The data's resolution is known from a built-in task, or from a table's `mpp` column."""
     patches, rows = data.patches, data.patches.indices(split)
     of_task = get_task(patches.task).mpp if patches.task else None
-    stated = pd.to_numeric(patches.rows.get("mpp", pd.Series(of_task, patches.rows.index)), errors="coerce").iloc[rows]
-    return classifier.scale.other_size(data.pixels.sizes[rows]) + classifier.scale.other_resolution(
-        stated[stated > 0].tolist()
-    )
+    column = next((name for name in patches.rows if column_key(name) == "mpp"), None)
+    written = patches.rows[column].str.replace(",", ".") if column else pd.Series(of_task, patches.rows.index)
+    mpps = pd.to_numeric(written.iloc[rows], errors="coerce")
+    scale = classifier.scale
+    return scale.other_size(data.pixels.sizes[rows]) + scale.other_resolution(mpps[mpps > 0].tolist())
 
 
 def _predict(

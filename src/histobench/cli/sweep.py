@@ -6,10 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from histobench.cli.detector import print_study
-from histobench.cli.options import AllowLeakage, Devices, GroupPattern, Ray, SetValues, Wandb, settings_from, words
+from histobench.cli.options import (
+    AllowLeakage,
+    Devices,
+    GroupPattern,
+    Ray,
+    SetValues,
+    Wandb,
+    settings_from,
+    without_effect,
+    words,
+)
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, RunFailed, counted
-from histobench.progress import log
 
 if TYPE_CHECKING:
     from histobench.report.write import Report
@@ -60,8 +69,7 @@ def sweep(
         from histobench.sweep.spec import plan_sweep
 
         runs = plan_sweep(spec, shard=shard, only=words(only), **settings)
-        if unused := [flag for flag, value in {"--out": out, "--ray": ray, "--devices": devices}.items() if value]:
-            log.info(f"With --dry-run, these have no effect, and are not checked: {', '.join(unused)}.")
+        without_effect("--dry-run starts no run", out=out, ray=ray, devices=devices or None)
         if as_json:
             return print_json({"runs": runs})
         print_table(["Dataset", "Model", "Seed"], [(run.dataset, run.arm, str(run.config.seed)) for run in runs])
