@@ -20,6 +20,7 @@ from histobench.classify.fit import ClassifierFit
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.detect import config as detectors
 from histobench.detect import predict as detect_predict
+from histobench.detect.data import detection_data
 from histobench.detect.threshold import best_threshold
 from histobench.detect.train import DetectorFit
 from histobench.files.documents import read_json
@@ -206,7 +207,12 @@ def inputs(tmp_path_factory, write_patches):
 @pytest.fixture(scope="module")
 def trained(inputs):
     """Trains each set of settings once, without scores or a report."""
-    runs = {}
+    runs, read = {}, {}
+
+    def read_once(config, labels):
+        if (key := (config.label, config.mpp)) not in read:
+            read[key] = detection_data(config, labels)
+        return read[key]
 
     def run(kind, settings, anew=False):
         settings = BASE[kind] | settings
@@ -217,6 +223,7 @@ def trained(inputs):
         with pytest.MonkeyPatch.context() as patch:
             for fit in (ClassifierFit, DetectorFit):
                 patch.setattr(fit, "finish", lambda *_: {})
+            patch.setattr("histobench.detect.train.detection_data", read_once)
             if settings.pop("WORSE", False):
                 patch.setattr("histobench.classify.task.ClassificationTask.validate", lambda *_: {"loss": next(losses)})
             if kind == "detector":
@@ -266,9 +273,13 @@ def test_a_setting_is_in_the_keys_of_runs_sweeps_and_studies(trained, inputs, ki
 
 
 OF_THE_ONE_LOOP = {("detector", name) for name in LOOP if name.startswith(("opt", "sched", "warmup", "decay", "early"))}
-OF_THE_ONE_LOOP |= {("detector", name) for name in ("momentum", "min_lr", "clip_grad", "model_ema_decay", "eval_metric")}
+OF_THE_ONE_LOOP |= {
+    ("detector", name) for name in ("momentum", "min_lr", "clip_grad", "model_ema_decay", "eval_metric")
+}
 IN_TRAINING = [
-    row for row in EVERY if row[1] not in NOT_TRAINED_HERE | OF_THE_THRESHOLD and row not in ROUNDING_ONLY | OF_THE_ONE_LOOP
+    row
+    for row in EVERY
+    if row[1] not in NOT_TRAINED_HERE | OF_THE_THRESHOLD and row not in ROUNDING_ONLY | OF_THE_ONE_LOOP
 ]
 
 

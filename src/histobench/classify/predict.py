@@ -77,7 +77,8 @@ def predict(
         classifier.scale.known()
     else:
         given = {"--mpp": mpp, "--model-mpp": model_mpp, "--min-tissue": min_tissue != _MIN_TISSUE}
-        whole = "has no effect: it is for slides, and these images are classified whole. See --as."
+        given["--patch-px"] = patch_px
+        whole = "has no effect on the probabilities: it is for slides, and these images are classified whole. See --as."
         notes += [f"{flag} {whole}" for flag, value in given.items() if value]
     stated = listed["mpp"][~is_slide].dropna().tolist() if mpp is None else [mpp] * int((~is_slide).sum())
     notes += classifier.scale.other_resolution(stated)
