@@ -37,7 +37,7 @@ def test_with_independent_patches_the_variance_of_auroc_is_delongs():
 
 
 def test_patients_of_one_size_give_the_paired_t_test():
-    a, b = np.array([[11, 14, 12, 15, 13, 17, 12, 16], [10, 10, 11, 11, 11, 13, 12, 13]])
+    a, b = np.array([[11, 14, 12, 15, 12, 17, 13, 17], [10, 10, 11, 11, 11, 13, 12, 13]])
     difference = share(a, [30] * 8) - share(b, [30] * 8)
     expected = stats.ttest_rel(a / 30, b / 30)
     assert difference.p_value() == pytest.approx(expected.pvalue)

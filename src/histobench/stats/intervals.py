@@ -29,7 +29,9 @@ FEW_GROUPS = 20
 MAX_GROUPS = 10_000
 MAX_RECOMPUTED = 200
 _TAIL = 0.025
+# These two were chosen in simulations, on other seeds than those that the docs report.
 _FEWEST_EFFECTIVE = 3
+_DIFFERENCE_LOPSIDED = 0.3
 _NO_VARIANCE = 1e-24
 _CHUNK_VALUES = 2_000_000
 
@@ -130,7 +132,7 @@ class Figure:
     def _support(self) -> int:
         return min(support for _, support in self.parts)
 
-    def _freedom(self, lopsided: float = 0) -> float:
+    def _freedom(self, lopsided: float = _DIFFERENCE_LOPSIDED) -> float:
         """The degrees of freedom of the variance: few, if a few groups make up most of it.
 
         Satterthwaite's suit an error that is symmetric. Near the end of a span it is not: a sample that lacks the rare
@@ -177,7 +179,7 @@ class Figure:
         if error and self.span == CORRELATION:
             # Two shares near 1 leave little room between them, so a sample that flatters both understates their gap.
             room = max(min(self.pair), 1 - max(self.pair))
-            outward += max(0.0, self._bent(room, 1 - room) - inward) * min(1.0, abs(self.value) / error)
+            outward += max(0.0, self._bent(room, 1 - room) - inward) * min(1.0, 2 * abs(self.value) / error)
         return (inward, outward) if self.value > 0 else (outward, inward)
 
     def _bent(self, ahead: float, behind: float) -> float:
