@@ -72,6 +72,16 @@ def test_only_a_real_difference_is_called_worse(sweep):
     assert set(table["arm"][table["verdict"] == "worse"]) == {"scratch"}
 
 
+def test_compare_and_the_leaderboard_give_one_answer_about_two_runs(sweep, tmp_path):
+    runs = pd.read_csv(sweep / "leaderboard-runs.csv").query("dataset == 'first' and seed == 0 and arm != 'scratch'")
+    for number, folder in enumerate(runs["folder"]):
+        shutil.copytree(sweep / folder, tmp_path / str(number))
+    best, other = write_report(tmp_path).leaderboard.datasets[0].standings
+    found = histobench.compare(*(tmp_path / standing.runs[0].entry.folder for standing in (other, best)))
+    assert found.auroc_difference == other.versus_best
+    assert found.p_values["auroc"] == other.p_value == other.p_holm
+
+
 def test_the_gain_is_over_the_same_model_and_options_from_scratch(sweep):
     gains, means = pd.read_csv(sweep / "leaderboard-gains.csv"), by_scikit_learn(sweep).mean()["auroc"].unstack()
     assert set(zip(gains["arm"], gains["baseline"], strict=True)) == {("best", "scratch")}

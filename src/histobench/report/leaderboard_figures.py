@@ -7,14 +7,15 @@ from typing import Any
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from histobench.report.page import COLOURS, chart
+from histobench.runs.arms import name_arms
 from histobench.runs.leaderboard import DatasetBoard
-from histobench.runs.standing import Standing
+from histobench.runs.standing import Standing, Verdict
 
 _VERDICT_COLOURS = {
-    "best": COLOURS[0],
-    "not told apart": COLOURS[0],
-    "worse": COLOURS[7],
-    "not testable": COLOURS[4],
+    Verdict.BEST: COLOURS[0],
+    Verdict.NOT_TOLD_APART: COLOURS[0],
+    Verdict.WORSE: COLOURS[7],
+    Verdict.NOT_TESTABLE: COLOURS[4],
 }
 _MAX_ARMS = 40
 
@@ -78,7 +79,7 @@ def few_shot(board: DatasetBoard) -> str | None:
         curves_drawn = [
             axes.plot(x, list(map(_auroc, p)), marker="o")[0] for x, p in zip(fractions, lines, strict=True)
         ]
-        names = [p[0].arm.replace(f", label_fraction={x[0]}", "") for x, p in zip(fractions, lines, strict=True)]
+        names = name_arms([points[0].arm_settings | {"label_fraction": None} for points in lines])
         axes.legend(curves_drawn, names)
         axes.set(xlabel="Share of the training labels", ylabel=f"AUROC on {board.split}")
         _plain_log_axis(axes)

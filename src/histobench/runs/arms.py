@@ -13,19 +13,27 @@ def name_arms(arms: list[dict[str, Any]]) -> list[str]:
     """Name each arm by its model and weights, or by its `name`, and by whatever else sets it apart."""
     models, weights = (distinct_names([arm[key] for arm in arms]) for key in ("model", "weights"))
     several_recipes = len({arm["recipe"] for arm in arms}) > 1
-    values: dict[tuple[str, ...], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     kinds = [("name", arm["name"]) if "name" in arm else ("recipe", arm["recipe"]) for arm in arms]
-    for kind, arm in zip(kinds, arms, strict=True):
-        for key, value in arm.items():
-            values[kind][key].add(json.dumps(value))
+    differing = {
+        kind: _differing([arm for arm, own in zip(arms, kinds, strict=True) if own == kind]) for kind in set(kinds)
+    }
     names = []
     for kind, arm, model, weight in zip(kinds, arms, models, weights, strict=True):
         shown = arm | {"model": model, "weights": weight}
-        differing = [key for key in arm if len(values[kind][key]) > 1]
         first = ["name"] if "name" in arm else ["model", "weights", *["recipe"] * several_recipes]
-        words = [shown[key] for key in first] + [f"{key}={shown[key]}" for key in differing if key not in first]
-        names.append(", ".join(words))
+        rest = [f"{key}={shown[key]}" for key in arm if key in differing[kind] and key not in first]
+        names.append(", ".join([shown[key] for key in first] + rest))
     return names
+
+
+def _differing(arms: list[dict[str, Any]]) -> set[str]:
+    """The settings that have several values, and those that only some have among arms that are otherwise alike."""
+    keys = {key for arm in arms for key in arm}
+    varied = {key for key in keys if len({json.dumps(arm[key]) for arm in arms if key in arm}) > 1}
+    alike: dict[str, list[set[str]]] = defaultdict(list)
+    for arm in arms:
+        alike[json.dumps([arm.get(key) for key in sorted({"model", "weights", *varied})])].append(set(arm))
+    return varied.union(*(set.union(*keysets) - set.intersection(*keysets) for keysets in alike.values()))
 
 
 def without_pretraining(arm: dict[str, Any]) -> str:

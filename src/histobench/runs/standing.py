@@ -1,6 +1,7 @@
 """One arm's result on one dataset, over its seeds."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,15 @@ from histobench.stats.classification import point_metrics
 from histobench.stats.intervals import Estimate, Figure, mean_over_seeds
 
 METRICS = ("auroc", "f1", "patient_auroc")
+
+
+class Verdict(StrEnum):
+    """How a model's AUROC compares with the best. The values are those of the JSON and the CSV."""
+
+    BEST = "best"
+    NOT_TOLD_APART = "not told apart"
+    WORSE = "worse"
+    NOT_TESTABLE = "not testable"
 
 
 @dataclass(frozen=True)
@@ -89,10 +99,12 @@ class Standing:
         return self.runs[0].record.get("published")
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         if self.is_best:
-            return "best"
-        return "not testable" if self.p_holm is None else "worse" if self.p_holm < 0.05 else "not told apart"
+            return Verdict.BEST
+        if self.p_holm is None:
+            return Verdict.NOT_TESTABLE
+        return Verdict.WORSE if self.p_holm < 0.05 else Verdict.NOT_TOLD_APART
 
     def by_agreement(self) -> dict[str, dict[str, float | None]]:
         return {
