@@ -1,9 +1,12 @@
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from histobench import InputError, read_labels, reader_agreement
+from histobench import InputError, compare_labels, read_labels, reader_agreement, score_detections
 
 ANN, BO = "1110001", "1100011"
 PAIRS = list(zip(ANN, BO, strict=True))
@@ -126,3 +129,26 @@ def test_a_panel_is_no_independent_reader_and_a_score_does_not_hide_the_votes(cl
         ["a", "b"]
     ]
     assert sum(cli("labels", "summary", tmp_path / "v.csv", "--json").json["counts"].values()) == 2
+
+
+def test_many_readers_are_summarised_in_print_and_kept_whole_in_json(cli, write, tmp_path):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(["a", "b"], 100)
+    votes = {f"R{n}": np.where(rng.random(100) < 0.9 * (n != 7), truth, rng.choice(["a", "b"], 100)) for n in range(50)}
+    file = write("v.csv", pd.DataFrame(votes).rename_axis("cell").to_csv())
+    printed = cli("labels", "agreement", file, "--out", tmp_path / "report").out
+    assert len(printed) < 6000 and "The 10 of 1,225 pairs that agree least" in printed
+    worst = [line.split() for line in printed.splitlines() if re.match(r"R\d+ and R\d+ ", line)]
+    assert len(worst) == 10 and all("R7" in words for words in worst)
+    assert len(json.loads((tmp_path / "report/result.json").read_text())["pairs"]) == 1225
+    assert "R48 and R49" in (tmp_path / "report/report.html").read_text()
+
+
+def test_resamples_and_seed_are_said_to_have_no_effect(write, made):
+    points = made(("i", 0, 0))
+    results = [
+        reader_agreement(write("v.csv", "cell,A,B\n1,x,x\n2,y,x\n"), seed=0),
+        compare_labels(points, points, radius_px=1, seed=0),
+        score_detections(points, points, radius_px=1, seed=0),
+    ]
+    assert all(result.notes[-1].startswith("--seed has no effect") for result in results)

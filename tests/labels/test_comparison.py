@@ -141,3 +141,40 @@ def test_detections_that_would_give_misleading_scores_are_refused(made, point, m
     labels = made(("i", 0, 0, M))
     with pytest.raises(InputError, match=message):
         compare_labels(labels, labels, radius_px=5, detections=[made(("i", 0, 0, *point))])
+
+
+def of_sizes(made, widths, mpp):
+    """Both sets find 1 to 3 cells in each 1,000 px of a case's width, and agree only by chance on how many."""
+    images = [{"image": f"i{n}", "width": width, "height": 2000, "mpp": mpp} for n, width in enumerate(widths)]
+    counts = np.random.default_rng(0).integers(1, 4, (2, len(widths))) * np.nan_to_num(widths, nan=1000) // 1000
+    sets = [[(f"i{n}", 20 * k, 0) for n, count in enumerate(own) for k in range(int(count))] for own in counts]
+    return compare_labels(*(made(*points, images=images) for points in sets), radius_px=5), counts
+
+
+def test_counts_of_unequal_areas_are_also_compared_per_2_mm2(made):
+    widths = np.array([1000, 16_000] * 10)
+    result, counts = of_sizes(made, widths, mpp=0.5)
+    a, b = 2 * counts / (widths * 2000 * 0.5**2 / 1e6)
+    assert result.per_case["area_mm2"].sum() == pytest.approx(10 * 0.5 + 10 * 8)
+    assert result.per_2_mm2["mean_difference"].value == pytest.approx((a - b).mean())
+    assert result.per_2_mm2["icc_3_1"].value == pytest.approx(2 * np.cov(a, b)[0, 1] / (a.var(ddof=1) + b.var(ddof=1)))
+    assert result.count_agreement["icc_2_1"].value > result.per_2_mm2["icc_2_1"].value + 0.4
+    assert "differ in area (0.5 to 8 mm²)" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("widths", "mpp", "note"),
+    [
+        ([1000, 4000], None, "the largest has 4 times the pixels of the smallest"),
+        ([1000, np.nan], 0.5, "Not every image's area is known"),
+        ([1000, 1000], None, "Not every mpp is known"),
+    ],
+)
+def test_unknown_areas_give_a_note_and_no_figures_per_area(made, widths, mpp, note):
+    result, _ = of_sizes(made, widths, mpp)
+    assert result.to_dict()["per_2_mm2"] is None and note in result.notes[-1]
+
+
+def test_equal_areas_need_no_note(made):
+    result, _ = of_sizes(made, [4000] * 6, mpp=0.5)
+    assert result.per_2_mm2 == result.count_agreement and not any("area" in note for note in result.notes)

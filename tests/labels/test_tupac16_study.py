@@ -1,11 +1,13 @@
 """The figures of Bertram et al. 2020 (arXiv 2007.05351), from the labels and detections they released."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
 from histobench import compare_labels, read_labels, reader_agreement, score_detections, write_labels
 from histobench.labels.tiles import read_offsets
+from histobench.stats.agreement import count_figures
 
 FILES = {
     "original": "TUPAC_stitched.sqlite",
@@ -53,6 +55,17 @@ def test_the_share_agreed_and_the_iccs(sets):
     assert len(result.disagreements) == 1073
     iccs = [round(result.count_agreement[f"icc_{kind}_1"].value, 5) for kind in (1, 2, 3)]
     assert iccs == [0.92908, 0.92933, 0.93593]
+
+
+def test_the_icc_per_2_mm2(folder):
+    sets = (read_labels(folder / FILES[name], mpp=0.25) for name in ("original", "augmented"))
+    result = compare_labels(*sets, radius_px=25)
+    assert round(result.per_2_mm2["icc_2_1"].value, 3) == 0.889
+    # The 23 stitched images have blank gaps. Their tiles are of 0.25 mm² each.
+    tiles = pd.read_csv(folder / "stitch_offsets.csv").groupby("case").size()
+    areas = [*tiles * 0.25, *result.per_case["area_mm2"][23:]]
+    per_area = (2 * result.per_case[side].to_numpy() / areas for side in "ab")
+    assert round(count_figures(*per_area)["icc_2_1"].value, 3) == 0.878
 
 
 def test_the_two_experts_first_votes(sets):

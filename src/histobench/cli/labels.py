@@ -153,5 +153,4 @@ def agreement(
     labels = reading.read(source, format=reading.format or ("votes" if holds_table(source) else None))
     result = reader_agreement(labels, readers=reading.reader_names, by_cell=by_cell, resamples=resamples, seed=seed)
     shared.save(result, out, overwrite=overwrite)
-    matrices = [tables.confusion_section(pair, result.classes) for pair in result.pairs]
-    shared.show(result, as_json, tables.agreement_lines(result), tables.agreement_sections(result) + matrices)
+    shared.show(result, as_json, tables.agreement_lines(result), tables.agreement_sections(result))

@@ -28,6 +28,8 @@ from histobench.stats.matching import (
 
 UNLABELLED = "unlabelled"
 RADIUS_FACTORS = (0.25, 0.5, 0.75, 1, 1.5, 2)
+COUNTING_AREA_MM2 = 2
+_SAME_AREA = 1.1  # the largest case over the smallest
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ class GroupScores:
 
 @dataclass(frozen=True, eq=False)
 class LabelComparison:
-    """`only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them."""
+    """`only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them.
+
+    `count_agreement` is of each case's counts. `per_2_mm2` has the same figures for the counts per 2 mm² of image,
+    or is None unless every image's size and mpp are known.
+    """
 
     a: LabelSet
     b: LabelSet
@@ -67,6 +73,7 @@ class LabelComparison:
     f1: Estimate
     agreed_share: Estimate
     count_agreement: dict[str, Estimate]
+    per_2_mm2: dict[str, Estimate] | None
     unit: str
     per_case: pd.DataFrame
     by_radius: pd.DataFrame
@@ -84,6 +91,7 @@ class LabelComparison:
             f"radius_{self.radius.unit}": self.radius.value,
             **{name: getattr(self, name) for name in same},
             **self.count_agreement,
+            "per_2_mm2": self.per_2_mm2,
             "images": len(self.a.images),
             "resampled": self.unit,
             "per_case": self.per_case.to_dict("records"),
@@ -131,6 +139,29 @@ def _per_case(a: _Side, b: _Side, paired_a: Indices, cases: Cases) -> pd.DataFra
 
 def _count_agreement(a: np.ndarray, b: np.ndarray) -> dict[str, Estimate]:
     return {name: figure.estimate("the counts do not vary") for name, figure in count_figures(a, b).items()}
+
+
+def _areas(images: pd.DataFrame, cases: Cases) -> tuple[Floats | None, list[str]]:
+    """Each case's area in mm², if all are known, and a note if the counts may be of different areas."""
+    pixels = (images["width"] * images["height"]).to_numpy()
+    in_px, in_mm2 = (np.bincount(cases.of_image, area) for area in (pixels, pixels * images["mpp"] ** 2 / 1e6))
+    known = bool((in_mm2 > 0).all())
+    sizes = in_mm2 if known else in_px
+    effect = "the ICCs of the counts are flattered, since a larger one has more cells in both sets"
+    if len(cases.names) < 2 or (known and sizes.max() <= _SAME_AREA * sizes.min()):
+        notes = []
+    elif known:
+        span = f"{sizes.min():.3g} to {sizes.max():.3g} mm²"
+        notes = [f"The {cases.unit}s differ in area ({span}), so {effect}. Prefer the figures per 2 mm²."]
+    elif not (in_px > 0).all():
+        remedy = "give each image's width, height and mpp with --images"
+        notes = [f"Not every {cases.unit}'s area is known. If they differ, {effect}. For figures per 2 mm², {remedy}."]
+    elif sizes.max() > _SAME_AREA * sizes.min():
+        span = f"the largest has {sizes.max() / sizes.min():.3g} times the pixels of the smallest"
+        notes = [f"The {cases.unit}s differ in size ({span}), so {effect}. For figures per 2 mm², pass --mpp."]
+    else:
+        notes = ["Not every mpp is known. The ICCs of the counts take images of one size to be of one area."]
+    return in_mm2.astype(float) if known else None, notes
 
 
 def _by_radius(a: Floats, b: Floats, radius: Distance) -> pd.DataFrame:
@@ -208,6 +239,11 @@ def compare_labels(
     )
     per_case = _per_case(one, other, pairs.a, aligned.cases)
     in_a, in_b, agreed = (per_case[name].to_numpy() for name in ("a", "b", "agreed"))
+    areas, about_areas = _areas(one.labels.images, aligned.cases)
+    per_area = None
+    if areas is not None:
+        per_case["area_mm2"] = areas
+        per_area = _count_agreement(COUNTING_AREA_MM2 * in_a / areas, COUNTING_AREA_MM2 * in_b / areas)
     disagreements = pd.concat([only_a, only_b]).sort_values(["image", "only_in", "y", "x"], ignore_index=True)
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
         near = "within the radius of a point that is paired with another"
@@ -232,11 +268,12 @@ def compare_labels(
         f1=share(2 * agreed, in_a + in_b).estimate("there are no points"),
         agreed_share=share(agreed, in_a + in_b - agreed).estimate("there are no points"),
         count_agreement=_count_agreement(in_a, in_b),
+        per_2_mm2=per_area,
         unit=aligned.cases.unit,
         per_case=per_case,
         by_radius=_by_radius(one.at[one.own], other.at[other.own], radius),
         disagreements=disagreements,
         model_scores=model_scores,
         sources=tuple(path for labels in given + models for path in labels.sources),
-        notes=notes + aligned.notes + unused_option_notes(resamples, seed),
+        notes=notes + aligned.notes + about_areas + unused_option_notes(resamples, seed),
     )

@@ -5,7 +5,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 from scipy.optimize import brentq
 
-from histobench.labels.agreement import ReaderAgreement
+from histobench.labels.agreement import PairAgreement, ReaderAgreement
 from histobench.labels.comparison import LabelComparison
 from histobench.labels.scoring import PairScore
 from histobench.report.page import COLOURS, chart
@@ -99,13 +99,13 @@ def group_scores(result: LabelComparison) -> str:
     return drawn.uri
 
 
-def kappas(result: ReaderAgreement) -> str:
-    rows = [(" and ".join(pair.readers), pair.cohen_kappa) for pair in result.pairs]
+def kappas(result: ReaderAgreement, pairs: list[PairAgreement]) -> str:
+    rows = [(" and ".join(pair.readers), pair.cohen_kappa) for pair in pairs]
     rows += [("Fleiss' kappa", result.fleiss_kappa), ("Krippendorff's alpha", result.krippendorff_alpha)]
-    with chart(6.5, min(40, 0.9 + 0.25 * len(rows))) as drawn:
+    with chart(6.5, 0.9 + 0.25 * len(rows)) as drawn:
         axes = drawn.figure.subplots()
         for row, (_, estimate) in enumerate(rows):
-            colour = COLOURS[row >= len(result.pairs)]
+            colour = COLOURS[row >= len(pairs)]
             low, value, high = np.array([estimate.low, estimate.value, estimate.high], dtype=float)
             axes.plot([low, high], [row, row], "-", color=colour)
             axes.plot([value], [row], "o", color=colour)

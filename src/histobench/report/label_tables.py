@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
-from histobench.errors import counted
+from histobench.errors import counted, listing
 from histobench.labels.agreement import PairAgreement, ReaderAgreement
 from histobench.labels.comparison import LabelComparison
 from histobench.labels.cross_table import DetectionScores, Difference
@@ -21,7 +22,10 @@ _COUNT_FIGURES = {
     "lower_limit": "Lower limit of agreement",
     "upper_limit": "Upper limit of agreement",
 }
-_HEADINGS = {"a": "A", "b": "B", "only_a": "Only A", "only_b": "Only B", "tp": "TP", "fp": "FP", "fn": "FN"}
+_HEADINGS = {"a": "A", "b": "B", "only_a": "Only A", "only_b": "Only B", "tp": "TP", "fp": "FP", "fn": "FN"} | {
+    "area_mm2": "Area (mm²)"
+}
+MAX_PAIRS_SHOWN = 10
 
 
 def _text(value: object) -> str:
@@ -92,6 +96,9 @@ def comparison_sections(result: LabelComparison) -> list[TextTable]:
         _section(f"Agreement, with counts per {result.unit}", ["Figure", "Value"], figures),
         of_frame("Other radii", result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})),
     ]
+    if result.per_2_mm2 and len(result.per_case) > 1:
+        per_area = [(title, result.per_2_mm2[name]) for name, title in _COUNT_FIGURES.items()]
+        sections.insert(2, _section(f"With each {result.unit}'s counts per 2 mm²", ["Figure", "Value"], per_area))
     if result.model_scores:
         scores = pd.DataFrame([group.to_dict() for group in result.model_scores])
         sections.append(of_frame("Model scores of each group's cells (undetected: 0)", scores))
@@ -99,22 +106,48 @@ def comparison_sections(result: LabelComparison) -> list[TextTable]:
 
 
 def agreement_lines(result: ReaderAgreement) -> list[str]:
-    return [f"First votes of {', '.join(result.readers)} in {result.name}. {_intervals(result.unit)}"]
+    return [f"First votes of {listing(result.readers, 10)} in {result.name}. {_intervals(result.unit)}"]
+
+
+def pairs_shown(result: ReaderAgreement) -> list[PairAgreement]:
+    """Every pair of readers or, of many, those of the lowest kappa."""
+    if len(result.pairs) <= MAX_PAIRS_SHOWN:
+        return result.pairs
+    by_kappa = sorted(result.pairs, key=lambda p: np.inf if p.cohen_kappa.value is None else p.cohen_kappa.value)
+    return by_kappa[:MAX_PAIRS_SHOWN]
+
+
+def pairs_section(title: str, pairs: list[PairAgreement]) -> TextTable:
+    rows = [(" and ".join(p.readers), p.n, p.observed_agreement, p.cohen_kappa) for p in pairs]
+    return _section(title, ["Readers", "Cells", "Same vote", "Cohen's kappa"], rows)
+
+
+def _each_reader(result: ReaderAgreement) -> TextTable:
+    kappas: dict[str, list[float]] = {name: [] for name in result.readers}
+    for pair in result.pairs:
+        for name in pair.readers:
+            kappas[name] += [] if pair.cohen_kappa.value is None else [pair.cohen_kappa.value]
+    rows = [
+        (name, len(own), *(np.quantile(own, [0.5, 0, 1]).tolist() if own else [None] * 3))
+        for name, own in kappas.items()
+    ]
+    return _section("Each reader's kappa with the others", ["Reader", "Others", "Median", "Lowest", "Highest"], rows)
 
 
 def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
+    """With few readers, every pair and its confusion matrix. With many, a row for each reader and the worst pairs."""
     overall = [
         ("Fleiss' kappa", result.fleiss_n, result.fleiss_kappa),
         ("Krippendorff's alpha", result.n, result.krippendorff_alpha),
     ]
-    pairs = [(" and ".join(p.readers), p.n, p.observed_agreement, p.cohen_kappa) for p in result.pairs]
-    return [
-        _section("All readers", ["Figure", "Cells", "Value"], overall),
-        _section("Pairs", ["Readers", "Cells", "Same vote", "Cohen's kappa"], pairs),
-    ]
+    first, shown = _section("All readers", ["Figure", "Cells", "Value"], overall), pairs_shown(result)
+    if len(shown) == len(result.pairs):
+        return [first, pairs_section("Pairs", shown), *(_confusion_section(pair, result.classes) for pair in shown)]
+    title = f"The {len(shown)} of {len(result.pairs):,} pairs that agree least (--json and --out give all)"
+    return [first, _each_reader(result), pairs_section(title, shown)]
 
 
-def confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:
+def _confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:
     rows = [(name, *row, pair.positive_agreement[name]) for name, row in zip(classes, pair.confusion, strict=True)]
     title = f"{pair.readers[0]} (rows) and {pair.readers[1]} (columns)"
     return _section(title, ["Class", *classes, "Positive agreement"], rows)

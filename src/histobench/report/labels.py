@@ -47,13 +47,16 @@ def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
         )
         figures.append((charts.group_scores(result), caption))
     pictures, notes = galleries(result, crops)
+    cards = {"F1 between the sets": result.f1, "ICC(2,1) of counts": result.count_agreement["icc_2_1"]}
+    if result.per_2_mm2:
+        cards["ICC(2,1) per 2 mm²"] = result.per_2_mm2["icc_2_1"]
     write_page(
         out / "report.html",
         "labels.html",
         title="Two label sets compared",
         lines=tables.comparison_lines(result),
         verdict=[],
-        cards={"F1 between the sets": result.f1, "ICC(2,1) of counts": result.count_agreement["icc_2_1"]},
+        cards=cards,
         figures=figures,
         sections=tables.comparison_sections(result),
         details=[tables.of_frame(f"Each {result.unit}", result.per_case)],
@@ -64,7 +67,9 @@ def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
 
 
 def _agreement(result: ReaderAgreement, out: Path) -> None:
-    two = len(result.pairs) == 1
+    two, shown = len(result.pairs) == 1, tables.pairs_shown(result)
+    many = len(shown) < len(result.pairs)
+    which = "the pairs that agree least" if many else "each pair"
     kappa = {"Cohen's kappa": result.pairs[0].cohen_kappa} if two else {"Fleiss' kappa": result.fleiss_kappa}
     write_page(
         out / "report.html",
@@ -73,10 +78,9 @@ def _agreement(result: ReaderAgreement, out: Path) -> None:
         lines=tables.agreement_lines(result),
         verdict=[],
         cards={**kappa, "Krippendorff's alpha": result.krippendorff_alpha},
-        figures=[(charts.kappas(result), "Cohen's kappa of each pair, and the figures for all readers.")],
-        sections=tables.agreement_sections(result)
-        + [tables.confusion_section(p, result.classes) for p in result.pairs],
-        details=[],
+        figures=[(charts.kappas(result, shown), f"Cohen's kappa of {which}, and the figures for all readers.")],
+        sections=tables.agreement_sections(result),
+        details=[tables.pairs_section("Every pair", result.pairs)] if many else [],
         galleries=[],
         notes=result.notes,
     )
