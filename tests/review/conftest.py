@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +14,6 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from histobench import LabelSet, add_reader, export_review, init_review
 from histobench.review.access import tokens
@@ -156,9 +154,9 @@ class Study:
         with closing(sqlite3.connect(self.path)) as database, database:
             return database.execute(query, values).fetchall()
 
-    def serve(self, *options):
+    def serve(self, *options, port=None):
         """From here on, readers go through a server in a process of its own. A restart keeps the port."""
-        port = self.client.base_url.port or 0
+        port = port or self.client.base_url.port or 0
         command = [sys.executable, "-m", "histobench", "review", "serve", self.path, "--port", str(port), *options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         lines = itertools.takewhile(lambda line: "Ctrl-C" not in line, self.process.stdout)
@@ -193,11 +191,3 @@ def study(table, tmp_path, points):
     yield make
     for each in made:
         each.kill()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)

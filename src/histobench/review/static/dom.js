@@ -11,33 +11,47 @@ export function fill(node, ...children) {
   return node;
 }
 
+/** Fill a node, unless it says the same already: replacing a button would swallow a click on it. */
+export function refill(node, ...children) {
+  const next = el("div", {}, ...children);
+  if (next.innerHTML !== node.innerHTML) fill(node, ...next.childNodes);
+}
+
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
 export const byId = (id) => document.getElementById(id);
 export const number = (value) => value.toLocaleString("en");
+export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const fileName = (path) => path.split(/[/\\]/).at(-1);
 export const quiet = (text) => el("p", { class: "quiet" }, text);
 export const bar = (done, total) => el("progress", { value: done, max: total || 1 });
 export const card = (title, ...children) => el("section", { class: "card" }, el("h1", {}, title), ...children);
 
-/** A command is {keys, label, run}, and `shown` if its first key needs another name on screen. */
+/** A command is {keys, label, run}, with `shown` if its first key needs another name, and `repeats` if it may be held. */
 export function button(command, attributes = {}, ...content) {
   const key = el("kbd", {}, command.shown ?? command.keys[0].toUpperCase());
   const node = el("button", { type: "button", ...attributes }, key, ...(content.length ? content : [command.label]));
   node.addEventListener("mousedown", (event) => event.preventDefault()); // with the focus, Space would press it again
-  node.addEventListener("click", (event) => event.detail > 1 && !command.repeats || command.run());
+  node.addEventListener("click", () => command.run());
   return node;
 }
 
-export const shortcuts = (commands) => el("div", { class: "shortcuts" }, commands.map((command) => button(command)));
+export const tools = (buttons) => el("div", { class: "tools" }, buttons);
 
-export function progressList(progress) {
-  return progress.map(({ reader, done, total, finished }) =>
-    el("div", {}, `${reader}: ${finished ? "handed in" : `${number(done)} of ${number(total)}`}`, bar(done, total)));
-}
-
-let noticeTimer;
-
-export function notice(text) {
-  Object.assign(byId("notice"), { textContent: text, hidden: false });
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => (byId("notice").hidden = true), 10_000);
+export function table(header, rows) {
+  const text = (cell) => (typeof cell === "number" ? number(cell) : cell);
+  const row = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el(tag, {}, text(cell))),
+    );
+  const body = el(
+    "tbody",
+    {},
+    rows.map((cells) => row("td", cells)),
+  );
+  return el("div", { class: "table" }, el("table", {}, header && el("thead", {}, row("th", header)), body));
 }

@@ -1,122 +1,144 @@
-// The pointer on the viewer: marking, moving, removing and panning. Each change is sent at once.
+// What the pointer does to marks. A click adds one or selects one, and only a selected mark can be dragged: every other
+// drag, and every gesture of two fingers, is left to the viewer.
 
-import { randomName } from "./api.js";
-import { notice } from "./dom.js";
+import { notice } from "./messages.js";
 
-const CLICK_SLACK = 5;
+/** How far a pointer may stray within a click, and from a marker's outline. */
+const slackOf = ({ pointerType }) => (pointerType === "mouse" ? 5 : 10);
 
 export class Marking {
-  /** For each change of this visit: the image, and the mark as it was before. */
-  #history = [];
+  /** "mark", "pan" for clicks to do nothing, or "beside" for the next one to add a mark even inside a marker. */
+  tool = "mark";
+  #selected = null;
   #press = null;
+  #fingers = new Set();
 
-  constructor(viewer, session, onChange) {
-    Object.assign(this, { viewer, session, onChange, label: viewer.classes[0] });
-    const on = (type, handle) => viewer.canvas.addEventListener(type, (event) => {
-      event.preventDefault();
-      if (viewer.image) handle([event.offsetX, event.offsetY], event);
-    }, { passive: false });
-    on("pointerdown", (at, event) => this.#down(at, event));
-    on("pointermove", (at) => this.#move(at));
-    on("pointerup", (at) => this.#up(at));
-    on("pointercancel", () => this.#cancel());
-    on("pointerleave", () => this.#hover(null));
-    on("contextmenu", (at) => this.remove(this.#markAt(at)));
-    on("wheel", (at, event) => viewer.zoom(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : 0.002)), at));
+  /** `page` gives the chosen `label`, says whether a click `canMark` a point of the image, and can `render`. */
+  constructor(page, viewer, overlay, marks) {
+    Object.assign(this, { page, viewer, overlay, marks });
+    const on = (type, handle) => viewer.node.addEventListener(type, handle, { capture: true });
+    on("pointerdown", (event) => this.#down(event));
+    on("pointermove", (event) => this.#move(event));
+    on("pointerup", (event) => this.#up(event));
+    on("pointercancel", (event) => this.#end(event));
+    on("contextmenu", (event) => event.preventDefault());
+    viewer.panUnless(() => this.#press !== null && (this.#press.movable || !this.#press.moved));
   }
 
-  get dragging() {
-    return this.#press !== null;
+  get selected() {
+    return this.marks.named(this.#selected);
   }
 
-  remove(mark) {
-    if (mark) this.#change(mark, { ...mark, label: null });
+  /** The marks as they are to be drawn, with one that is being dragged where it is now. */
+  get shown() {
+    const { mark, to } = this.#press ?? {};
+    return to ? this.marks.list.map((each) => (each.mark === mark.mark ? { ...each, ...to } : each)) : this.marks.list;
   }
 
-  /** Only on this image, and within view: a change elsewhere would go unnoticed. */
-  undo() {
-    const index = this.#history.findLastIndex(({ image }) => image === this.viewer.image.id);
-    if (index < 0 || this.session.trouble) return;
-    const [{ before }] = this.#history.splice(index, 1);
-    this.viewer.reveal(before.x, before.y);
-    this.#put(before);
+  select(mark) {
+    this.#selected = mark?.mark ?? null;
+    this.page.render();
   }
 
-  #change(before, after) {
-    if (this.session.trouble) return;
-    this.#history.push({ image: this.viewer.image.id, before });
-    this.#put(after);
+  /** Forget the selection, and any gesture under way. */
+  reset() {
+    this.#selected = this.#press = null;
   }
 
-  #put(mark) {
-    const { image } = this.viewer;
-    image.marks = [...image.marks.filter((other) => other.mark !== mark.mark), ...(mark.label ? [mark] : [])];
-    this.session.act("mark", { ...mark, image: image.id });
-    this.#hover(null);
-    this.onChange();
+  toggle(tool) {
+    this.tool = this.tool === tool ? "mark" : tool;
+    this.select(null);
   }
 
-  #markAt(at) {
-    const { viewer } = this, reach = Math.max(8, 0.7 * viewer.image.radius_px * viewer.view.scale);
-    const distance = (mark) => Math.hypot(...viewer.toScreen(mark.x, mark.y).map((value, axis) => value - at[axis]));
-    const near = viewer.markersHidden ? [] : viewer.image.marks.filter((mark) => distance(mark) <= reach);
-    return near.sort((one, other) => distance(one) - distance(other))[0] ?? null;
+  /** The selected mark, if the reader can see it. */
+  get visibleSelection() {
+    const mark = this.selected;
+    return mark && !this.overlay.markersHidden && this.viewer.inView(mark.x, mark.y) ? mark : null;
   }
 
-  #hover(mark) {
-    if (mark !== this.viewer.hovered) this.viewer.redraw();
-    this.viewer.hovered = mark;
-    this.viewer.canvas.style.cursor = mark ? "move" : "";
+  removeSelected() {
+    const mark = this.visibleSelection;
+    if (mark) this.marks.change(mark, { label: null });
+    else if (this.selected) notice("The selected mark is out of sight, so nothing was removed.");
+    else notice("Click a marker to select it. Then it can be removed.");
   }
 
-  #down(at, event) {
-    if (event.button !== 0 || event.ctrlKey) return;
-    this.viewer.canvas.setPointerCapture(event.pointerId);
-    const mark = this.#markAt(at);
-    this.#press = { at, mark, before: mark && { ...mark }, image: this.viewer.image, moved: false };
+  #markAt(event) {
+    return this.overlay.markAt(this.marks.list, this.viewer.pointOf(event), slackOf(event));
   }
 
-  #move(at) {
-    const press = this.#press, { viewer } = this;
-    if (!press) return this.#hover(this.#markAt(at));
-    const [dx, dy] = [at[0] - press.at[0], at[1] - press.at[1]];
-    if (!(press.moved ||= Math.hypot(dx, dy) > CLICK_SLACK)) return;
-    press.at = at;
-    if (!press.mark) return viewer.pan(dx, dy);
-    const { scale } = viewer.view;
-    Object.assign(press.mark, this.#place(press.mark.x + dx / scale, press.mark.y + dy / scale, 1000));
-    viewer.redraw();
-  }
-
-  #up(at) {
-    const press = this.#press, { viewer } = this, dragged = { ...press?.mark };
-    this.#cancel();
-    if (!press || press.image !== viewer.image) return;
-    if (press.mark && press.moved) this.#change(press.before, { ...dragged, ...this.#place(dragged.x, dragged.y) });
-    else if (press.mark && dragged.label !== this.label) this.#change(press.before, { ...dragged, label: this.label });
-    else if (!press.mark && !press.moved) this.#add(at);
-  }
-
-  #add(at) {
-    const { viewer } = this;
-    // With the markers hidden, a click could mark a cell a second time.
-    if (viewer.markersHidden) return viewer.hideMarkers(false);
-    const point = viewer.toImage(...at);
-    if (viewer.within(...point).some((value, axis) => value !== point[axis])) return;
-    const mark = { mark: randomName(), ...this.#place(...point) };
-    const doubled = viewer.image.marks.some(({ x, y }) => Math.hypot(x - mark.x, y - mark.y) <= viewer.image.radius_px);
-    this.#change({ ...mark, label: null }, { ...mark, label: this.label });
-    if (doubled && !this.session.trouble) notice("That mark is very near another. If both are on one cell, press Z.");
-  }
-
-  #cancel() {
-    if (this.#press?.mark) Object.assign(this.#press.mark, this.#press.before);
+  #down(event) {
+    if (event.isPrimary) this.#fingers.clear();
+    this.#fingers.add(event.pointerId);
     this.#press = null;
-    this.viewer.redraw();
+    if (!this.viewer.ready || this.#fingers.size > 1) return this.page.render();
+    const mark = this.tool === "beside" || event.shiftKey ? null : this.#markAt(event);
+    const marking = this.tool !== "pan";
+    if (event.button === 2 && mark && marking) this.marks.change(mark, { label: null });
+    if (event.button !== 0 || event.ctrlKey) return;
+    const at = this.viewer.pointOf(event);
+    const point = this.viewer.toImage(...at);
+    const movable = marking && mark !== null && mark === this.selected && !this.viewer.farOut;
+    this.#press = { at, point, mark, movable, marking, moved: false, seen: this.page.canMark(...point) };
   }
 
-  #place(x, y, partsOfPixel = 1) {
-    [x, y] = this.viewer.within(x, y).map((value) => Math.round(value * partsOfPixel) / partsOfPixel);
-    return { x, y };
+  #move(event) {
+    const press = this.#press;
+    if (!press) {
+      const over = this.viewer.ready && this.tool === "mark" && !event.buttons && this.#markAt(event);
+      this.viewer.node.classList.toggle("over-marker", Boolean(over));
+      return;
+    }
+    const [dx, dy] = this.viewer.pointOf(event).map((value, axis) => value - press.at[axis]);
+    if (!press.moved && Math.hypot(dx, dy) > slackOf(event)) {
+      press.moved = true;
+      // The viewer was held still while this might have been a click, and makes up for that.
+      if (!press.movable && press.last) this.viewer.pan(-press.last[0], -press.last[1]);
+    }
+    press.last = [dx, dy];
+    if (!press.moved || !press.movable) return;
+    const { scale } = this.viewer;
+    press.to = this.#onImage(press.mark.x + dx / scale, press.mark.y + dy / scale);
+    this.page.render();
+  }
+
+  #up(event) {
+    const press = this.#press;
+    this.#end(event);
+    if (!press?.marking) return;
+    if (press.to) this.#drop(press);
+    else if (press.moved) return;
+    else if (press.mark) this.select(press.mark);
+    else this.#add(press);
+  }
+
+  #end(event) {
+    this.#fingers.delete(event.pointerId);
+    this.#press = null;
+    this.page.render();
+  }
+
+  #drop({ mark, to }) {
+    if (this.viewer.inView(to.x, to.y) && this.viewer.isSharpAt(to.x, to.y)) this.marks.change(mark, to);
+    else notice("The mark stays where it was: drop it on tissue that is in view.");
+  }
+
+  #add({ point: [x, y], seen }) {
+    const { width, height } = this.viewer.image;
+    this.select(null);
+    if (x < 0 || y < 0 || x > width || y > height) return;
+    // With the markers hidden, a click could mark a cell a second time.
+    if (this.overlay.markersHidden) return notice("No mark was added, since the markers are hidden. Show them first.");
+    if (!seen) return notice("No mark was added: that part of the image had not been shown yet.");
+    const place = this.#onImage(x, y);
+    this.tool = "mark";
+    if (this.marks.add(place.x, place.y, this.page.label)) {
+      notice("That mark is very near another. If both are on one cell, choose Undo.");
+    }
+  }
+
+  #onImage(x, y) {
+    const { width, height } = this.viewer.image;
+    return { x: Math.round(Math.min(Math.max(x, 0), width)), y: Math.round(Math.min(Math.max(y, 0), height)) };
   }
 }

@@ -1,131 +1,226 @@
-// Guided screening: the route of fields, and the panel beside the viewer.
+// Guided screening: the viewer, the panel beside it, and what its keys and buttons do.
 
-import { get } from "./api.js";
-import { bar, button, el, fileName, fill, number, quiet, shortcuts } from "./dom.js";
-import { swatch } from "./drawing.js";
-import { handInCard, handInCommand, showCard } from "./handing-in.js";
+import { askPosition } from "./dialog.js";
+import { bar, button, el, fileName, fill, number, quiet, refill, setText, tools } from "./dom.js";
+import { Dwell, markReady } from "./dwell.js";
+import { HandingIn } from "./handing-in.js";
+import { ClassButtons } from "./instructions.js";
 import { Marking } from "./marking.js";
-import { drawMinimap } from "./minimap.js";
+import { Marks } from "./marks.js";
+import { notice } from "./messages.js";
+import { Minimap } from "./minimap.js";
+import { Overlay } from "./overlay.js";
+import { Route } from "./route.js";
 import { Viewer } from "./viewer.js";
 
 const PAN_PX = 120;
 
 export class Screening {
-  /** The place on the route that is in view. It is the total at the end, and null while an image loads. */
-  #position = null;
-  #wanted = null;
-  #done = null;
-  #loads = 0;
+  /** Whether the whole field has been on the screen, with all of its pixels. */
+  #shown = false;
+  #stale = false;
 
   constructor(root, session) {
     const { step, project } = session.state;
-    this.session = session;
-    this.viewer = new Viewer(step, project.classes, () => this.#drawn());
-    this.marking = new Marking(this.viewer, session, () => this.#render());
-    this.#makeCommands(project.classes);
-    this.parts = { card: el("div"), place: el("div"), classes: el("div", { class: "buttons" }) };
-    this.minimap = el("canvas", { class: "minimap", role: "img" });
-    const help = quiet("Click to mark a cell, or to give a mark the chosen class. Drag to move a mark or to pan.");
-    this.stage = el("div", { class: "stage" }, this.viewer.canvas, this.parts.card);
-    const panel = [this.parts.place, this.minimap, this.parts.classes, button(this.next, { class: "primary" })];
-    fill(root, this.stage, el("aside", {}, panel, shortcuts(this.others), help));
+    const [message, card, place, selection] = ["over-picture", "", "place", "last"].map((name) =>
+      el("div", { class: name }),
+    );
+    const [stage, aside] = [el("div", { class: "stage" }), el("aside", { class: "screening" })];
+    fill(root, stage, aside);
+    Object.assign(this, { session, stage, parts: { message, card, place, selection } });
+    const chosen = sessionStorage.getItem(`histobench-class/${project.id}`);
+    this.label = project.classes.includes(chosen) ? chosen : project.classes[0];
+    /** A step onward needs the whole field to have been seen, and a mark only some of the image. */
+    this.fieldDwell = new Dwell(markReady(stage));
+    this.markDwell = new Dwell();
+    this.viewer = new Viewer(stage, step, () => this.#drawn());
+    this.overlay = new Overlay(stage, this.viewer, project.classes);
+    this.minimap = new Minimap(this.viewer, project.classes, () => this.#drawn());
+    this.marks = new Marks(session, () => this.render());
+    this.marking = new Marking(this, this.viewer, this.overlay, this.marks);
+    this.route = new Route(session, { onMove: () => this.#moved(), onMarks: (image) => this.#loaded(image) });
+    this.classes = new ClassButtons(project.classes, (label) => this.#choose(label));
+    this.handingIn = new HandingIn(session, () => this.route.atEnd);
+    this.#makeCommands();
+    stage.append(message, card);
+    const onward = el(
+      "div",
+      { class: "buttons pair" },
+      button(this.next, { class: "primary" }),
+      button(this.cannotJudge),
+    );
+    this.buttons = new Map(this.others.map((command) => [command, button(command)]));
+    this.controls = el(
+      "div",
+      { class: "controls" },
+      this.classes.node,
+      onward,
+      tools([...this.buttons.values()]),
+      selection,
+    );
+    fill(aside, place, this.minimap.node, this.controls);
   }
 
-  #makeCommands(classes) {
-    const { viewer, marking } = this;
-    const choose = (label) => () => ((marking.label = label), this.#render());
-    const pan = (key, dx, dy) => ({ keys: [key], repeats: true, run: () => viewer.pan(dx * PAN_PX, dy * PAN_PX) });
-    this.choices = classes.map((label, index) => ({ keys: [`${index + 1}`], label, run: choose(label) }));
-    this.next = { keys: [" ", "ArrowRight"], shown: "Space", label: "Next field", run: () => this.#forward() };
-    this.back = { keys: ["ArrowLeft"], shown: "←", label: "Previous field", run: () => this.#backward() };
-    this.handIn = handInCommand(this.session, () => this.#position === this.#task.total);
+  #makeCommands() {
+    const { viewer, overlay, marking, route } = this;
+    const inView = (keys, label, run, more) => ({ keys, label, run: () => viewer.ready && run(), ...more });
+    const pan = (key, dx, dy) => inView([key], "", () => viewer.pan(dx * PAN_PX, dy * PAN_PX), { repeats: true });
+    const hide = () => {
+      overlay.markersHidden = !overlay.markersHidden;
+      notice();
+      this.render();
+    };
+    const goTo = () => askPosition("field", Math.min(route.reached + 1, route.total), (at) => route.go(at));
+    this.next = { keys: [" ", "ArrowRight"], shown: "Space", label: "Next field", run: () => this.#onward(false) };
+    this.cannotJudge = { keys: ["0"], label: "Cannot judge", run: () => this.#onward(true) };
+    this.previous = { keys: ["ArrowLeft"], shown: "←", label: "Previous field", run: () => this.back() };
+    this.goTo = { keys: ["g"], label: "Go to…", run: goTo };
     this.others = [
-      this.back,
-      { keys: ["z"], label: "Undo", run: () => marking.undo() },
-      { keys: ["+", "="], label: "Zoom in", repeats: true, run: () => viewer.zoom(1.4) },
-      { keys: ["-"], shown: "−", label: "Zoom out", repeats: true, run: () => viewer.zoom(1 / 1.4) },
-      { keys: ["f"], label: "Fit the field", run: () => viewer.fit() },
-      { ...pan("d", 1, 0), shown: "WASD", label: "Pan" },
-      { keys: ["x", "Delete", "Backspace"], label: "Remove mark", run: () => marking.remove(viewer.hovered) },
-      { keys: ["h"], label: "Hide markers", run: () => viewer.hideMarkers(!viewer.markersHidden) },
+      this.previous,
+      this.goTo,
+      inView(["z"], "Undo", () => this.#undo()),
+      inView(["x", "Delete", "Backspace"], "Remove mark", () => marking.removeSelected()),
+      inView(["+", "=", "e"], "Zoom in", () => viewer.zoom(1.4), { repeats: true, shown: "E" }),
+      inView(["-", "q"], "Zoom out", () => viewer.zoom(1 / 1.4), { repeats: true, shown: "Q" }),
+      inView(["f"], "Fit the field", () => viewer.fit()),
+      inView(["m"], "Pan", () => marking.toggle("pan"), { pressed: () => marking.tool === "pan" }),
+      inView(["b"], "Mark beside", () => marking.toggle("beside"), { pressed: () => marking.tool === "beside" }),
+      inView(["h"], "Hide markers", hide, { pressed: () => overlay.markersHidden }),
     ];
-    const pans = [pan("a", -1, 0), pan("w", 0, -1), pan("s", 0, 1)];
-    for (const command of [...this.others, ...pans]) {
-      const { run } = command;
-      command.run = () => viewer.image && !marking.dragging && run();
-    }
-    this.commands = [...this.choices, this.next, this.handIn, ...this.others, ...pans];
+    const deselect = { keys: ["Escape"], run: () => marking.select(null) };
+    this.keysOnly = [pan("a", -1, 0), pan("d", 1, 0), pan("w", 0, -1), pan("s", 0, 1), deselect];
   }
 
-  get #task() {
-    return this.session.state.task;
+  get commands() {
+    if (this.session.state.task.finished) return [this.handingIn.takeBack];
+    return [
+      ...this.classes.commands,
+      this.next,
+      this.cannotJudge,
+      this.handingIn.handIn,
+      ...this.others,
+      ...this.keysOnly,
+    ];
   }
 
   update({ task }, { refused }) {
-    this.viewer.tiles.retry();
-    if (task.done !== this.#done || refused) this.#go((this.#done = task.done), refused);
-    else if (this.#position === null && !this.#loads) this.#go(this.#wanted, true);
-    else this.#renderCard();
+    this.#stale ||= Boolean(refused) || task.revision !== this.marks.revision;
+    if (task.finished && !this.route.atEnd) this.route.go(task.total);
+    this.route.update(this.#stale);
+    this.render();
   }
 
-  #forward() {
-    const position = this.#position, { done, total } = this.#task;
-    if (position === null || position === total || this.session.trouble || this.marking.dragging) return;
-    if (position < done) return this.#go(position + 1);
-    if (!this.viewer.shown) return this.viewer.fit();
-    if (!this.session.outbox.some(({ body }) => body.action === "seen")) this.session.act("seen", { position });
+  back() {
+    if (this.route.position > 0 && !this.session.state.task.finished) this.route.go(this.route.position - 1);
   }
 
-  #backward() {
-    if (this.#position > 0) this.#go(this.#position - 1);
+  close() {
+    for (const part of [this.fieldDwell, this.markDwell, this.viewer]) part.close();
   }
 
-  async #go(position, reload = false) {
-    const place = Math.min(position, this.#task.total - 1);
-    let { image } = this.viewer;
-    this.#wanted = position;
-    if (reload || !image?.fields[place - image.first_position]) {
-      this.#position = this.viewer.image = null; // nothing can be marked on an image that is leaving
-      this.#render();
-      // Marks on their way would be missing from the answer. `update` comes back here when they are saved.
-      if (this.session.outbox.length) return;
-      this.#loads++;
-      image = await get(`steps/${this.session.state.step}/fields/${place}`, 60_000).catch(() => null);
-      this.#loads--;
-      if (!image || this.#wanted !== position) return;
+  canMark(x, y) {
+    return this.markDwell.passed && this.viewer.isSharpAt(x, y);
+  }
+
+  /** The class of the next marks, and of a selected one that is in sight. */
+  #choose(label) {
+    this.label = label;
+    sessionStorage.setItem(`histobench-class/${this.session.state.project.id}`, label);
+    const mark = this.viewer.ready && this.marking.visibleSelection;
+    if (mark && mark.label !== label && this.marks.change(mark, { label })) {
+      notice(`The selected mark was ${mark.label}, and is ${label} now. Undo takes that back.`);
     }
-    this.#position = position;
-    this.viewer.show(image, image.fields[place - image.first_position]);
-    this.#render();
+    this.marking.select(null);
+  }
+
+  /** The view goes to the mark, since a change elsewhere would go unnoticed. */
+  #undo() {
+    const mark = this.marks.undo();
+    if (!mark) return notice("There is nothing to undo on this image.");
+    this.overlay.markersHidden = false;
+    if (!this.viewer.inView(mark.x, mark.y)) this.viewer.centreOn(mark.x, mark.y);
+    this.render();
+  }
+
+  #onward(cannotJudge) {
+    const { route, viewer } = this;
+    if (!route.field) return;
+    const clears = route.image.unjudged.includes(route.position) && this.#shown && this.fieldDwell.passed;
+    if (route.position < route.reached && !cannotJudge && !clears) return route.go(route.position + 1);
+    if (!this.#shown && viewer.fieldIsDamaged && !cannotJudge) return; // the screen says why
+    if (this.fieldDwell.admits()) return route.pass(cannotJudge);
+    if (!this.#shown && !viewer.fitted) viewer.fit();
+    notice("This field had not been on the screen for a moment yet, so it stays.");
+  }
+
+  #loaded(image) {
+    this.#stale = false;
+    this.marks.load(image);
+    this.render();
+  }
+
+  #moved() {
+    const { image, field } = this.route;
+    this.#shown = this.overlay.markersHidden = false;
+    this.marking.reset();
+    for (const dwell of [this.fieldDwell, this.markDwell]) dwell.show(null);
+    this.viewer.show(image, field);
+    this.render();
   }
 
   #drawn() {
-    const { image, shown } = this.viewer;
-    const seen = Math.min(Math.max(this.#task.done - image.first_position, 0), image.fields.length);
-    drawMinimap(this.minimap, this.viewer, seen);
-    const next = image.fields[this.#position + 1 - image.first_position];
-    if (shown && next) this.viewer.preload(next);
-    if (shown) this.stage.dataset.showing = this.#position;
+    const { viewer, route, marking } = this;
+    if (!route || !this.session.current) return;
+    this.overlay.draw(marking.shown, marking.selected);
+    const damaged = viewer.ready && !this.#shown && viewer.fieldIsDamaged;
+    if (viewer.ready) {
+      const { fields, first_position: first } = viewer.image;
+      this.minimap.draw(marking.shown, Math.min(Math.max(route.reached - first, 0), fields.length));
+      const next = route.fieldAt(route.position + 1);
+      if (!this.#shown && viewer.fieldIsShown) {
+        this.#shown = true;
+        if (next) viewer.preload(next);
+      }
+      if (viewer.anySharp) this.markDwell.show(route.position);
+    }
+    this.fieldDwell.show(this.#shown || damaged ? route.position : null);
+    const why = damaged ? "The server cannot read this part of the image. Choose Cannot judge to go on." : "Loading…";
+    setText(this.parts.message, this.#shown || route.atEnd || (!damaged && viewer.ready && !viewer.fitted) ? "" : why);
   }
 
-  #renderCard() {
-    const ended = this.#position === this.#task.total, title = "Every field is screened";
-    showCard(this.parts.card, ended ? handInCard(this.session.state, title, this.handIn, this.back) : null);
-  }
-
-  #render() {
-    const { image } = this.viewer, { done, total } = this.#task, { passes } = this.session.state.project;
-    delete this.stage.dataset.showing;
-    this.#renderCard();
-    if (!image) return;
-    const each = total / passes, field = (Math.min(this.#position, total - 1) % each) + 1;
-    const heading = `Field ${number(field)} of ${number(each)} · pass ${image.pass} of ${passes}`;
-    fill(this.parts.place, el("h2", {}, heading), bar(done, total), quiet(fileName(image.name)));
-    fill(this.parts.classes, this.choices.map((choice, index) => {
-      const { label } = choice, marks = image.marks.filter((mark) => mark.label === label);
-      const count = el("span", { class: "count", title: "On this image" }, number(marks.length));
-      return button(choice, { "aria-pressed": label === this.marking.label }, swatch(index), label, count);
-    }));
-    this.viewer.redraw();
+  render() {
+    const { route, marking, parts } = this;
+    const { project, task } = this.session.state;
+    const { position, total, image } = route;
+    refill(parts.card, route.atEnd && this.handingIn.card("That was the last field", [this.previous, this.goTo]));
+    const heading = route.atEnd ? "End of the screening" : `Field ${number(position + 1)} of ${number(total)}`;
+    const about = image && [
+      project.passes > 1 && `Pass ${image.pass} of ${project.passes}`,
+      fileName(image.name),
+      image.unjudged.includes(position) && "could not be judged",
+    ];
+    refill(
+      parts.place,
+      el("h2", {}, heading),
+      bar(route.reached, total),
+      about && quiet(about.filter(Boolean).join(" · ")),
+    );
+    const counts = project.classes.map((label) => this.marks.list.filter((mark) => mark.label === label).length);
+    this.classes.update(project, this.label, image ? counts : []);
+    const { selected, tool } = marking;
+    const hints = {
+      mark: selected
+        ? `Selected: ${selected.label}. Drag it, remove it, or choose its class.`
+        : "Click a cell to mark it, or a marker to select it.",
+      pan: "Clicks add no marks until you switch Pan off.",
+      beside: "The next click adds a mark, even inside a marker.",
+    };
+    refill(parts.selection, image && quiet(hints[tool]));
+    for (const [command, node] of this.buttons)
+      if (command.pressed) node.setAttribute("aria-pressed", command.pressed());
+    this.stage.dataset.tool = tool;
+    this.controls.inert = task.finished;
+    this.minimap.node.classList.toggle("empty", !image);
+    this.#drawn();
   }
 }

@@ -1,176 +1,207 @@
-// A tiled image that can be zoomed and panned, with the current field and the marks on it.
+// The zoomable image, which is OpenSeadragon's, and what is known of its view. A point on the screen is in CSS pixels
+// from the viewer's corner, and a box is [x, y, width, height].
 
-import { Pictures } from "./api.js";
 import { el } from "./dom.js";
-import { drawMarker, drawMessage, drawScaleBar, strokeWithEdge, surface } from "./drawing.js";
+import { Pictures } from "./pictures.js";
+import { Tiles } from "./tiles.js";
+import { listenToWheel } from "./wheel.js";
 
-const TILE_PX = 512;
-const MAX_SCALE = 12;
-const MARGIN = 28;
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const MARGIN = 0.04;
+/** A tile that is enlarged more than this only stands in for a sharper one. */
+const SHARP_PX = 2;
+const GESTURES = {
+  clickToZoom: false,
+  dblClickToZoom: false,
+  dblClickDragToZoom: false,
+  flickEnabled: false,
+  pinchToZoom: true,
+  scrollToZoom: false,
+};
+const OPTIONS = {
+  drawer: "canvas",
+  showNavigationControl: false,
+  keyboardNavEnabled: false,
+  tabIndex: -1,
+  animationTime: 0,
+  immediateRender: true,
+  maxTilesPerFrame: 8,
+  minZoomImageRatio: 0.5,
+  maxZoomPixelRatio: 12,
+  visibilityRatio: 0.1,
+  timeout: 2 ** 31 - 1, // `Pictures` waits out an outage
+  ...Object.fromEntries(["Mouse", "Touch", "Pen", "Unknown"].map((kind) => [`gestureSettings${kind}`, GESTURES])),
+};
+const holds = ([left, top, width, height], x, y) => x >= left && y >= top && x <= left + width && y <= top + height;
+const overlap = (a, b) => [0, 1].every((axis) => a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
 
 export class Viewer {
-  canvas = el("canvas", { class: "marking", role: "img" });
+  node = el("div", { class: "viewer" });
   image = null;
   field = null;
-  /** The image's point at the canvas's centre, and screen pixels per image pixel. */
-  view = { x: 0, y: 0, scale: 1 };
-  /** Whether the whole field has been on the screen, with all of its pixels. */
-  shown = false;
-  markersHidden = false;
-  hovered = null;
-  #fitted = true;
-  #drawing = false;
+  tiles = null;
+  /** Whether the view is the whole field, as it was first shown. */
+  fitted = true;
+  #drawn = [];
+  #pictures = new Pictures(100);
+  #osd;
 
-  constructor(step, classes, onDraw) {
-    Object.assign(this, { step, classes, onDraw });
-    this.tiles = new Pictures(200, () => this.redraw());
-    new ResizeObserver(() => (this.#fitted ? this.fit() : this.redraw())).observe(this.canvas);
+  /** `onDraw` is called after each drawing of the image. */
+  constructor(holder, step, onDraw) {
+    holder.append(this.node);
+    Object.assign(this, { step, onDraw });
+    const osd = OpenSeadragon({ element: this.node, ...OPTIONS });
+    this.#osd = osd;
+    osd.addHandler("open", () => this.fit());
+    osd.addHandler("after-resize", () => requestAnimationFrame(() => this.fitted && this.fit()));
+    osd.addHandler("tiled-image-drawn", ({ tiledImage, tiles }) => {
+      this.#drawn = tiledImage.source === this.tiles ? [...tiles] : [];
+    });
+    osd.addHandler("update-viewport", onDraw);
+    osd.addHandler("canvas-pinch", () => Object.assign(this, { fitted: false }));
+    listenToWheel(this.node, this);
+  }
+
+  get ready() {
+    return this.tiles !== null && this.#osd.world.getItemAt(0)?.source === this.tiles;
   }
 
   get size() {
-    return [this.canvas.clientWidth, this.canvas.clientHeight];
+    return [this.node.clientWidth, this.node.clientHeight];
   }
 
-  show(image, field) {
-    Object.assign(this, { image, field, shown: false, hovered: null, markersHidden: false });
-    this.fit();
+  /** The part of the image's plane that is in view. */
+  get box() {
+    const { x, y, width, height } = this.#osd.viewport.getBounds(true);
+    return [x, y, width, height].map((value) => value * this.image.width);
   }
 
-  fit() {
-    if (!this.field || this.size.some((side) => side <= 2 * MARGIN)) return;
-    this.view = this.#viewOf(this.field);
-    this.#fitted = true;
-    this.redraw();
+  /** Screen pixels to each of the image's. */
+  get scale() {
+    return this.#osd.viewport.getContainerSize().x / this.box[2];
   }
 
-  /** Keep the image's point under the screen position `about` where it is. */
-  zoom(factor, about = this.size.map((side) => side / 2)) {
-    const [x, y] = this.toImage(...about), [width, height] = this.size;
-    const whole = Math.min(width / this.image.width, height / this.image.height, 1) * 0.9;
-    this.view.scale = clamp(this.view.scale * factor, whole, MAX_SCALE);
-    const [nowX, nowY] = this.toScreen(x, y);
-    this.pan(nowX - about[0], nowY - about[1]);
+  /** Whether the view is well wider and higher than the field, so that a drag is surely meant to pan. */
+  get farOut() {
+    return [2, 3].every((side) => this.box[side] > 1.5 * this.field[side]);
   }
 
-  pan(dx, dy) {
-    const { x, y, scale } = this.view;
-    [this.view.x, this.view.y] = this.within(x + dx / scale, y + dy / scale);
-    this.#fitted = false;
-    this.redraw();
-  }
-
-  reveal(x, y) {
-    const [across, down] = this.toScreen(x, y), [width, height] = this.size;
-    if (across < 0 || down < 0 || across > width || down > height) this.pan(width / 2 - across, height / 2 - down);
-  }
-
-  hideMarkers(hidden) {
-    this.markersHidden = hidden;
-    this.redraw();
-  }
-
-  within(x, y) {
-    return [clamp(x, 0, this.image.width), clamp(y, 0, this.image.height)];
-  }
-
-  toScreen(x, y) {
-    const [width, height] = this.size, { view } = this;
-    return [(x - view.x) * view.scale + width / 2, (y - view.y) * view.scale + height / 2];
-  }
-
-  toImage(x, y, view = this.view) {
-    const [width, height] = this.size;
-    return [(x - width / 2) / view.scale + view.x, (y - height / 2) / view.scale + view.y];
-  }
-
-  /** The one tile that holds the whole image. */
-  overview() {
-    const level = this.#topLevel;
-    return { bitmap: this.tiles.want(this.#path(level, 0, 0)).bitmap, span: TILE_PX * 2 ** level };
-  }
-
-  preload(field) {
-    for (const tile of this.#tilesOf(this.#viewOf(field))) this.tiles.want(tile.path);
-  }
-
-  redraw() {
-    if (this.#drawing) return;
-    this.#drawing = true;
-    requestAnimationFrame(() => {
-      this.#drawing = false;
-      if (this.image && this.canvas.clientWidth) this.#draw();
-    });
-  }
-
-  get #topLevel() {
-    return Math.max(0, Math.ceil(Math.log2(Math.max(this.image.width, this.image.height) / TILE_PX)));
-  }
-
-  #path(level, column, row) {
-    return `steps/${this.step}/images/${this.image.id}/tiles/${level}/${column}/${row}`;
-  }
-
-  #viewOf([x, y, width, height]) {
-    const [across, down] = this.size.map((side) => side - 2 * MARGIN);
-    return { x: x + width / 2, y: y + height / 2, scale: Math.min(across / width, down / height) };
-  }
-
-  #tilesOf(view) {
-    const level = clamp(Math.floor(-Math.log2(view.scale * devicePixelRatio)), 0, this.#topLevel);
-    const span = TILE_PX * 2 ** level, tiles = [];
-    const [left, top] = this.within(...this.toImage(0, 0, view));
-    const [right, bottom] = this.within(...this.toImage(...this.size, view));
-    for (let row = Math.floor(top / span); row * span < bottom; row++) {
-      for (let column = Math.floor(left / span); column * span < right; column++) {
-        tiles.push({ path: this.#path(level, column, row), box: [column * span, row * span, span, span] });
-      }
+  /** A drag pans, unless `isTaken()` says that it serves something else. */
+  panUnless(isTaken) {
+    for (const name of ["canvas-drag", "canvas-drag-end"]) {
+      this.#osd.addHandler(name, (event) => {
+        event.preventDefaultAction = isTaken();
+        if (!event.preventDefaultAction) this.fitted = false;
+      });
     }
-    return tiles;
   }
 
-  /** On whole screen pixels, so that no seam shows between tiles. */
-  #onScreen([x, y, width, height]) {
-    const snap = (value) => Math.round(value * devicePixelRatio) / devicePixelRatio;
-    const [left, top, right, bottom] = [...this.toScreen(x, y), ...this.toScreen(x + width, y + height)].map(snap);
-    return [left, top, right - left, bottom - top];
-  }
-
-  #draw() {
-    const context = surface(this.canvas), [width, height] = this.size, { image, view } = this;
-    const tiles = this.#tilesOf(view).map((tile) => ({ ...tile, ...this.tiles.want(tile.path) }));
-    context.save();
-    context.rect(...this.#onScreen([0, 0, image.width, image.height]));
-    context.clip();
-    const complete = tiles.every((tile) => tile.bitmap), { bitmap, span } = this.overview();
-    if (bitmap && !complete) context.drawImage(bitmap, ...this.#onScreen([0, 0, span, span]));
-    for (const tile of tiles) if (tile.bitmap) context.drawImage(tile.bitmap, ...this.#onScreen(tile.box));
-    context.restore();
-    if (!this.markersHidden) this.#drawOverlay(context);
-    const failure = tiles.find((tile) => tile.failure)?.failure;
-    if (!complete) drawMessage(context, width / 2, height - 22, failure?.message ?? "Loading…");
-    this.shown ||= complete && this.#fitted;
+  /** With null, nothing is shown. */
+  show(image, field) {
+    const same = image !== null && image.id === this.image?.id && !this.tiles.damaged.length;
+    Object.assign(this, { image, field });
+    this.#drawn = [];
+    if (same) return this.fit();
+    this.tiles = image && new Tiles(this.#pictures, this.step, image, this.onDraw);
+    if (image) this.#osd.open(this.tiles);
+    else this.#osd.close();
     this.onDraw();
   }
 
-  #drawOverlay(context) {
-    const [left, top, across, down] = this.#onScreen(this.field), [width, height] = this.size;
-    const field = [left - 2, top - 2, across + 4, down + 4]; // the frame covers none of it
-    context.beginPath();
-    context.rect(0, 0, width, height);
-    context.rect(...field);
-    context.fillStyle = "#17191d48";
-    context.fill("evenodd");
-    context.beginPath();
-    context.rect(...field);
-    strokeWithEdge(context, "#ffffff", 1);
-    const clear = Math.max(6, 1.5 * this.image.radius_px * this.view.scale);
-    for (const mark of this.image.marks) {
-      const [x, y] = this.toScreen(mark.x, mark.y), reach = 2 * clear;
-      if (x < -reach || y < -reach || x > width + reach || y > height + reach) continue;
-      drawMarker(context, this.classes.indexOf(mark.label), x, y, clear, mark === this.hovered ? 4.5 : 2.5);
-    }
-    const length = drawScaleBar(context, 10, height - 10, this.view.scale, this.image.mpp);
-    this.canvas.setAttribute("aria-label", `${this.image.name}, with a scale bar of ${length}`);
+  fit() {
+    if (!this.ready) return;
+    const [x, y, width, height] = this.field.map((value) => value / this.image.width);
+    const margin = MARGIN * Math.min(width, height);
+    const bounds = new OpenSeadragon.Rect(x - margin, y - margin, width + 2 * margin, height + 2 * margin);
+    this.#osd.viewport.fitBounds(bounds, true);
+    this.fitted = true;
+    this.#osd.forceRedraw();
+  }
+
+  /** The image's point under the screen's point `about` stays where it is. */
+  zoom(factor, about = this.size.map((side) => side / 2)) {
+    const { viewport } = this.#osd;
+    const zoom = Math.min(Math.max(viewport.getZoom() * factor, viewport.getMinZoom()), viewport.getMaxZoom());
+    viewport.zoomTo(zoom, viewport.pointFromPixel(new OpenSeadragon.Point(...about), true), true);
+    this.#moved();
+  }
+
+  /** Move the view by so many screen pixels. */
+  pan(dx, dy) {
+    const { viewport } = this.#osd;
+    viewport.panBy(viewport.deltaPointsFromPixels(new OpenSeadragon.Point(dx, dy)), true);
+    this.#moved();
+  }
+
+  centreOn(x, y) {
+    this.#osd.viewport.panTo(new OpenSeadragon.Point(x / this.image.width, y / this.image.width), true);
+    this.#moved();
+  }
+
+  pointOf({ clientX, clientY }) {
+    const { left, top } = this.node.getBoundingClientRect();
+    return [clientX - left, clientY - top];
+  }
+
+  toScreen(x, y) {
+    const { box, scale } = this;
+    return [(x - box[0]) * scale, (y - box[1]) * scale];
+  }
+
+  toImage(x, y) {
+    const { box, scale } = this;
+    return [box[0] + x / scale, box[1] + y / scale];
+  }
+
+  inView(x, y) {
+    return holds(this.box, x, y);
+  }
+
+  /** Whether the image has been drawn at this point of it, as sharp as the view asks for. */
+  isSharpAt(x, y) {
+    return this.#sharpBoxes().some((box) => holds(box, x, y));
+  }
+
+  get anySharp() {
+    return this.#sharpBoxes().length > 0;
+  }
+
+  /** Whether the whole field is in view, and drawn sharp. */
+  get fieldIsShown() {
+    const [left, top, width, height] = this.field;
+    const { box: view, scale } = this;
+    const boxes = this.#sharpBoxes();
+    // Points so near each other that no tile fits between them.
+    const along = (start, length) => {
+      const steps = Math.ceil((length * scale) / 32);
+      return Array.from({ length: steps + 1 }, (_, step) => start + 0.5 + ((length - 1) * step) / steps);
+    };
+    if (!holds(view, left, top) || !holds(view, left + width, top + height)) return false;
+    return along(left, width).every((x) => along(top, height).every((y) => boxes.some((box) => holds(box, x, y))));
+  }
+
+  get fieldIsDamaged() {
+    return this.tiles.damaged.some((box) => overlap(box, this.field));
+  }
+
+  preload(field) {
+    this.tiles.preload(field, this.scale * devicePixelRatio);
+  }
+
+  close() {
+    this.tiles = null;
+    this.#pictures.clear();
+    this.#osd.destroy();
+  }
+
+  #sharpBoxes() {
+    const { tiles, scale } = this;
+    const isSharp = ({ level }) => level === tiles.maxLevel || tiles.downsample(level) * scale <= SHARP_PX;
+    return this.#drawn.filter(isSharp).map((tile) => tiles.boxOf(tile));
+  }
+
+  #moved() {
+    this.#osd.viewport.applyConstraints(true);
+    this.fitted = false;
+    this.#osd.forceRedraw();
   }
 }

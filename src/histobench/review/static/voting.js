@@ -1,137 +1,254 @@
 // One cell at a time: the blinded read, the search, the panel and consensus.
 
-import { Pictures } from "./api.js";
-import { bar, button, el, fileName, fill, number, quiet, shortcuts } from "./dom.js";
-import { drawMessage, drawScaleBar, drawTicks, surface, swatch } from "./drawing.js";
-import { handInCard, handInCommand, showCard } from "./handing-in.js";
+import { get } from "./api.js";
+import { CellPicture } from "./cell-picture.js";
+import { askPosition } from "./dialog.js";
+import { bar, button, counted, el, fileName, fill, number, quiet, refill, tools } from "./dom.js";
+import { Dwell, markReady } from "./dwell.js";
+import { HandingIn } from "./handing-in.js";
+import { ClassButtons } from "./instructions.js";
+import { notice } from "./messages.js";
+import { yieldChart } from "./yield-chart.js";
 
 const AHEAD = 2;
-const MAX_CONTEXT = 4;
-const MAX_SIDE = 640;
-// After a colleague's vote brings up another cell, a key that was meant for the last one must not count.
-const SURPRISE_MS = 800;
-const STOPPING = "You have stopped. What is left belongs to batches that a reader has begun.";
-const HINTS = {
-  read: "What is the cell between the ticks? Nobody sees your votes until everyone has handed in.",
-  search: "A model found these cells, and likelier ones come first. Stop when the yield is no longer worth your time.",
-  panel: "The readers did not agree on this cell. The panel's majority settles it.",
-  consensus: "Decide together, and let one of you press the key: it counts for all.",
-};
-
-function yieldChart({ found, recent }, done, sought) {
-  const bars = recent.map((block) => {
-    const column = el("i");
-    column.style.height = `${(3.2 * block.found) / block.judged}rem`;
-    const title = `Cells ${block.start + 1} to ${block.start + block.judged}: ${block.found} found`;
-    return el("div", { title }, String(block.found), column);
-  });
-  const last = recent.slice(-2), sum = (key) => last.reduce((total, block) => total + block[key], 0);
-  const lately = recent.length > 2 ? `, lately ${sum("found")} of ${sum("judged")}` : "";
-  const text = `${sought}: ${number(found)} of ${number(done)}${lately}`;
-  return [el("h3", {}, "Your yield"), el("div", { class: "bars" }, bars), el("p", {}, text)];
-}
+const inWords = (label) => label ?? "cannot judge";
 
 export class Voting {
-  #context = 0;
-  #ticksHidden = false;
-  #position = null;
-  #rendered = null;
-  #readyAt = 0;
-  /** The position whose picture has been on the screen. No other can be voted on. */
-  #shown = null;
+  /** A cell behind the reader that they have gone back to: its position, cell and answer. */
+  #earlier = null;
+  #lookups = 0;
+  #fetching = false;
+  /** Why answers wait for Space: the cell came up when a key for the last one may still be on its way. */
+  #held = null;
+  /** The last answer that was given here: its position and words. */
+  #last = null;
+  /** The position that the queue had reached in the last state. */
+  #place;
 
   constructor(root, session) {
-    const { stage, project } = session.state;
-    Object.assign(this, { session, classes: project.classes, canvas: el("canvas", { role: "img" }) });
-    this.pictures = new Pictures(24, () => this.#draw());
-    this.#makeCommands(stage);
-    const card = el("div"), place = el("div"), chart = el("div");
-    const votes = el("div", { class: "votes" }), last = quiet("");
-    this.parts = { card, place, chart, votes, last };
-    const choices = this.choices.map((choice, index) => button(choice, {}, swatch(index), choice.label));
-    const panel = [place, votes, el("div", { class: "buttons" }, choices), last, chart];
-    this.stage = el("div", { class: "stage" }, this.canvas, card);
-    fill(root, this.stage, el("aside", {}, panel, shortcuts(this.others), quiet(HINTS[stage])));
-    new ResizeObserver(() => this.#draw()).observe(this.canvas);
+    const { step, project } = session.state;
+    this.session = session;
+    this.stage = el("div", { class: "stage voting" });
+    this.dwell = new Dwell(markReady(this.stage));
+    this.picture = new CellPicture(step, project.crop_px, () => this.#allowInput());
+    this.classes = new ClassButtons(project.classes, (label) => this.#answer(label));
+    this.handingIn = new HandingIn(session, () => !this.#shown);
+    this.#makeCommands();
+    const [card, hold, place, votes, last, chart] = ["", "hold", "place", "votes", "last", "yield"].map((name) =>
+      el("div", { class: name }),
+    );
+    this.parts = { card, hold, place, votes, last, chart };
+    const passes = el(
+      "div",
+      { class: "buttons pair" },
+      this.passes.map((command) => button(command)),
+    );
+    this.controls = el(
+      "div",
+      { class: "controls" },
+      this.classes.node,
+      passes,
+      last,
+      chart,
+      tools(this.others.map((command) => button(command))),
+    );
+    fill(this.stage, this.picture.node, hold, card);
+    fill(root, this.stage, el("aside", {}, place, votes, this.controls));
   }
 
-  #makeCommands(stage) {
-    const { session } = this;
-    const act = (action, details) => {
-      if (!session.busy && performance.now() >= this.#readyAt) session.act(action, details);
-    };
-    const vote = (label) => () => {
-      if (this.#task.cell && this.#shown === this.#task.done) act("vote", { position: this.#shown, label });
-    };
-    const undo = () => this.#task.done && act("undo", { position: this.#task.done - 1 });
-    const widen = (by) => () => {
-      this.#context = Math.min(Math.max(this.#context + by, 0), MAX_CONTEXT);
-      this.#draw();
-    };
-    this.choices = this.classes.map((label, index) => ({ keys: [`${index + 1}`], label, run: vote(label) }));
-    this.undo = { keys: ["z", "Backspace"], label: "Undo", run: undo };
-    this.stop = { keys: ["s"], label: "Stop or go on", run: () => act("stop", { stopped: !this.#task.stopped }) };
-    this.handIn = handInCommand(session, () => !this.#task.cell);
-    this.others = [
-      { keys: ["c", "-"], label: "More context", repeats: true, run: widen(1) },
-      { keys: ["v", "+", "="], label: "Less context", repeats: true, run: widen(-1) },
-      this.undo,
-      { keys: ["h"], label: "Hide ticks", run: () => ((this.#ticksHidden = !this.#ticksHidden), this.#draw()) },
-      ...(stage === "search" ? [this.stop] : []),
+  #makeCommands() {
+    const { session, picture } = this;
+    const stop = () => session.busy || session.act("stop", { stopped: !this.#task.stopped });
+    const goTo = () => askPosition("cell", Math.min(this.#task.done + 1, this.#task.total), (at) => this.#look(at));
+    this.passes = [
+      { keys: ["0"], label: "Cannot judge", run: () => this.#answer(null) },
+      { keys: ["k"], label: "Skip", run: () => this.#skip() },
     ];
-    this.commands = [...this.choices, this.handIn, ...this.others];
+    this.previous = {
+      keys: ["ArrowLeft", "z", "Backspace"],
+      shown: "←",
+      label: "Previous cell",
+      run: () => this.back(),
+    };
+    this.goOn = { keys: [" ", "Escape"], shown: "Space", label: "Go on", run: () => this.#look(null) };
+    this.stop = { keys: ["s"], label: "Stop or go on", run: stop };
+    this.others = [
+      this.previous,
+      {
+        keys: ["ArrowRight"],
+        shown: "→",
+        label: "Later cell",
+        run: () => this.#earlier && this.#look(this.#earlier.position + 1),
+      },
+      { keys: ["c", "-"], label: "More context", repeats: true, run: () => picture.widen(1) },
+      { keys: ["v", "+", "="], label: "Less context", repeats: true, run: () => picture.widen(-1) },
+      { keys: ["h"], label: "Hide ticks", run: () => picture.hideTicks(!picture.ticksHidden) },
+      { keys: ["g"], label: "Go to…", run: goTo },
+      ...(session.state.stage === "search" ? [this.stop] : []),
+    ];
+  }
+
+  get commands() {
+    if (this.#task.finished) return [this.handingIn.takeBack];
+    return [...this.classes.commands, ...this.passes, ...this.others, this.goOn, this.handingIn.handIn];
   }
 
   get #task() {
     return this.session.state.task;
   }
 
-  update(state, { asked }) {
-    const { task } = state, { parts } = this;
-    this.pictures.retry();
-    const goOn = { ...this.stop, label: "Go on with the search" };
-    const ways = [task.done > 0 && this.undo, task.total < task.queued && goOn].filter(Boolean);
-    showCard(parts.card, task.cell ? null : handInCard(state, "No cells are left", this.handIn, ...ways));
-    if (JSON.stringify(task) === this.#rendered) return;
-    this.#rendered = JSON.stringify(task);
-    if (task.done !== this.#position) {
-      if (!asked && this.#position !== null) this.#readyAt = performance.now() + SURPRISE_MS;
-      [this.#position, this.#shown] = [task.done, null];
+  /** The cell that the screen is for, or null at the end. */
+  get #shown() {
+    const { position, cell } = this.#task;
+    return this.#earlier ?? (cell && { position, cell });
+  }
+
+  update({ task }, { asked, stalled, refused }) {
+    const before = this.#place;
+    this.#place = task.position;
+    if (asked || task.finished) this.#earlier = null;
+    if (refused) this.#last = null;
+    if (before !== undefined && task.position !== before && (!asked || refused)) this.#holdAfterColleague(before);
+    else if (before !== undefined && stalled && !refused)
+      this.#held = "Saved, after a delay. Go on when you are ready.";
+    this.#render();
+  }
+
+  /** Step back from the cell on the screen. From the queue's end or a skipped cell, that is the last one answered. */
+  back() {
+    if (this.#task.finished) return;
+    const from = this.#earlier ? this.#earlier.position - 1 : (this.#last?.position ?? this.#task.done - 1);
+    if (from >= 0) this.#look(from);
+  }
+
+  close() {
+    this.dwell.close();
+    this.picture.close();
+  }
+
+  async #holdAfterColleague(position) {
+    const { step, reader } = this.session.state;
+    const held = "The queue has moved on, in another window or at a colleague's keyboard. This is another cell.";
+    [this.#held, this.#last] = [held, null];
+    if (position === null || position >= this.#task.done) return;
+    const place = this.#place;
+    const { answer } = await get(`steps/${step}/answers/${position}`).catch(() => ({}));
+    if (!answer || this.#held !== held || this.#place !== place) return;
+    const who = answer.by === reader ? "You answered in another window" : `${answer.by} has decided`;
+    this.#held = `${who}: cell ${number(position + 1)} is ${answer.label ?? "one that cannot be judged"}. This is another cell.`;
+    this.#render();
+  }
+
+  /** Show an earlier cell. With null, or past the last of them, show the one that the queue has reached. */
+  async #look(position) {
+    if (this.session.busy) return;
+    const lookup = ++this.#lookups;
+    let earlier = null;
+    if (position !== null && position < this.#task.done) {
+      this.#fetching = true; // a key that follows at once is meant for the earlier cell
+      this.#allowInput();
+      earlier = await get(`steps/${this.session.state.step}/answers/${position}`).catch((failure) => {
+        notice(`That cell cannot be shown. ${failure.message}`);
+        return this.#earlier;
+      });
     }
-    const heading = task.cell ? `Cell ${number(task.done + 1)} of ${number(task.total)}` : "All judged";
-    const { image, votes } = task.cell ?? {};
-    const remark = task.cell && task.stopped ? STOPPING : image && fileName(image);
-    fill(parts.place, el("h2", {}, heading), bar(task.done, task.total), remark && quiet(remark));
-    fill(parts.votes, votes && [el("h3", {}, "Votes"), ...votes.map((vote) => this.#voteRow(vote))]);
-    fill(parts.last, task.last_vote && `Last vote: ${task.last_vote}`);
-    fill(parts.chart, task.yield && yieldChart(task.yield, task.done, this.classes[0]));
-    this.#draw();
+    if (lookup !== this.#lookups) return;
+    [this.#earlier, this.#held, this.#fetching] = [earlier, null, false];
+    this.#render();
   }
 
-  #voteRow({ reader, label }) {
-    const shape = label && swatch(this.classes.indexOf(label));
-    return el("div", {}, el("span", {}, reader), shape, el("b", {}, label ?? "not marked"));
+  /** Whether an answer that is given now is about the cell on the screen. */
+  #admits(needsPicture) {
+    if (!this.#shown || this.session.busy || this.#task.finished) return false;
+    if (this.#holding || (needsPicture && this.picture.damaged)) return false; // the screen says why
+    if (this.dwell.admits()) return true;
+    notice("That came before the cell had been on the screen for a moment, and was not recorded.");
+    return false;
   }
 
-  #want(position, context) {
-    return this.pictures.want(`steps/${this.session.state.step}/cells/${position}?context=${context}`);
+  #answer(label) {
+    if (!this.#admits(label !== null)) return;
+    const { position, answer } = this.#shown;
+    if (answer?.label === label) return this.#look(null);
+    if (answer) this.#send("revise", { position, label, was: answer.label }, inWords(label));
+    else if (label === null) this.#send("cannot_judge", { position }, inWords(label));
+    else this.#send("vote", { position, label }, label);
   }
 
-  #draw() {
-    if (!this.canvas.clientWidth) return;
-    const context = surface(this.canvas), { cell, done, total } = this.#task;
-    delete this.stage.dataset.showing;
-    if (!cell) return;
-    const [x, y] = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2];
-    const { bitmap, failure } = this.#want(done, this.#context);
-    if (!bitmap) return drawMessage(context, x, y, failure?.message ?? "Loading…");
-    const side = Math.min(2 * x - 32, 2 * y - 32, this.#context ? Infinity : MAX_SIDE);
-    const scale = side / (this.session.state.project.crop_px * 2 ** this.#context);
-    context.drawImage(bitmap, x - side / 2, y - side / 2, side, side);
-    if (!this.#ticksHidden) drawTicks(context, x, y, Math.min(1.7 * cell.radius_px * scale, side / 2));
-    const length = drawScaleBar(context, x - side / 2, y + side / 2, scale, cell.mpp);
-    this.canvas.setAttribute("aria-label", `The cell, with a scale bar of ${length}`);
-    this.stage.dataset.showing = this.#shown = done;
-    for (let next = done + 1; next <= done + AHEAD && next < total; next++) this.#want(next, this.#context);
+  #skip() {
+    if (!this.#admits(false)) return;
+    const { position, answer } = this.#shown;
+    if (answer) return this.#look(null);
+    if (this.#task.done === this.#task.total && this.#task.skipped === 1) {
+      return notice("This is the last cell without an answer. Choose a class, or Cannot judge.");
+    }
+    this.#send("skip", { position }, "skipped");
+  }
+
+  #send(action, details, words) {
+    if (!this.session.act(action, details)) return;
+    this.#last = { position: details.position, words };
+    this.#allowInput();
+  }
+
+  get #holding() {
+    return this.#held !== null && !this.#earlier && this.#shown !== null;
+  }
+
+  #allowInput() {
+    const { drawn, damaged } = this.picture;
+    const position = this.#shown?.position;
+    const open = !this.session.busy && !this.#holding && !this.#fetching && (drawn === position || damaged);
+    this.stage.classList.toggle("saving", this.session.busy);
+    if (drawn === null) delete this.stage.dataset.showing;
+    else this.stage.dataset.showing = drawn;
+    this.dwell.show(open ? (position ?? null) : null);
+  }
+
+  #remark() {
+    const { done, total, skipped, stopped } = this.#task;
+    const { position, cell, answer } = this.#shown;
+    const waiting = skipped && `${counted(skipped, "skipped cell")} to come back to.`;
+    const remarks = [
+      cell.image && fileName(cell.image),
+      !answer && position < done ? "You skipped this cell." : waiting,
+      stopped && done < total && "You have stopped. What is left belongs to batches that a reader has begun.",
+    ];
+    return remarks.filter(Boolean).map(quiet);
+  }
+
+  #holdCard() {
+    const { answer } = this.#earlier ?? {};
+    const text = this.#holding
+      ? this.#held
+      : answer && `An earlier cell, answered: ${inWords(answer.label)}. Choose a class to change that alone.`;
+    return text && [el("p", {}, text), button(this.goOn, { class: "primary" })];
+  }
+
+  #render() {
+    const { project, task } = this.session.state;
+    const { parts } = this;
+    const shown = this.#shown;
+    const answered = task.done - task.skipped;
+    if (!shown) this.#held = null;
+    const goOn = task.total < task.queued && { ...this.stop, label: "Go on with the search" };
+    const ways = [task.done > 0 && this.previous, goOn].filter(Boolean);
+    const end = task.total < task.queued ? "You have stopped the search" : "No cells are left";
+    refill(parts.card, !shown && this.handingIn.card(end, ways));
+    refill(parts.hold, shown && this.#holdCard());
+    const heading = shown
+      ? `Cell ${number(shown.position + 1)} of ${number(task.total)}`
+      : `${counted(answered, "cell")} answered`;
+    refill(parts.place, el("h2", {}, heading), bar(answered, task.total), shown && this.#remark());
+    const voteRow = ({ reader, label, cannot_judge: abstained }) =>
+      el("div", {}, el("span", {}, reader), el("b", {}, label ?? (abstained ? "cannot judge" : "not marked")));
+    refill(parts.votes, shown?.cell.votes && [el("h3", {}, "Votes"), ...shown.cell.votes.map(voteRow)]);
+    refill(parts.last, this.#last && quiet(`Cell ${number(this.#last.position + 1)}: ${this.#last.words}`));
+    refill(parts.chart, task.yield && yieldChart(task.yield, answered, project.classes[0]));
+    this.classes.update(project, shown?.answer?.label);
+    this.controls.inert = task.finished;
+    const ahead = Array.from({ length: AHEAD }, (_, step) => task.done + 1 + step).filter((at) => at < task.total);
+    this.picture.show(shown, ahead);
+    this.#allowInput();
   }
 }
