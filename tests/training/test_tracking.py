@@ -5,6 +5,9 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 from histobench import train
+from histobench.classify.config import FinetuneConfig
+from histobench.runs.folder import RunFolder
+from histobench.training.tracking import Tracker
 
 
 def records(file):
@@ -37,3 +40,15 @@ def test_the_real_client_gets_configuration_curves_and_test_metrics(tmp_path, pa
     assert [row["epoch"] for row in curves] == [1, 2] and "val_auroc" in curves[0]
     summary = values(item for record in logged for item in record.summary.update)
     assert summary["test/auroc"] == pytest.approx(result.test.auroc.value)
+
+
+def test_an_epochs_row_is_sent_at_once(tmp_path, monkeypatch):
+    """The client counts a step as done only when it has sent its row."""
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb"))
+    RunFolder(tmp_path).update()
+    with Tracker(RunFolder(tmp_path), FinetuneConfig(recipe="fast"), enabled=True) as tracker:
+        tracker.epoch({"epoch": 1, "val_loss": 0.5})
+        assert wandb.run.step == 2
+    wandb.teardown()

@@ -14,7 +14,7 @@ from histobench.errors import HistobenchError, InputError
 from histobench.files.documents import plain
 from histobench.progress import log
 from histobench.training.backbones import Backbone, build_backbone
-from histobench.training.devices import is_out_of_memory
+from histobench.training.devices import is_out_of_memory, suits_channels_last
 from histobench.training.encoders import TimmEncoder, TransformersEncoder, WithHead
 from histobench.training.preprocessing import Preprocessing
 from histobench.training.small_maps import speed_up_small_maps
@@ -63,6 +63,7 @@ class Classifier:
 
     def move_to(self, device: torch.device) -> None:
         self.module.to(device)
+        self._channels_last &= suits_channels_last(device)
         if self._channels_last:
             self.module.to(memory_format=torch.channels_last)
             speed_up_small_maps(self.module)

@@ -63,6 +63,9 @@ def main(arguments: list[str] | None = None) -> None:
     except HistobenchError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except MemoryError:
+        print("error: Out of memory. Work on fewer images or points at once, or where there is more.", file=sys.stderr)
+        sys.exit(1)
     except OSError as error:
         where = f": {error.filename}" if error.filename else ""
         print(f"error: {error.strerror or error}{where}", file=sys.stderr)

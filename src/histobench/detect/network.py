@@ -11,7 +11,7 @@ from torch.nn import functional
 from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.errors import InputError
 from histobench.training.backbones import build_backbone
-from histobench.training.devices import is_out_of_memory
+from histobench.training.devices import is_out_of_memory, suits_channels_last
 from histobench.training.layers import Place, places_around
 from histobench.training.onnx_models import INPUT
 from histobench.training.preprocessing import Preprocessing
@@ -56,7 +56,7 @@ class Detector(nn.Module):
         """Logits of shape (batch, rows, columns, anchors), and box offsets with a further axis of 4."""
         size = [side // self.config.stride for side in images.shape[1:3]]
         inputs = self.preprocessing.normalise(images)
-        maps = self.backbone(inputs if self.config.channels_last else inputs.contiguous())
+        maps = self.backbone(inputs if self._channels_last(inputs.device) else inputs.contiguous())
         if getattr(self.backbone, "output_fmt", None) == "NHWC":
             maps = [features.permute(0, 3, 1, 2) for features in maps]
         parts = [functional.interpolate(lateral(f), size) for lateral, f in zip(self.laterals, maps, strict=True)]
@@ -64,9 +64,12 @@ class Detector(nn.Module):
         logits, offsets = (head(merged).permute(0, 2, 3, 1).float() for head in (self.class_head, self.box_head))
         return logits, offsets.reshape(*logits.shape, 4)
 
+    def _channels_last(self, device: torch.device) -> bool:
+        return self.config.channels_last and suits_channels_last(device)
+
     def move_to(self, device: torch.device) -> None:
         model: Any = self
-        model.to(device, memory_format=torch.channels_last if self.config.channels_last else torch.preserve_format)
+        model.to(device, memory_format=torch.channels_last if self._channels_last(device) else torch.preserve_format)
 
 
 def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None = None) -> Detector:

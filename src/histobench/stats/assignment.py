@@ -1,7 +1,8 @@
 """Optimal one-to-one assignment on a sparse bipartite graph, given as its edges.
 
 SciPy's solvers need a dense matrix, or take time quadratic in the nodes even where each has one
-neighbour. Here a search only visits the nodes that compete, so a whole slide is one problem.
+neighbour. Here a search only visits the nodes that compete, so a whole slide is one problem. Where nearly all
+of them compete, SciPy's dense solver is the quicker.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from heapq import heappop, heappush
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csgraph
 
 from histobench.stats.intervals import Floats
@@ -18,6 +20,7 @@ Indices = NDArray[np.intp]
 
 _BATCH_EDGES = 10_000
 _RUN_EDGES = 50_000
+_DENSE_EDGES, _DENSE_SHARE = 5_000, 0.2
 
 
 def _graph(start: NDArray[np.integer], end: NDArray[np.integer], n_nodes: int) -> sparse.csr_array:
@@ -155,6 +158,12 @@ class _Assignment:
 def _cover_rows(row: Indices, column: Indices, cost: Floats, edges: Indices) -> Indices:
     if not len(edges):
         return edges
+    n_rows, n_columns = (np.count_nonzero(np.bincount(nodes[edges])) for nodes in (row, column))
+    if len(edges) > max(_DENSE_EDGES, _DENSE_SHARE * n_rows * n_columns):
+        rows, columns = _renumbered(row[edges]), _renumbered(column[edges])
+        costs = np.full((n_rows, n_columns), np.inf)
+        costs[rows, columns] = cost[edges]
+        return edges[linear_sum_assignment(costs)[1][rows] == columns]
     edges = edges[np.lexsort((column[edges], cost[edges], row[edges]))]
     return edges[_Assignment(_renumbered(row[edges]), column[edges], cost[edges]).solve()]
 

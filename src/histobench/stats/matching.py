@@ -11,10 +11,11 @@ from histobench.errors import InputError
 from histobench.stats.assignment import Indices, assign, largest_size
 from histobench.stats.intervals import Floats
 
-MAX_PAIRS = 50_000_000
+MAX_PAIRS = 10_000_000  # matching this many fits in 3 GB
+_MAX_COUNTED_PAIRS = 2 * MAX_PAIRS  # and so does counting the matches among this many
 # Decimal coordinates and micrometres are inexact in binary: a distance of just the radius must still count.
 SLACK = 1e-9
-_SAMPLE = 500
+_SAMPLE, _LONGEST_STRIDE = 500, 97
 
 
 class TooManyPairs(InputError):
@@ -40,18 +41,18 @@ def _tree(points: Floats) -> KDTree:
     return KDTree(points, balanced_tree=False, compact_nodes=False)
 
 
-def near_pairs(a: Floats, b: Floats, radius: float) -> Pairs:
+def near_pairs(a: Floats, b: Floats, radius: float, limit: int = MAX_PAIRS) -> Pairs:
     """Every pair within the radius, without a matrix of all distances."""
     if not len(a) or not len(b):
         return Pairs(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))
     tree = _tree(b)
-    if len(a) * len(b) > MAX_PAIRS:
-        sample = a[:: max(1, len(a) // _SAMPLE)]
+    if len(a) * len(b) > limit:
+        sample = a[:: min(max(1, len(a) // _SAMPLE), _LONGEST_STRIDE)]
         expected = tree.query_ball_point(sample, radius, return_length=True).mean() * len(a)
-        if expected > MAX_PAIRS:
+        if expected > limit:
             raise TooManyPairs(
                 f"About {expected:,.0f} pairs of points lie within {radius:g} of each other, and the limit "
-                f"is {MAX_PAIRS:,}. Check the radius and its unit: it should be about the size of a cell."
+                f"is {limit:,}. Check the radius and its unit: it should be about the size of a cell."
             )
     found = _tree(a).sparse_distance_matrix(tree, radius + SLACK, output_type="ndarray")
     return Pairs(found["i"].copy(), found["j"].copy(), found["v"].copy())
@@ -80,7 +81,7 @@ def matches_by_radius(a: Floats, b: Floats, radii: Sequence[float]) -> dict[floa
     """The size of the largest matching at each radius, leaving out those past the limit on pairs."""
     a, b, radii = a[_tree(a).indices], b[_tree(b).indices], sorted(radii)  # near points get near numbers
     try:
-        near = near_pairs(a, b, radii[-1])
+        near = near_pairs(a, b, radii[-1], _MAX_COUNTED_PAIRS)
     except TooManyPairs:
         return matches_by_radius(a, b, radii[:-1]) if len(radii) > 1 else {}
     near = near[np.argsort(near.a, kind="stable")]

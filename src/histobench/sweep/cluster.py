@@ -4,12 +4,10 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from histobench._version import __version__
 from histobench.datasets.tasks import data_folder
@@ -18,7 +16,6 @@ from histobench.sweep.jobs import Job, carry_out, log_to_stderr, record_failure
 
 RETRIES = 3
 _CONNECT_S = 10
-_LOST_WORKER_S = 120
 
 
 def check_address(address: str) -> None:
@@ -102,8 +99,4 @@ def _check_nodes(ray: Any, nodes: list[dict[str, Any]], shared: list[Path]) -> N
 def _work(job: Job, environment: dict[str, str]) -> None:
     os.environ.update(environment)
     log_to_stderr()
-    lock = Path(job.folder) / ".lock"
-    if lock.exists():  # the worker of a lost node lives on for a moment
-        with suppress(filelock.Timeout), filelock.FileLock(lock, timeout=_LOST_WORKER_S):
-            pass
     carry_out(job)

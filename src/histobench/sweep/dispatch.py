@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from histobench.sweep import cluster
 from histobench.sweep.devices import on_devices
 from histobench.sweep.jobs import Job, carry_out
 from histobench.training.config import CIRCUMSTANCES, Settings
-from histobench.training.devices import choose_device
+from histobench.training.devices import choose_device, world_size
 from histobench.training.identity import input_digests
 
 
@@ -44,7 +43,7 @@ class Place:
     devices: list[str] | None
 
     def __post_init__(self) -> None:
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        if world_size() > 1:
             raise InputError("This command spreads its runs over the GPUs by itself. Start it without torchrun.")
         if self.ray and self.devices:
             raise InputError("--devices are this machine's, so they do not go with --ray.")

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from histobench.classify.config import config_class
 from histobench.classify.data import training_data
 from histobench.classify.train import run_training
@@ -18,7 +20,8 @@ from histobench.detect.data import detection_data
 from histobench.detect.train import run_detector
 from histobench.errors import HistobenchError, RunFailed
 from histobench.files.atomic import write_text
-from histobench.runs.collection import failure_file
+from histobench.progress import log
+from histobench.runs.collection import failure_file, state_of
 
 # For each kind of run: how its settings are checked, its data loaded, and it is run.
 _KINDS: dict[str, Any] = {
@@ -39,7 +42,23 @@ class Job:
 
 
 def carry_out(job: Job, data: Any = None) -> None:
-    """A failure is written down, not raised: it must not stop the other runs."""
+    """A failure is written down, not raised: it must not stop the other runs.
+
+    If another sweep has the same run in hand, this waits for it, and then finds it finished or goes on with it.
+    """
+    folder = Path(job.folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.info(f"Another process is running {job.title}. Waiting for it.")
+        held = lock.acquire()
+    with held:
+        _attempt(job, data)
+
+
+def _attempt(job: Job, data: Any) -> None:
     failure_file(Path(job.folder)).unlink(missing_ok=True)
     configure, load, run = _KINDS[job.kind]
     try:
@@ -50,12 +69,15 @@ def carry_out(job: Job, data: Any = None) -> None:
         run(config, data, Path(job.folder))
     except (HistobenchError, OSError) as error:
         record_failure(job, str(error))
+    except MemoryError:
+        record_failure(job, "Out of memory.")
     except Exception as error:
         record_failure(job, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")
 
 
 def record_failure(job: Job, reason: str) -> None:
-    write_text(failure_file(Path(job.folder)), f"{reason}\n")
+    if state_of(Path(job.folder))[0] != "finished":
+        write_text(failure_file(Path(job.folder)), f"{reason}\n")
 
 
 def log_to_stderr() -> None:
@@ -63,14 +85,25 @@ def log_to_stderr() -> None:
     logging.getLogger("histobench").setLevel(logging.INFO)
 
 
-def _end_with_the_sweep() -> None:
-    """Or a killed sweep's runs would keep their devices and their folders' locks."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+def end_with_the_sweep() -> None:
+    """End this process when its stdin closes, or a killed sweep's runs would keep their devices and their locks.
+
+    The pipe stops being stdin first. On Windows, a library that looks at stdin while it loads hangs for as long as a
+    thread is reading it.
+    """
+    pipe = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 if __name__ == "__main__":
     log_to_stderr()
     given = Job(**json.loads(sys.stdin.readline()))
-    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    end_with_the_sweep()
     carry_out(given)

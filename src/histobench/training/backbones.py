@@ -69,17 +69,24 @@ def build_backbone(model: str, weights: str, *, n_classes: int, arguments: dict[
         else:
             backbone = _timm(source, weights, pretrained, n_classes, arguments)
     if source.preset:
-        backbone.preprocessing = _PLAIN | {"interpolation": "bicubic"} | source.preset.preprocessing
+        backbone.preprocessing = _PLAIN | source.preset.preprocessing
         if pretrained and not source.preset.tested:
             log.warning(f"The preset for {model} has not been tested against the real weights.")
     if from_file:
         head = tuple(f"{name}." for name in backbone.head) or _HEADS
         with weights_file(weights) as file:
             state = read_state(file)
+        if source.kind == "transformers" and not set(backbone.module.state_dict()) <= set(state):
+            state = _under_current_names(backbone.module, state, head, arguments)
         load_encoder(backbone.module, state, head=head, source=weights)
         if weights == "ssl-ciga" or Path(weights).name == Path(CIGA_URL).name:
             backbone.preprocessing = _CIGA
     return backbone
+
+
+def _without_the_hub(source: Source) -> dict[str, Any]:
+    """A preset's own account of its architecture. Another revision on the hub may have another."""
+    return dict(source.preset.architecture) if source.preset and "@" not in source.name else {}
 
 
 def _timm(source: Source, weights: str, pretrained: bool, n_classes: int, arguments: dict[str, Any]) -> Backbone:
@@ -88,6 +95,9 @@ def _timm(source: Source, weights: str, pretrained: bool, n_classes: int, argume
         tag = timm_tag(name, weights)
         name = name.partition(".")[0] + (f".{tag}" if tag else "")
         weights = tag if pretrained else weights
+    elif not pretrained and (architecture := _without_the_hub(source)):
+        arguments = architecture | arguments
+        name = arguments.pop("name")
     if arguments.pop("swiglu", source.preset and source.preset.swiglu):
         arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
     module = timm.create_model(name, pretrained=pretrained, num_classes=n_classes, **arguments)
@@ -109,7 +119,14 @@ def _transformers(source: Source, weights: str, pretrained: bool, arguments: dic
         if missing := sorted(name for name in loaded["missing_keys"] if not name.startswith("pooler.")):
             raise InputError(f"The weights of {source.name} do not fit the model: {listing(missing, 3)} missing.")
     else:
-        config = transformers.AutoConfig.from_pretrained(source.name, trust_remote_code=False)
+        beside = Path(weights).expanduser().parent  # as the hub's files lie, once downloaded
+        if architecture := _without_the_hub(source):
+            config = transformers.AutoConfig.for_model(**architecture)
+        else:
+            is_beside = source.preset and is_weights_file(weights) and (beside / "config.json").is_file()
+            config = transformers.AutoConfig.from_pretrained(
+                beside if is_beside else source.name, trust_remote_code=False
+            )
         module = transformers.AutoModel.from_config(config, trust_remote_code=False, **arguments)
     if getattr(module, "pooler", None) is not None and list(module.pooler.parameters()):
         module.pooler = None  # unused here, and often random
@@ -127,6 +144,29 @@ def _transformers(source: Source, weights: str, pretrained: bool, arguments: dic
         "std": stored["image_std"] if normalised else (1, 1, 1),
     }
     return Backbone(module.float(), source, weights, preprocessing)
+
+
+def _under_current_names(
+    module: Any, state: dict[str, Any], head: tuple[str, ...], arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """transformers renames the tensors of the hub's files as it loads them. What it cannot place is left as it is."""
+    import transformers
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # a misfit gets a message of our own
+    try:
+        options = {"config": module.config, "output_loading_info": True, "ignore_mismatched_sizes": True}
+        loaded, report = type(module).from_pretrained(None, state_dict=dict(state), **options | arguments)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    unplaced = [
+        name
+        for name in (*report["missing_keys"], *report["unexpected_keys"])
+        if not name.startswith((*head, "pooler."))
+    ]
+    if unplaced or report["mismatched_keys"]:
+        return state
+    return {name: tensor for name, tensor in loaded.state_dict().items() if not name.startswith("pooler.")}
 
 
 def _side(size: int | dict[str, int]) -> int:
@@ -206,6 +246,6 @@ def _explained(model: str) -> Iterator[None]:
         if any(type(cause).__module__.startswith("huggingface_hub") for cause in causes):
             raise RunFailed(
                 f"{model} could not be downloaded ({detail}). Check its name and the network, or give a local "
-                "weights file or model folder."
+                "model folder, or a weights file. That of a transformers model needs its config.json beside it."
             ) from error
         raise InputError(f"The model {model} could not be built ({detail}).") from error

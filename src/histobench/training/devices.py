@@ -3,7 +3,8 @@
 import atexit
 import os
 import platform
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -70,12 +71,39 @@ class World:
         }
 
 
+def world_size() -> int:
+    """How many processes a launcher such as torchrun has started."""
+    size = os.environ.get("WORLD_SIZE", "").strip() or "1"
+    if not size.isdecimal() or int(size) < 1:
+        raise InputError(f"The environment variable WORLD_SIZE is {size}, not a number of processes. Unset it.")
+    return int(size)
+
+
+def _launched_without(names: Sequence[str]) -> InputError:
+    return InputError(
+        f"WORLD_SIZE is {world_size()}, but the environment lacks {', '.join(names)}. Start several processes with "
+        "torchrun, or unset WORLD_SIZE to train in one."
+    )
+
+
+def _own_gpu() -> str:
+    """Slurm and MPI have their own names for the local rank. Other launchers show each process only its own GPU."""
+    if "LOCAL_RANK" not in os.environ and torch.cuda.device_count() == 1:
+        return "cuda:0"
+    for name in ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"):
+        if name in os.environ:
+            return f"cuda:{os.environ[name]}"
+    raise _launched_without(["LOCAL_RANK"])
+
+
 def join_world(device: str) -> World:
-    chosen = choose_device(device)
-    size = int(os.environ.get("WORLD_SIZE", "1"))
+    chosen, size = choose_device(device), world_size()
+    absent = [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]
+    if size > 1 and absent and not dist.is_initialized():
+        raise _launched_without(absent + ["LOCAL_RANK"] * ("LOCAL_RANK" not in os.environ))
     if chosen.type == "cuda":
         if size > 1:
-            chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+            chosen = choose_device(_own_gpu())
         chosen = torch.device("cuda", chosen.index or 0)
         torch.cuda.set_device(chosen)
     if size == 1:
@@ -94,7 +122,30 @@ def choose_device(name: str) -> torch.device:
         present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count())), *present]
     if name.lower() not in ("auto", *present):
         raise InputError(f"There is no device {name} here. Choose from: auto, {', '.join(present)}.")
-    return torch.device(present[0] if name.lower() == "auto" else name.lower())
+    chosen = torch.device(present[0] if name.lower() == "auto" else name.lower())
+    if chosen.type == "cuda" and torch.version.cuda:
+        _check_gpu(chosen.index or 0)
+    return chosen
+
+
+def _check_gpu(index: int) -> None:
+    """Machine code runs on later GPUs of its own generation, and PTX code (`compute_`) on any later GPU."""
+    built = [
+        (kind, divmod(int(n), 10)) for kind, n in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))
+    ]
+    own = torch.cuda.get_device_capability(index) if built else (0, 0)
+    if built and not any(version <= own and (kind == "compute" or version[0] == own[0]) for kind, version in built):
+        versions = ", ".join(f"{major}.{minor}" for major, minor in sorted({version for _, version in built}))
+        raise InputError(
+            f"The GPU {torch.cuda.get_device_name(index)} has compute capability {own[0]}.{own[1]}, and PyTorch "
+            f"{torch.__version__} was built for {versions}. Install a build for this GPU from pytorch.org, or use "
+            "the device cpu."
+        )
+
+
+def suits_channels_last(device: torch.device) -> bool:
+    """On Apple's MPS, several versions of PyTorch give batch norm wrong gradients in that layout."""
+    return device.type != "mps"
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -116,13 +167,14 @@ def training_dtype(config: LoopConfig, device: torch.device) -> torch.dtype | No
 @contextmanager
 def full_precision() -> Iterator[None]:
     """For evaluation: no gradients, and none of the reduced TF32 precision that cuDNN uses by default."""
-    before = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
+    # Not `allow_tf32`, which raises once the caller has set a precision in this newer way.
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         with torch.no_grad():
             yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        convolutions.fp32_precision = before
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """Bring a dataset of whole batches to the device, without making the host wait for it."""
 
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -22,6 +25,17 @@ def send(values: NDArray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True)
 
 
+@contextmanager
+def _without_the_users_script() -> Iterator[None]:
+    """A worker that is spawned, as on macOS and Windows, first runs the main script again, training and all, unless
+    that has a `__main__` guard. Our workers need nothing from it, so they are started as if there were none."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+
+
 def load_batches(batches: Dataset[Any], steps: range, config: Settings, device: torch.device) -> Iterator[Any]:
     """On a CPU the model has a use for every core, so by default there are no workers."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -29,7 +43,9 @@ def load_batches(batches: Dataset[Any], steps: range, config: Settings, device: 
     automatic = 0 if device.type == "cpu" else min(_MAX_WORKERS, max(0, spare_cores), len(steps) // 8)
     workers = automatic if config.workers == "auto" else config.workers
     copier = torch.cuda.Stream(device) if device.type == "cuda" else None
-    for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=copier is not None):
+    with _without_the_users_script() if workers else nullcontext():
+        loaded = iter(DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=copier is not None))
+    for batch in loaded:
         if isinstance(batch, Tensor):
             yield _copied(batch, device, copier)
         else:

@@ -31,6 +31,7 @@ from histobench.training.weights import stored_checkpoint
 
 CHECKPOINT_EVERY_S = 120.0
 FEW_STEPS = 20
+MUCH_OF_THE_AVERAGE = 0.1
 CHECK_EVERY_STEPS = 20  # looking at the loss makes the host wait for the device
 
 
@@ -84,6 +85,12 @@ class Loop:
         epochs, steps, history = int(self.config.epochs), self.task.steps_per_epoch, self.at.history
         if epochs * steps < FEW_STEPS:
             log.warning(f"This run has only {counted(epochs * steps, 'step')}. Raise epochs, or lower batch_size.")
+        if self.ema and (initial := self.config.model_ema_decay ** (epochs * steps)) > MUCH_OF_THE_AVERAGE:
+            log.warning(
+                f"After all {counted(epochs * steps, 'step')}, the weight average is still {initial:.0%} the initial "
+                f"weights, and it is what gets validated. Lower model_ema_decay from {self.config.model_ema_decay:g}, "
+                "or raise epochs."
+            )
         done = len(history) * steps + self.at.step
         with progress(what="Training", unit="steps", total=epochs * steps, done=done) as bar, ExitStack() as stack:
 

@@ -10,11 +10,16 @@ from histobench.files.documents import parse_yaml
 
 @dataclass(frozen=True)
 class Preset:
-    """`preprocessing` lists what differs from 224 px, no crop and ImageNet's normalisation."""
+    """`preprocessing` lists what differs from 224 px, no crop, bilinear resizing and ImageNet's normalisation.
+
+    `architecture` builds the model without the hub, where its weights come from a file: a timm name under `name`, or a
+    `model_type` of transformers, with what the hub's configuration would add.
+    """
 
     source: str
     pooling: str
     arguments: dict[str, Any] = field(default_factory=dict)
+    architecture: dict[str, Any] = field(default_factory=dict)
     preprocessing: dict[str, Any] = field(default_factory=dict)
     swiglu: bool = False
     pretrained_on_tcga: bool = False

@@ -20,6 +20,8 @@ CIGA_URL = (
     "https://github.com/ozanciga/self-supervised-histopathology/releases/download/nativetenpercent/"
     "pytorchnative_tenpercent_resnet18.ckpt"
 )
+# As another user of these weights published it. Their makers give none.
+_SHA256 = {CIGA_URL: "ae652d1a586c1be11b8ed7f4033094a98ac9c620e43a28998c6c86d248e750ab"}
 OWN_WEIGHTS = ("imagenet", "pretrained")
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".ckpt", ".bin")
 
@@ -79,8 +81,8 @@ def weights_file(weights: str) -> Iterator[Path]:
     entry = Entry("weights", hashlib.sha256(url.encode()).hexdigest(), source)
     file = entry.folder / f"weights{Path(parts.path).suffix}"
     with entry.locked():
-        if not entry.has(file):
-            entry.seal(download(url, file))
+        if not entry.has(file) or url in _SHA256:
+            entry.seal(download(url, file, sha256=_SHA256.get(url)))
         try:
             yield file
         except InputError as error:

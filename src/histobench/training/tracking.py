@@ -49,7 +49,7 @@ class Tracker:
 
     def epoch(self, row: dict[str, float]) -> None:
         if self._session:
-            self._session.log(row, step=int(row["epoch"]))
+            self._session.log(row, step=int(row["epoch"]), commit=True)  # or it waits for the next row
 
     def summarise(self, figures: dict[str, Estimate]) -> None:
         if self._session:
