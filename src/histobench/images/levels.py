@@ -13,6 +13,7 @@ from histobench.images.rgb import (
     MAX_PIXELS,
     brightest_possible,
     from_values,
+    is_on_its_side,
     read_rgb,
     size_of,
     tiff_in,
@@ -71,11 +72,15 @@ class Plain(Levels):
     """An ordinary image, decoded whole when it is first read."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self.size = path, size_of(path)
+        self._path, self.size, self._turned = path, size_of(path), True
+
+    def keep_size(self, size: tuple[float, float]) -> None:
+        if size != self.size and size == self.size[::-1] and is_on_its_side(self._path):
+            self.size, self._turned = self.size[::-1], False
 
     @cached_property
     def _image(self) -> Image.Image:
-        return read_rgb(self._path)
+        return read_rgb(self._path, turned=self._turned)
 
     def read(self, x: int, y: int, level: int, width: int, height: int) -> Image.Image:
         region = Image.new("RGB", (width, height), "white")

@@ -174,10 +174,19 @@ def size_of(path: Path) -> tuple[int, int]:
     return (height, width) if turn in (5, 6, 7, 8) else (width, height)
 
 
-def read_rgb(path: Path) -> Image.Image:
-    """Decode the whole file, so that a truncated one is an error here and not later."""
+def is_on_its_side(path: Path) -> bool:
+    """Whether an EXIF orientation swaps the width and the height."""
     with _opened(path) as image:
-        turn = _TURNS.get(_orientation(image))
+        return _orientation(image) in (5, 6, 7, 8)
+
+
+def read_rgb(path: Path, *, turned: bool = True) -> Image.Image:
+    """Decode the whole file, so that a truncated one is an error here and not later.
+
+    Without `turned`, an EXIF orientation is ignored.
+    """
+    with _opened(path) as image:
+        turn = _TURNS.get(_orientation(image)) if turned else None
         if isinstance(image, Tiff):
             rgb = _scaled(path, image.read(0, 0, 0, *image.size), image.stated_top)
         elif isinstance(image, PngImageFile) and ";16" in str(image.tile):  # Pillow keeps only colours' high bytes

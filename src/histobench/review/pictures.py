@@ -41,7 +41,7 @@ class Pictures:
 
     @staticmethod
     def _open(file: Path, width: int, height: int) -> Slide:
-        slide = Slide(file)
+        slide = Slide(file, known_size=(width, height))
         if (slide.width, slide.height) != (width, height):
             raise InputError(f"{file} is no longer the image of {width} x {height} px that the project was made with.")
         slide.region(0, 0, 1, 1)  # an ordinary image is decoded here once, and not by each of a field's tiles
