@@ -68,7 +68,7 @@ WALK = {
     "data prepare": ("mhist", {"--from": "{d}", "--verify": None, "--keep-archives": "", "--json": ""}),
     "data stitch": (
         "{d}/tiles --out whole.tif",
-        {"--out": "other.tif", "--offsets": "{d}/places.csv", "--mpp": "0.5", "--json": ""},
+        {"--out": "other.tif", "--offsets": "{d}/places.csv", "--column": "x=y", "--mpp": "0.5", "--json": ""},
     ),
     "cache list": ("", {"--json": ""}),
     "cache clear": ("weights", {"--older-than-days": "3", "--json": ""}),

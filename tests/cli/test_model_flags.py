@@ -54,8 +54,9 @@ CHANGES, SAYS, REFUSED = "changes the answer", "says that it has no effect", "is
 _EVERYWHERE = ["--out elsewhere", "--json"]
 _MODEL = ["--model resnet14t", "--weights {d}/w.safetensors", "--seed 1", "--epochs 2", "--set lr=0.1"]
 _CELLS = ["--labels {d}/cells/hasty-labels.csv", "--recipe {d}/wider.yaml", "--label lymphocyte", "--mpp 0.4"]
-_CELLS += ["--map lymphocyte=mitosis"]
-_GROUPS = ["--group-pattern 'P(\\w+)_'", "--group-column donor"]
+_CELLS += ["--map lymphocyte=mitosis", "--column x=y --column y=x"]
+_GROUPS = ["--group-pattern 'P(\\w+)_'", "--group-column donor", "--column group=donor"]
+_OTHER_COLUMN = "--column mpp=finer"
 _SCALE = ["--model-mpp 1", "--patch-px 16", "--test-views 2"]
 _NO_SUCH_DEVICE = ("--device cuda:99", REFUSED)
 _OTHER_MODEL = [("--model resnet14t", REFUSED), ("--model resnet10t", SAYS), ("--weights {d}/w.safetensors", REFUSED)]
@@ -75,7 +76,16 @@ FLAGS = {
         *(("--split val", CHANGES, STORED), ("--device cpu", SAYS, STORED), ("--model resnet10t", SAYS, STORED)),
     ],
     "predict": [
-        *(*_EVERYWHERE, *_SCALE, "--mpp 0.25", "--as patches", "--min-tissue 0", "--split test", "--batch-size 3"),
+        *(
+            *_EVERYWHERE,
+            *_SCALE,
+            "--mpp 0.25",
+            "--as patches",
+            _OTHER_COLUMN,
+            "--min-tissue 0",
+            "--split test",
+            "--batch-size 3",
+        ),
         *("--engine onnx", _NO_SUCH_DEVICE, *_OTHER_MODEL, ("--split test", REFUSED, ON_PATCHES)),
         *((words, SAYS, ON_PATCHES) for words in ("--mpp 0.5", "--model-mpp 0.5", "--min-tissue 0", "--patch-px 32")),
     ],
@@ -100,7 +110,7 @@ FLAGS = {
     ],
     "detect predict": [
         *(*_EVERYWHERE, "--to coco", "--mpp 0.25", "--split test", "--threshold 0.9", "--hot-spot-mm2 0.001"),
-        *("--test-views 2", "--tile-px 32", "--engine onnx", _NO_SUCH_DEVICE),
+        *("--test-views 2", "--tile-px 32", _OTHER_COLUMN, "--engine onnx", _NO_SUCH_DEVICE),
     ],
     "detect study": [
         *(*_EVERYWHERE, *_MODEL, *_CELLS, "--folds 3", "--ray auto", "--devices cpu", ("--format coco", REFUSED)),
@@ -153,7 +163,7 @@ def inputs(tmp_path_factory, write_patches, _without_pictures):
         slide = Image.new("RGB", (160, 64), "white")
         slide.paste(Image.open(d / "cells" / source).crop((0, 0, 64, 64)))
         slide.save(d / name)
-    (d / "slides.csv").write_text("image,split,mpp\na.png,val,0.5\nb.png,test,0.5\n")
+    (d / "slides.csv").write_text("image,split,mpp,finer\na.png,val,0.5,0.25\nb.png,test,0.5,0.25\n")
     save_file(timm.create_model("resnet10t", **NETWORK).state_dict(), d / "w.safetensors")
     probe = {key: SMALL[key] for key in ("model", "model_args", "weights")} | {"recipe": "probe", "img_size": 32}
     datasets = [{"name": name, "data": "patches.csv"} for name in "ab"]

@@ -94,6 +94,7 @@ LOOP = {
 PATCHES = {
     "group_pattern": [r"P(\w+)_"],
     "group_column": ["donor", {"group_pattern": None}],
+    "columns": [{"group": "donor"}, {"group_pattern": None}],
     "paper_split": [True],
     "positive": ["normal"],
     "label_fraction": [0.5],
@@ -109,7 +110,7 @@ PATCHES = {
 OTHER = {
     "fast": SHARED | LOOP | PATCHES | {"recipe": ["champkit"]},
     "probe": SHARED | PATCHES | {"recipe": ["fast"]},
-    "detector": SHARED | LOOP | {"recipe": ["tupac"]},
+    "detector": SHARED | LOOP | {"recipe": ["tupac"], "columns": [{"x": "y", "y": "x"}]},
 }
 OTHER["fast"] |= {
     "freeze_encoder": [True],
@@ -210,7 +211,7 @@ def trained(inputs):
     runs, read = {}, {}
 
     def read_once(config, labels):
-        if (key := (config.label, config.mpp)) not in read:
+        if (key := (config.label, config.mpp, str(config.columns))) not in read:
             read[key] = detection_data(config, labels)
         return read[key]
 
@@ -374,9 +375,10 @@ ARGUMENTS = {
     "detect_cells": {"mpp": 0.25, "threshold": 0.9, "hot_spot_mm2": 0.001, "test_views": 2, "tile_px": 32},
     "evaluate": {"split": "val", "group_pattern": r"P(\w+)_", "group_column": "donor"},
 }
-ARGUMENTS["predict"] |= {"run": "OTHER", "images": "OTHER", "split": "test"}
+ARGUMENTS["predict"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "columns": {"mpp": "finer"}}
 ARGUMENTS["detect_cells"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "format": "coco"}
-ARGUMENTS["evaluate"] |= {"run": "OTHER", "data": "OTHER"}
+ARGUMENTS["detect_cells"] |= {"columns": {"mpp": "finer"}}
+ARGUMENTS["evaluate"] |= {"run": "OTHER", "data": "OTHER", "columns": {"group": "donor"}}
 
 
 def test_every_argument_has_a_row():
@@ -391,7 +393,7 @@ def answer(inputs, trained):
         (inputs / name).mkdir()
         for file, source in zip("ab", order, strict=True):
             shutil.copy(inputs / "cells" / source, inputs / name / f"{file}.png")
-        (inputs / name / "t.csv").write_text("image,split,mpp\na.png,val,0.5\nb.png,test,0.5\n")
+        (inputs / name / "t.csv").write_text("image,split,mpp,finer\na.png,val,0.5,0.25\nb.png,test,0.5,0.25\n")
     pd.read_csv(inputs / "patches.csv")[::-1][1:].to_csv(inputs / "fewer.csv", index=False)
 
     def call(function, out, **given):

@@ -8,7 +8,17 @@ from histobench.training.presets import find_preset
 from histobench.training.sources import is_weights_file, timm_tag
 
 _PAPER_RECIPES = ("champkit", "champkit-code")
-_FREE = {"model", "weights", "seed", "paper_split", "group_pattern", "group_column", "channels_last", "fused"}
+_FREE = {
+    "model",
+    "weights",
+    "seed",
+    "paper_split",
+    "group_pattern",
+    "group_column",
+    "columns",
+    "channels_last",
+    "fused",
+}
 _PAPER_PX = 224
 
 

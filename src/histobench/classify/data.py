@@ -18,7 +18,16 @@ from histobench.datasets.split import with_validation
 from histobench.datasets.tasks import get_task
 from histobench.errors import CheckFailed, InputError, listing
 
-DATA_SETTINGS = ("data", "group_pattern", "group_column", "paper_split", "positive", "cache", "allow_leakage")
+DATA_SETTINGS = (
+    "data",
+    "columns",
+    "group_pattern",
+    "group_column",
+    "paper_split",
+    "positive",
+    "cache",
+    "allow_leakage",
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,7 @@ def training_data(config: ClassifierConfig) -> AuditedData:
         group_pattern=config.group_pattern,
         group_column=config.group_column,
         paper_split=config.paper_split,
+        columns=config.columns,
     ).with_positive(config.positive)
     if patches.splits == [UNSPLIT]:
         raise InputError(

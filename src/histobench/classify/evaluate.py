@@ -1,6 +1,7 @@
 """Score a trained model: from its stored predictions if they answer the question, or else on the data."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,7 @@ from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.tasks import get_task
 from histobench.errors import InputError, counted, listing
+from histobench.files.columns import names_in_header
 from histobench.files.documents import read_yaml, write_yaml
 from histobench.files.tables import column_key, read_table
 from histobench.progress import log
@@ -45,6 +47,7 @@ def evaluate(
     out: str | Path | None = None,
     group_pattern: str | None = None,
     group_column: str | None = None,
+    columns: Mapping[str, str] | None = None,
     model: str | None = None,
     weights: str | None = None,
     device: str = "auto",
@@ -60,11 +63,18 @@ def evaluate(
         trained = read_champkit_run(folder.path).model_dump()
     else:
         folder.finished_record("classifier", "evaluation")
-        if data is None and not (out or group_pattern or group_column) and split not in ("train", UNSPLIT):
+        if data is None and not (out or group_pattern or group_column or columns) and split not in ("train", UNSPLIT):
             return _stored_scores(folder, split or "test", model, weights, device)
         trained = read_yaml(folder.config_file)
-    load = partial(load_patches, data or trained["data"], paper_split=trained["paper_split"])
-    if group_pattern or group_column:
+    source, regrouped = (
+        data or trained["data"],
+        bool(group_pattern or group_column or {"group", "patient"} & {*(columns or ())}),
+    )
+    header = names_in_header(Path(source)) if trained.get("columns") and Path(source).is_file() else set()
+    inherited = {role: name for role, name in trained.get("columns", {}).items() if column_key(name) in header}
+    inherited = {role: name for role, name in inherited.items() if not (regrouped and role in ("group", "patient"))}
+    load = partial(load_patches, source, paper_split=trained["paper_split"], columns=inherited | dict(columns or {}))
+    if regrouped:
         patches = load(group_pattern=group_pattern, group_column=group_column)
     else:
         try:
@@ -83,7 +93,7 @@ def evaluate(
         _in_the_classes_of(classifier, patches),
         split,
         group_pattern,
-        regrouped=data is None and bool(group_pattern or group_column),
+        regrouped=regrouped and data is None,
     )
     return _predict(folder, classifier, audited, split, Path(out) if out else None, device).scores[split]
 

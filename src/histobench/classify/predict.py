@@ -1,6 +1,7 @@
 """Run a trained classifier on patches and slides."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -52,6 +53,7 @@ def predict(
     treat_as: str = "auto",
     min_tissue: float = _MIN_TISSUE,
     split: str | None = None,
+    columns: Mapping[str, str] | None = None,
     test_views: int | None = None,
     batch_size: int | None = None,
     model: str | None = None,
@@ -66,7 +68,7 @@ def predict(
         raise InputError(f"--min-tissue is a share from 0 to 1, not {min_tissue:g}.")
     sources, out = as_paths(images), Path(out)
     check_out(out, sources)
-    listed = images_in(sources, split)
+    listed = images_in(sources, split, columns)
     classifier, notes = trained_classifier(
         Path(run), model=model, weights=weights, test_views=test_views, patch_px=patch_px, model_mpp=model_mpp
     )

@@ -64,6 +64,7 @@ def train(
     assignments: SetValues = None,
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
+    columns: Columns = None,
     positive: Positive = None,
     mpp: Annotated[
         float | None, typer.Option(help="The patches' micrometres per pixel, which predict needs for slides.")
@@ -83,6 +84,7 @@ def train(
         epochs=epochs,
         group_pattern=group_pattern,
         group_column=group_column,
+        columns=mapping("--column", columns) or None,
         positive=positive,
         mpp=mpp,
         freeze_encoder=freeze_encoder,
@@ -114,6 +116,7 @@ def evaluate(
     out: Annotated[Path | None, typer.Option(help="The folder for new predictions and their report.")] = None,
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
+    columns: Columns = None,
     model: MovedModel = None,
     weights: MovedWeights = None,
     device: Device = None,
@@ -129,6 +132,7 @@ def evaluate(
         out=out,
         group_pattern=group_pattern,
         group_column=group_column,
+        columns=mapping("--column", columns),
         model=model,
         weights=weights,
         device=device or "auto",

@@ -138,12 +138,13 @@ def stitch(
         Path | None, typer.Option(metavar="TABLE", help="Known positions (tile, x, y), in place of a search.")
     ] = None,
     mpp: Annotated[float | None, typer.Option(help="The tiles' micrometres per pixel, to write into the TIFF.")] = None,
+    columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Join tiles that flank or overlap into a pyramidal TIFF. Tiles that fit nowhere are set apart."""
     from histobench.images.stitching.run import stitch_tiles
 
-    result = stitch_tiles(folder, out, offsets=offsets, mpp=mpp)
+    result = stitch_tiles(folder, out, offsets=offsets, mpp=mpp, columns=mapping("--column", columns))
     if as_json:
         return print_json(result)
     rows = [(name, str(n), *result.tiles[name]) for n, group in enumerate(result.groups, 1) for name in group]

@@ -7,6 +7,7 @@ import typer
 
 from histobench.cli.label_options import Format, Offsets, Reading, Renames, show
 from histobench.cli.options import (
+    Columns,
     Device,
     Devices,
     Engine,
@@ -19,6 +20,7 @@ from histobench.cli.options import (
     TableSplit,
     TestViews,
     Wandb,
+    mapping,
     settings_from,
     words,
 )
@@ -26,7 +28,6 @@ from histobench.cli.output import AsJson, print_json, print_notes, print_table, 
 from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
-    from histobench.labels.model import LabelSet
     from histobench.runs.study import StudyResult
 
 app = typer.Typer()
@@ -36,12 +37,6 @@ Recipe = Annotated[str, typer.Option(help="fast, tupac or a YAML file.")]
 Model = Annotated[str | None, typer.Option(help="A timm backbone. Default: resnet18.")]
 Weights = Annotated[str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")]
 Label = Annotated[str | None, typer.Option(help="The class to find. By default mitosis, or the only class.")]
-
-
-def _read(
-    source: Path, images: Path, format: str | None, renames: list[str] | None, offsets: Path | None
-) -> "LabelSet":
-    return Reading(format=format, map=renames, images=images, offsets=offsets).read(source)
 
 
 @app.command()
@@ -60,6 +55,7 @@ def train(
     format: Format = None,
     renames: Renames = None,
     offsets: Offsets = None,
+    columns: Columns = None,
     device: Device = None,
     wandb: Wandb = False,
     as_json: AsJson = False,
@@ -73,10 +69,11 @@ def train(
         epochs=epochs,
         label=label,
         mpp=mpp,
+        columns=mapping("--column", columns) or None,
         device=device,
         wandb=wandb,
     )
-    points = _read(labels, images, format, renames, offsets)
+    points = Reading(format=format, map=renames, images=images, offsets=offsets, column=columns).read(labels)
     from histobench.detect.train import train_detector
     from histobench.report import label_tables as tables
 
@@ -101,6 +98,7 @@ def predict(
     ] = "csv",
     mpp: Mpp = None,
     split: TableSplit = None,
+    columns: Columns = None,
     threshold: Annotated[float | None, typer.Option(help="Keep scores above this. Default: the run's own.")] = None,
     hot_spot_mm2: Annotated[
         float | None, typer.Option(help="The hot spot's area, such as 2.37. Default: 2, and none on small images.")
@@ -121,6 +119,7 @@ def predict(
         format=to,
         mpp=mpp,
         split=split,
+        columns=mapping("--column", columns),
         threshold=threshold,
         hot_spot_mm2=hot_spot_mm2,
         test_views=test_views,
@@ -167,13 +166,24 @@ def study(
     format: Format = None,
     renames: Renames = None,
     offsets: Offsets = None,
+    columns: Columns = None,
     ray: Ray = None,
     devices: Devices = None,
     as_json: AsJson = False,
 ) -> None:
     """Train on each label set, score against each, and list labels worth a second look. The same command resumes."""
-    settings = settings_from(assignments, model=model, weights=weights, seed=seed, epochs=epochs, label=label, mpp=mpp)
-    sets = [_read(source, images, format, renames, offsets) for source in labels]
+    settings = settings_from(
+        assignments,
+        model=model,
+        weights=weights,
+        seed=seed,
+        epochs=epochs,
+        label=label,
+        mpp=mpp,
+        columns=mapping("--column", columns) or None,
+    )
+    reading = Reading(map=renames, images=images, offsets=offsets, column=columns)
+    sets = reading.read_all([(source, format, False) for source in labels])
     from histobench.sweep.study import run_study
 
     k = int(folds) if folds.isdecimal() else Path(folds)

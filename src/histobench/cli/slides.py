@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from histobench.cli.options import (
+    Columns,
     Device,
     Engine,
     ImagesOrSlides,
@@ -14,6 +15,7 @@ from histobench.cli.options import (
     Mpp,
     TableSplit,
     TestViews,
+    mapping,
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table, raise_if_failed
 
@@ -39,6 +41,7 @@ def predict(
     ] = "auto",
     min_tissue: Annotated[float, typer.Option(help="The share of a slide's patch that must be tissue.")] = 0.5,
     split: TableSplit = None,
+    columns: Columns = None,
     test_views: TestViews = None,
     batch_size: Annotated[int | None, typer.Option(help="Patches in a batch. ONNX Runtime runs two at once.")] = None,
     model: MovedModel = None,
@@ -60,6 +63,7 @@ def predict(
         treat_as=treat_as.lower(),
         min_tissue=min_tissue,
         split=split,
+        columns=mapping("--column", columns),
         test_views=test_views,
         batch_size=batch_size,
         model=model,

@@ -11,8 +11,8 @@ import pandas as pd
 from histobench.cohort.patients import Patients, identify, stated_in
 from histobench.cohort.splits import rows_of_split, splits_in
 from histobench.errors import InputError, listing
-from histobench.files.columns import read_columns
-from histobench.files.tables import Table, write_table
+from histobench.files.columns import names_in_header, read_columns
+from histobench.files.tables import Table, column_key, write_table
 
 # What can be known of an image, each with its value where it is not. `case_column` and `case_chosen` say where the
 # case comes from, as in `Patients`.
@@ -73,6 +73,13 @@ def read_image_table(path: Path, columns: Mapping[str, str] | None = None) -> Im
     facts = facts_in(table) | {name: table.numbers(name, allow_empty=True) for name in _MEASURES if name in table}
     images = pd.DataFrame(IMAGE_FACTS | facts | {"file": files}, index=table.cells.index)
     return ImageTable(table, images.astype({"image": str, "case": str}).set_index("image"))
+
+
+def columns_for(path: Path, columns: Mapping[str, str]) -> dict[str, str]:
+    """Of the columns that were named for labels and their image table together, those that are this table's."""
+    header = names_in_header(path) if columns else set()
+    own = {role: name for role, name in columns.items() if role in ROLES and column_key(name) in header}
+    return {role: name for role, name in own.items() if role != "image" or "image" not in header}
 
 
 def facts_in(table: Table) -> dict[str, Any]:

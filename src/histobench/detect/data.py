@@ -79,7 +79,7 @@ def _inside(labels: LabelSet, drop: bool) -> LabelSet:
 
 def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
     """The labels on the table's images, as cells of one class and hard negatives, and that class."""
-    labels = _inside(labelled_images(Path(config.data), source, config.mpp), config.drop_outside)
+    labels = _inside(labelled_images(Path(config.data), source, config.mpp, config.columns), config.drop_outside)
     images = labels.images.assign(digest=labels.images["file"].map(image_digest))
     if len(copies := images.index[in_several_splits(images["digest"], images["split"])]):
         raise CheckFailed(f"These identical images are in more than one split: {listing(copies, 10)}. Split by case.")

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -100,6 +101,7 @@ def detect_cells(
     format: str = "csv",
     mpp: float | None = None,
     split: str | None = None,
+    columns: Mapping[str, str] | None = None,
     threshold: float | None = None,
     hot_spot_mm2: float | None = None,
     test_views: int | None = None,
@@ -118,7 +120,7 @@ def detect_cells(
         raise InputError(f"--hot-spot-mm2 is an area in square millimetres, such as 2.37, not {hot_spot_mm2:g}.")
     check_out(out, sources)
     choose_engine(engine, device)
-    listed = images_in(sources, split)
+    listed = images_in(sources, split, columns)
     slides, notes = slides_at(listed, mpp)
     trained = trained_detector(Path(run), threshold, test_views=test_views, tile_px=tile_px)
     config, network = trained.model.config, cache(partial(quickest_network, trained, engine, device))

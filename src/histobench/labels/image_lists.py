@@ -1,6 +1,6 @@
 """The images that a model is to run on: files, folders of them, or an image table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -45,16 +45,16 @@ def is_image_table(sources: list[Path]) -> bool:
     return len(sources) == 1 and sources[0].suffix.lower() in (".csv", ".tsv", ".txt")
 
 
-def images_in(sources: list[Path], split: str | None) -> pd.DataFrame:
+def images_in(sources: list[Path], split: str | None, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
     if is_image_table(sources):
-        table = read_image_table(sources[0])
+        table = read_image_table(sources[0], columns)
         listed = with_images(LabelSet.build([]), table, split, despite_damage=True)
         files = table.images["file"][listed.images.index].map(lambda file: str(Path(file).resolve()))
         listed = replace(listed, images=listed.images.assign(file=files))
     else:
-        if split is not None:
-            raise InputError("--split needs an image table.")
+        if split is not None or columns:
+            raise InputError(f"{'--column' if columns else '--split'} needs an image table.")
         if absent := [source for source in sources if not source.exists()]:
             raise InputError(f"There is no image or folder {listing(absent)}.")
         found = (

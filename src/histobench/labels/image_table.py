@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histobench.cohort.image_table import patients_of, read_image_table
+from histobench.cohort.image_table import columns_for, patients_of, read_image_table
 from histobench.cohort.leakage import leaked_patients
 from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.images.slide import Slide
@@ -20,7 +20,7 @@ def labelled_images(
     table_file: Path, labels: Source, mpp: float | None = None, columns: Mapping[str, str] | None = None
 ) -> LabelSet:
     """The labels on all of the table's images, each with its size, case and split. No case is in two splits."""
-    table = read_image_table(table_file, columns)
+    table = read_image_table(table_file, columns_for(table_file, columns or {}))
     if isinstance(labels, LabelSet):
         found = with_images(labels.on_images(labels.images.index[labels.images["in_source"]]), table, None)
     else:

@@ -131,10 +131,7 @@ class Reading:
         self._check_where(headers)
         table = None
         if table_file:
-            own = {role: name for role, name in columns[table_file].items() if role in image_table.ROLES}
-            if "image" in headers[table_file]:
-                own.pop("image", None)
-            table = image_table.read_image_table(table_file, own)
+            table = image_table.read_image_table(table_file, image_table.columns_for(table_file, self.columns))
         raw = [self._points(source, columns[source.path], headers[source.path], table) for source in sources]
         for source, labels in zip(sources, raw, strict=True):
             if labels.images.empty and not (allow_empty or source.detections):

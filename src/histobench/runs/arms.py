@@ -6,7 +6,7 @@ from typing import Any
 
 from histobench.files.conventions import distinct_names
 
-NOT_OF_AN_ARM = frozenset({"seed", "group_pattern", "group_column", "paper_split", "positive", "mpp"})
+NOT_OF_AN_ARM = frozenset({"seed", "group_pattern", "group_column", "columns", "paper_split", "positive", "mpp"})
 
 
 def name_arms(arms: list[dict[str, Any]]) -> list[str]:

@@ -63,7 +63,9 @@ def run_study(
         for name, found in sets.items():
             title = f"{name}, {'the test split' if fold is None else f'fold {fold}'}"
             own_file = _store(root, slug(name), found.on_images(table.index).points.drop(columns="score"))
-            own = config.model_copy(update={"data": str(table_file), "labels": str(own_file), "label": label})
+            own = config.model_copy(
+                update={"data": str(table_file), "labels": str(own_file), "label": label, "columns": {}}
+            )
             try:
                 data = detection_data(own)
             except InputError as error:

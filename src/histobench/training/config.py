@@ -42,6 +42,7 @@ class Settings(BaseModel):
     kind: ClassVar[str]
 
     recipe: str
+    columns: dict[str, str] = Field(default_factory=dict)
     model: str = "resnet18"
     weights: str = "imagenet"
     model_args: dict[str, JsonValue] = Field(default_factory=dict)

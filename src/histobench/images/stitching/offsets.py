@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from histobench.errors import InputError
-from histobench.files.tables import read_table
+from histobench.files.columns import read_columns
 from histobench.images.rgb import is_image_name
 
 OFFSETS_SUFFIX = ".offsets.csv"
@@ -21,9 +22,10 @@ def name_key(name: str) -> str:
     return f"{int(number[1]):02d}" if number else unicodedata.normalize("NFC", name)
 
 
-def read_offset_table(path: Path, *, needs_case: bool) -> pd.DataFrame:
+def read_offset_table(path: Path, *, needs_case: bool, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Every column, with names as written. What the table lacks is empty or NaN."""
-    table = read_table(path, ["case", "tile", "x", "y"] if needs_case else ["tile", "x", "y"])
+    required = ["case", "tile", "x", "y"] if needs_case else ["tile", "x", "y"]
+    table = read_columns(path, required, columns, roles=("tile", "x", "y", "case", "image", "width", "height"))
     if not len(table):
         raise InputError(f"{path} lists no tiles.")
     names = {name: table.text(name) if name in table else "" for name in ("case", "tile", "image")}

@@ -1,6 +1,7 @@
 """`data stitch`: check the input, place the tiles, and write the image and its offsets."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,8 +54,10 @@ def _tile_files(folder: Path) -> tuple[list[Path], list[str]]:
     return files, [f"Left out, as stitched earlier: {listing(file.name for file in earlier)}."] if earlier else []
 
 
-def _given_group(path: Path, case: str, files: list[Path]) -> tuple[Group, list[str]]:
-    rows = read_offset_table(path, needs_case=False)
+def _given_group(
+    path: Path, case: str, files: list[Path], columns: Mapping[str, str] | None
+) -> tuple[Group, list[str]]:
+    rows = read_offset_table(path, needs_case=False, columns=columns)
     cases = rows["case"].map(name_key)
     if cases.nunique() > 1:
         rows = rows[cases == name_key(case)]
@@ -96,7 +99,12 @@ def _write(out: Path, case: str, tiles: list[Tile], at: Group, mpp: float | None
 
 
 def stitch_tiles(
-    folder: Path | str, out: Path | str, *, offsets: Path | str | None = None, mpp: float | None = None
+    folder: Path | str,
+    out: Path | str,
+    *,
+    offsets: Path | str | None = None,
+    mpp: float | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Stitched:
     """Join the images in `folder` into the TIFF `out`, and write their positions to `<out>.offsets.csv`.
 
@@ -104,13 +112,15 @@ def stitch_tiles(
     """
     folder, out = Path(folder), Path(out)
     _check_options(out, mpp)
+    if columns and offsets is None:
+        raise InputError("--column names the columns of --offsets.")
     files, notes = _tile_files(folder)
     if namesakes := [file.name for file in files if name_key(file.name) == name_key(out.name)]:
         raise InputError(f"Labels could not tell {out.name} from the tile {namesakes[0]}. Choose another --out.")
     case = Path(os.path.normpath(folder.absolute())).name
     groups: list[Group] = []
     if offsets is not None:
-        given, moved = _given_group(Path(offsets), case, files)
+        given, moved = _given_group(Path(offsets), case, files, columns)
         groups, notes = [given, *({i: (0, 0)} for i in range(len(files)) if i not in given)], notes + moved
     elif len(files) > MAX_SEARCHED_TILES:
         raise InputError(f"{folder} holds {len(files):,} images. Above {MAX_SEARCHED_TILES}, give --offsets.")
