@@ -38,13 +38,12 @@ Split = Annotated[
 
 
 def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
-    from histobench.runs.scoring import PER_CLASS_NAMES
-
     if as_json:
         return print_json(scores)
     rows = [*scores.estimates().items(), ("Calibration error", scores.calibration_interval)]
     print_table(["Metric", "Value [95% interval]"], rows, title=f"{heading}{scores.summary()}.\n")
-    print_table(["Class", *PER_CLASS_NAMES.values()], scores.per_class_rows())
+    for header, per_class in scores.per_class_tables():
+        print_table(header, per_class)
     print_notes(scores.notes)
 
 

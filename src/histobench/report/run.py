@@ -10,7 +10,7 @@ from histobench.report.page import picture_uri, write_page
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions
 from histobench.runs.result import RunResult
-from histobench.runs.scoring import PER_CLASS_NAMES, gap_warning
+from histobench.runs.scoring import gap_warning
 from histobench.runs.strata import by_agreement
 from histobench.stats.classification import confident_mistakes, decide
 
@@ -35,7 +35,6 @@ def write_run_report(result: RunResult) -> None:
         split=split,
         scores=result.scores[split],
         all_scores=result.scores,
-        per_class_names=PER_CLASS_NAMES,
         by_agreement=by_agreement(run, predictions),
         curves=run_figures.learning_curves(run, {"val_auroc": "AUROC", "val_f1": "F1", "val_accuracy": "accuracy"}),
         roc=run_figures.roc(predictions),

@@ -70,12 +70,18 @@ class Scores:
         """The figures that have intervals, under the names shown to people."""
         return {name: getattr(self, key) for key, name in METRIC_NAMES.items() if getattr(self, key)}
 
-    def per_class_rows(self) -> list[list[Any]]:
-        """Each class's name and then its `PER_CLASS_NAMES`, with intervals for all but the counts and complements."""
-        shown = ("accuracy", "auroc", "f1", "tpr", "tnr")
+    def per_class_tables(self) -> list[tuple[list[str], list[list[Any]]]]:
+        """The header and the rows of two tables: each class's rates with their intervals, and its counts."""
+        parts: list[tuple[Mapping[str, Mapping[str, Any]], tuple[str, ...]]] = [
+            (self.per_class_intervals, ("accuracy", "auroc", "f1", "tpr", "tnr")),
+            (self.per_class, ("n", "tp", "fp", "tn", "fn", "fpr", "fnr")),
+        ]
         return [
-            [name, *(self.per_class_intervals[name][key] if key in shown else row[key] for key in PER_CLASS_NAMES)]
-            for name, row in self.per_class.items()
+            (
+                ["Class", *(PER_CLASS_NAMES[key] for key in keys)],
+                [[name, *(row[key] for key in keys)] for name, row in rows.items()],
+            )
+            for rows, keys in parts
         ]
 
     def summary(self) -> str:
