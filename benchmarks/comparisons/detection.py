@@ -12,9 +12,8 @@ from synthetic_slides import MPP, detector, texture
 from torchvision.ops import nms
 
 from comparisons.harness import Options, Row, in_turn, timed
-from histobench.detect.anchors import anchors_for, corners, decode
 from histobench.detect.inference import in_picture
-from histobench.detect.network import Detector
+from histobench.detect.model import Detector, anchors_for, corners, decode
 from histobench.detect.pictures import Picture
 from histobench.detect.predict import quickest_network, trained_detector
 from histobench.stats.matching import match_points

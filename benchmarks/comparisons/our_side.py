@@ -16,11 +16,11 @@ import torch
 from comparisons.processes import Stopwatch
 from histobench.classify.config import make_config
 from histobench.classify.data import training_data
-from histobench.classify.finetune import FinetuneFit
+from histobench.classify.train import FinetuneFit
+from histobench.models.devices import join_world
 from histobench.runs.folder import RunFolder
 from histobench.training import loop as loops
-from histobench.training.devices import join_world
-from histobench.training.memory import reusing_memory
+from histobench.training.memory import owning_the_process, reusing_memory
 
 
 def build_loop(data: Path, scratch: Path, recipe: str = "fast", **settings: Any) -> loops.Loop:
@@ -30,6 +30,7 @@ def build_loop(data: Path, scratch: Path, recipe: str = "fast", **settings: Any)
     return loops.Loop(fit.task, fit.config, RunFolder(Path(tempfile.mkdtemp(dir=scratch))), fit.world)
 
 
+@owning_the_process()
 def train(watch: Stopwatch, **settings: Any) -> None:
     """The watch stops for the validation and the checkpoint between epochs, which the baseline leaves out."""
     loops.CHECKPOINT_EVERY_S = math.inf  # waiting for a turn would make one due
@@ -49,6 +50,7 @@ def train(watch: Stopwatch, **settings: Any) -> None:
         loop.fit(lambda _: None)
 
 
+@owning_the_process()
 def step_on_one_batch(watch: Stopwatch, **settings: Any) -> None:
     """Forward, backward and the optimiser, with the same reuse of memory that the loop has."""
     loop = build_loop(**settings)
@@ -61,6 +63,7 @@ def step_on_one_batch(watch: Stopwatch, **settings: Any) -> None:
             watch.count(len(batch[1]))
 
 
+@owning_the_process()
 def load_on_one_core(watch: Stopwatch, **settings: Any) -> None:
     torch.set_num_threads(1)
     task = build_loop(**settings).task
@@ -74,6 +77,7 @@ class _Done(Exception):
     pass
 
 
+@owning_the_process()
 def train_until(data: Path, scratch: Path, amp: bool, auroc: float, cap_s: float) -> tuple[float, float, float]:
     """Seconds, epochs and validation AUROC: after the first epoch that reaches `auroc` or the cap, or the last."""
     os.environ["HISTOBENCH_CACHE"] = tempfile.mkdtemp(dir=scratch)  # decoding and the audit are timed

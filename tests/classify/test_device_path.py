@@ -9,8 +9,8 @@ import torch
 from histobench import InputError, RunFailed, train
 from histobench.classify.config import make_config
 from histobench.classify.data import training_data
-from histobench.classify.finetune import FinetuneFit
-from histobench.training.devices import World
+from histobench.classify.train import FinetuneFit
+from histobench.models.devices import World
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def task_with(patches, tiny):
 @pytest.mark.parametrize(("rank", "size"), [(0, 1), (1, 2)])
 @pytest.mark.parametrize("first_step", [0, 2])
 def test_resident_batches_equal_streamed_ones_bit_for_bit(task_with, monkeypatch, settings, rank, size, first_step):
-    monkeypatch.setattr("histobench.classify.resident._CHUNK_BYTES", 5 * 32 * 32 * 3)
+    monkeypatch.setattr("histobench.classify.task._CHUNK_BYTES", 5 * 32 * 32 * 3)
     world = World(torch.device("cpu"), rank, size)
     tasks = [task_with(world, resident=resident, **settings) for resident in ("always", "never")]
     resident, streamed = ([*task.batches(0, first_step), *task.batches(1, 0)] for task in tasks)

@@ -57,7 +57,7 @@ def test_ssl_weights_load_from_their_published_layout(server, monkeypatch):
     state |= {f"model.resnet.fc.{layer}.{part}": torch.zeros(2) for layer in (1, 3) for part in ("weight", "bias")}
     torch.save({"state_dict": state, "epoch": 9}, file := io.BytesIO())
     server.files["ciga.ckpt"] = file.getvalue()
-    monkeypatch.setattr("histobench.training.sources.CIGA_URL", f"{server.url}/ciga.ckpt")
+    monkeypatch.setattr("histobench.models.sources.CIGA_URL", f"{server.url}/ciga.ckpt")
     built = build("champkit-code", weights="ssl-ciga")
     assert torch.equal(built.module.layer4[1].conv1.weight, source.layer4[1].conv1.weight)
     assert (built.preprocessing.mean, built.preprocessing.crop_pct) == ((0.5, 0.5, 0.5), 0.875)

@@ -9,11 +9,12 @@ import pytest
 import torch
 
 from histobench import InputError, evaluate, export_model, predict, run_sweep, train
-from histobench.classify import embeddings
+from histobench.classify import probe as embeddings
 from histobench.classify.config import make_config
 from histobench.classify.model import build_classifier, describe_own_model
+from histobench.leaderboard.entries import find_entries
+from histobench.models.weights import read_with_facts, save_with_facts
 from histobench.runs.likeness import TOLERANCE, model_difference
-from histobench.training.weights import read_with_facts, save_with_facts
 
 MINE = """
 from torch import nn
@@ -208,3 +209,12 @@ def test_a_sweep_trains_an_edited_model_again_and_finds_an_edit_undone(code, set
     assert swept()[0] == [(a, True), (b, True)]
     as_released(tmp_path / a)
     assert swept()[0] == [(a, True), (b, True)] and "has no record of what" in caplog.text
+
+
+def test_a_folder_of_runs_does_not_take_an_edited_model_for_another_seed(code, settings, patches, tmp_path):
+    for seed in range(3):
+        if seed == 2:
+            code.edit()
+        train(patches, tmp_path / "runs" / str(seed), seed=seed, **settings)
+    models = [entry.arm for entry in find_entries(tmp_path / "runs")]
+    assert models[0] == models[1] != models[2]

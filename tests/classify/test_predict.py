@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from histobench import InputError, predict, train
-from histobench.classify import predictor
+from histobench.classify import inference as predictor
 from histobench.images.grid import PatchGrid
-from histobench.runs.batch import Origin
-from histobench.training.onnx_models import OnnxNetwork
+from histobench.inference.batch import Origin
+from histobench.inference.onnx_models import OnnxNetwork
 
 GLASS = 243
 PLACES = ["minx", "miny", "width", "height"]

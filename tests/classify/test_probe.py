@@ -18,10 +18,10 @@ from sklearn.preprocessing import StandardScaler
 
 import histobench
 from histobench import train
-from histobench.classify import embeddings
+from histobench.classify import probe as embeddings
 from histobench.classify.config import make_config
-from histobench.classify.heads import Neighbours, fit_linear
 from histobench.classify.model import build_classifier
+from histobench.classify.probe import Neighbours, fit_linear
 from histobench.stats.classification import softmax
 
 

@@ -8,11 +8,11 @@ from PIL import Image
 from timm.data import create_transform, resolve_data_config
 
 from histobench import InputError
-from histobench.classify.augmentation import Augmentation
 from histobench.classify.config import RECIPES, ClassifierConfig, FinetuneConfig, ProbeConfig, make_config
 from histobench.classify.model import build_classifier
+from histobench.classify.task import Augmentation
+from histobench.models.seeding import Use, seed_globals
 from histobench.training.optimiser import Schedule, build_optimiser
-from histobench.training.seeding import Use, seed_globals
 
 PATCH = np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8)
 

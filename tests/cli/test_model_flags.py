@@ -23,11 +23,11 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import histobench
-from histobench.classify import predictor
+from histobench.classify import inference as predictor
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.detect import predict as detect_predict
+from histobench.models.weights import read_with_facts
 from histobench.sweep import cluster, dispatch
-from histobench.training.weights import read_with_facts
 
 NETWORK = {"channels": [8, 8, 8, 8], "stem_width": 8}
 SMALL = {"model": "resnet10t", "model_args": NETWORK, "weights": "none", "batch_size": 8, "epochs": 1, "amp": False}
@@ -144,7 +144,7 @@ def _without_pictures():
         for name in ("classify.results.write_run_report", "detect.results.write_detector_report"):
             patch.setattr(f"histobench.{name}", lambda _: None)
         patch.setattr("histobench.classify.slides.write_heatmap", lambda file, *_, **__: file.touch())
-        patch.setattr("histobench.sweep.study.write_study_report", lambda _: None)
+        patch.setattr("histobench.study.train.write_study_report", lambda _: None)
         yield
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import histobench
-from histobench.labels.image_lists import images_in
+from histobench.inference.inputs import images_in
 from histobench.labels.image_table import labelled_images
 from histobench.review.images import read_image_table
 

@@ -15,14 +15,13 @@ from PIL import Image
 
 from histobench.classify.config import make_config
 from histobench.classify.data import training_data
-from histobench.classify.finetune import FinetuneFit
 from histobench.classify.inference import outputs
 from histobench.classify.task import ClassificationTask
-from histobench.classify.train import train
+from histobench.classify.train import FinetuneFit, train
+from histobench.models.devices import World, join_world
+from histobench.models.seeding import Use, seed_globals
 from histobench.runs.folder import RunFolder
-from histobench.training.devices import World, join_world
 from histobench.training.loop import CHECK_EVERY_STEPS, Loop
-from histobench.training.seeding import Use, seed_globals
 
 DEVICE = os.environ.get("HISTOBENCH_TEST_DEVICE", "cuda")
 ON_GPU = DEVICE != "cpu"

@@ -216,8 +216,8 @@ def test_a_folder_that_champkit_prepared_works_as_it_is(archives, tmp_path, writ
 )
 def test_the_papers_figure_goes_only_with_the_papers_run(archives, settings, expected):
     from histobench.classify.config import make_config
-    from histobench.classify.context import published_figures
     from histobench.classify.data import training_data
+    from histobench.classify.results import published_figures
 
     prepare_task("msi-stad")
     settings = {"data": "msi-stad", "paper_split": True, "weights": "ssl-ciga", "recipe": "champkit-code"} | settings

@@ -1,7 +1,7 @@
 import pytest
 
 from histobench import train_detector
-from histobench.demo.run import SMALL_DETECTOR
+from histobench.demo.examples import SMALL_DETECTOR
 from histobench.demo.synthetic_cells import write_cell_images
 
 

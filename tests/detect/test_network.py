@@ -10,11 +10,10 @@ from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.ops import box_iou
 
 from histobench import InputError, LabelSet
-from histobench.detect.anchors import anchors_for, corners, decode, encode, retina_loss
 from histobench.detect.config import DetectorConfig, make_config
-from histobench.detect.network import build_detector
+from histobench.detect.model import anchors_for, build_detector, corners, decode, encode, retina_loss
 from histobench.detect.pictures import Picture
-from histobench.detect.sampling import Crops, Sites, crop, mosaic
+from histobench.detect.task import Crops, Sites, crop, mosaic
 from histobench.detect.threshold import best_threshold
 from histobench.training.augment import VIEWS, orient, orient_back
 

@@ -87,7 +87,7 @@ def test_what_is_missing_is_named(classifier, patches, tiny, tmp_path, monkeypat
         export_model(unknown.path, tmp_path / "out", to="wsinfer")
     with pytest.raises(InputError, match="new or empty folder"):
         export_model(classifier.path, tmp_path / "run", to="wsinfer")
-    monkeypatch.setattr("histobench.training.onnx_models.has_onnx", lambda: False)
+    monkeypatch.setattr("histobench.inference.onnx_models.has_onnx", lambda: False)
     with pytest.raises(InputError, match="extra onnx"):
         export_model(classifier.path, tmp_path / "out", to="onnx")
     assert not (tmp_path / "out").exists()

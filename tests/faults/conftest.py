@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from histobench.demo.run import SMALL_DETECTOR
+from histobench.demo.examples import SMALL_DETECTOR
 from histobench.demo.synthetic_cells import write_cell_images
 
-_SLOW_IMPORTS = ["histobench.cli", "histobench.sweep.run", "torch._dynamo", "matplotlib.backends.backend_svg"]
+_SLOW_IMPORTS = ["histobench.cli", "histobench.sweep.train", "torch._dynamo", "matplotlib.backends.backend_svg"]
 
 
 def _drain(pipe):

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from histobench import InputError, list_cache, prepare_task, train
 from histobench.classify.task import ClassificationTask
 from histobench.files.text import MAX_TEXT_BYTES
-from histobench.training.weights import read_state
+from histobench.models.weights import read_state
 
 
 class MakesAFolder:

@@ -17,7 +17,7 @@ from histobench import InputError, predict, read_labels
 from histobench.images.rgb import read_rgb, size_of
 from histobench.images.slide import Slide
 from histobench.images.tissue import find_tissue
-from histobench.labels.image_lists import images_in
+from histobench.inference.inputs import images_in
 
 PIXELS = np.random.default_rng(0).integers(256, size=(300, 400, 3), dtype=np.uint8)
 PLANES = np.moveaxis(PIXELS, 2, 0)

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from histobench import stitch_tiles
 from histobench.images.slide import Slide
-from histobench.images.stitching import run
+from histobench.images.stitching import stitch as run
 from histobench.images.stitching.layout import GAP_PX
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from histobench import InputError, export_review, propose_cells, read_labels, review_status, train_detector
-from histobench.demo.run import SMALL_DETECTOR
+from histobench.demo.examples import SMALL_DETECTOR
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.labels.model import LabelSet
 from histobench.review.images import on_images

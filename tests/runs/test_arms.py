@@ -1,6 +1,6 @@
 import pytest
 
-from histobench.runs.arms import name_arms
+from histobench.leaderboard.entries import name_arms
 
 BASE = {"model": "resnet18", "weights": "none", "recipe": "fast"}
 

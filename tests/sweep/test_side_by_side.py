@@ -4,8 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from histobench.runs.collection import failure_file, state_of
-from histobench.runs.folder import RunFolder
+from histobench.runs.folder import RunFolder, failure_file, state_of
 from histobench.sweep import jobs
 
 

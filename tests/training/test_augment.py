@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from histobench.models.preprocessing import Preprocessing
+from histobench.models.small_maps import speed_up_small_maps
 from histobench.training.augment import VIEWS, draw_views, jitter_stains, orient, orient_each
-from histobench.training.preprocessing import Preprocessing
-from histobench.training.small_maps import speed_up_small_maps
 
 IMAGES = torch.from_numpy(np.random.default_rng(0).integers(256, size=(16, 5, 5, 3), dtype=np.uint8))
 

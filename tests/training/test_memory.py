@@ -10,7 +10,7 @@ from histobench.training.memory import memory_limit
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
 
 KEPT_MIB = """
-import os, sys
+import contextlib, os, sys
 from histobench.training import memory
 
 def held():
@@ -18,7 +18,7 @@ def held():
 
 memory.memory_limit = lambda: int(sys.argv[1])
 before = held()
-with memory.reusing_memory():
+with memory.owning_the_process() if sys.argv[2] == "command" else contextlib.nullcontext(), memory.reusing_memory():
     bytearray(200 << 20)
     print(held() - before)
 bytearray(200 << 20)
@@ -27,10 +27,18 @@ print(held() - before)
 
 
 @pytest.mark.parametrize(
-    ("limit", "environment", "kept"), [(2**50, {}, 200), (2**20, {}, 0), (2**50, {"MALLOC_TRIM_THRESHOLD_": "0"}, 0)]
+    ("limit", "environment", "caller", "kept"),
+    [
+        (2**50, {}, "command", 200),
+        (2**50, {}, "library", 0),
+        (2**20, {}, "command", 0),
+        (2**50, {"MALLOC_TRIM_THRESHOLD_": "0"}, "command", 0),
+    ],
 )
-def test_large_blocks_are_kept_only_where_there_is_room_and_only_meanwhile(limit, environment, kept):
-    printed = subprocess.check_output([sys.executable, "-c", KEPT_MIB, str(limit)], env=os.environ | environment)
+def test_large_blocks_are_kept_only_where_there_is_room_and_only_meanwhile(limit, environment, caller, kept):
+    printed = subprocess.check_output(
+        [sys.executable, "-c", KEPT_MIB, str(limit), caller], env=os.environ | environment
+    )
     assert [int(mib) for mib in printed.split()] == pytest.approx([kept, 0], abs=10)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from histobench.classify.config import make_config
-from histobench.training.selection import kept_epoch, should_stop
+from histobench.training.loop import kept_epoch, should_stop
 
 
 def epochs_run(losses, config):

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 import histobench
 from histobench import InputError
 from histobench.classify import config as classifiers
-from histobench.classify.fit import ClassifierFit
+from histobench.classify.results import ClassifierFit
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.detect import config as detectors
 from histobench.detect import predict as detect_predict
@@ -24,12 +24,12 @@ from histobench.detect.data import detection_data
 from histobench.detect.threshold import best_threshold
 from histobench.detect.train import DetectorFit
 from histobench.files.documents import read_json
+from histobench.models.weights import read_with_facts
 from histobench.runs.folder import RunFolder
 from histobench.sweep.dispatch import settings_key
 from histobench.training.config import CIRCUMSTANCES
 from histobench.training.identity import differences
 from histobench.training.lifecycle import unused_settings
-from histobench.training.weights import read_with_facts
 
 CLASSES = {"fast": classifiers.FinetuneConfig, "probe": classifiers.ProbeConfig, "detector": detectors.DetectorConfig}
 

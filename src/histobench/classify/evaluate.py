@@ -28,10 +28,9 @@ from histobench.files.columns import names_in_header
 from histobench.files.documents import read_yaml, write_yaml
 from histobench.files.tables import column_key, read_table
 from histobench.progress import log
-from histobench.runs.environment import library_versions
-from histobench.runs.folder import RunFolder
+from histobench.runs.classifier import RunResult
+from histobench.runs.folder import RunFolder, library_versions
 from histobench.runs.likeness import same_output
-from histobench.runs.result import RunResult
 from histobench.runs.scoring import Scores, score
 from histobench.stats.classification import softmax
 
@@ -100,7 +99,7 @@ def evaluate(
 
 def _stored_scores(run: RunFolder, split: str, model: str | None, weights: str | None, device: str) -> Scores:
     """No model runs, but one that is named must be the one that made the predictions."""
-    scores, notes = score(run.path, split=split), list(run.record().get("notes", []))
+    scores, notes = score(run.path, split=split), []
     if model or weights:
         from histobench.classify.storage import load_classifier
 
@@ -114,8 +113,8 @@ def _stored_scores(run: RunFolder, split: str, model: str | None, weights: str |
 def _load(run: RunFolder, patches: PatchSet, model: str | None, weights: str | None) -> "Classifier":
     from histobench.classify.model import build_classifier
     from histobench.classify.storage import load_classifier
-    from histobench.training.sources import model_source
-    from histobench.training.weights import load_exactly, read_state
+    from histobench.models.sources import model_source
+    from histobench.models.weights import load_exactly, read_state
 
     if not is_champkit_run(run.path):
         return load_classifier(run.weights_file, model=model, weights=weights)
@@ -213,8 +212,8 @@ def _predict(
     source: RunFolder, classifier: "Classifier", data: AuditedData, split: str, out: Path | None, device: str
 ) -> RunResult:
     from histobench.classify.inference import outputs
-    from histobench.training.devices import World, choose_device, explaining_memory
-    from histobench.training.weights import digest_weights
+    from histobench.models.devices import World, choose_device, explaining_memory
+    from histobench.models.weights import digest_weights
 
     config = classifier.config.model_dump(mode="json") | {"data": str(data.patches.source)}
     made_from = [digest_weights(classifier.module), repr(classifier.preprocessing), data.fingerprint, split]

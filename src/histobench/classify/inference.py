@@ -1,17 +1,51 @@
-"""Run a network over patches, in float32."""
+"""Run a classifier on patches, in float32: those of a dataset, or a stream of them from slides and files."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
+from torch.utils.data import Dataset
 
-from histobench.classify.loading import Batches
 from histobench.classify.model import Classifier
 from histobench.datasets.pixels import Pixels
+from histobench.errors import InputError, RunFailed
+from histobench.images.ahead import work_ahead
+from histobench.images.slide import Rgb
+from histobench.inference.engine import Network, choose_engine, converted, trial_images
+from histobench.inference.onnx_models import INPUT
+from histobench.models.devices import World, explaining_memory, full_precision
+from histobench.models.seeding import Use, seed_globals
 from histobench.progress import progress
+from histobench.stats.classification import softmax
+from histobench.stats.intervals import Floats
 from histobench.training.augment import VIEWS, orient
-from histobench.training.devices import World, full_precision
 from histobench.training.loading import load_batches
+
+AXES = {name: {0: "batch"} for name in (INPUT, "logits", "probabilities")}
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1_200_000, 6_400_000
+_ONNX_BATCHES_AT_ONCE = 2  # with one, its threads wait for each other after every layer, and some layers use only one
+_TRIAL_PATCHES = 5
+
+
+@dataclass
+class Batches(Dataset[Tensor]):
+    """Batch `i` holds `rows[i]`. With `position` (seed, epoch, rank), it is the same in any worker."""
+
+    pixels: Pixels
+    rows: Sequence[NDArray] | NDArray
+    transform: Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
+    position: tuple[int, int, int] | None = None
+
+    def __getitem__(self, index: int) -> Tensor:
+        if self.position is not None:
+            seed, epoch, rank = self.position
+            seed_globals(seed, Use.TRANSFORM, epoch, index, rank)
+        return torch.from_numpy(np.stack([self.transform(self.pixels[row]) for row in self.rows[index]]))
 
 
 def over_views(classifier: Classifier, network: nn.Module, images: torch.Tensor, views: int) -> torch.Tensor:
@@ -41,3 +75,91 @@ def outputs(
             results.append(over_views(classifier, network, images, views or preprocessing.views).cpu().numpy())
             bar.update(len(images))
     return np.concatenate([result for part in world.gather(results) for result in part])
+
+
+class Viewed(nn.Module):
+    """Takes the network's own input, and averages the logits of its views."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.network, self.views = classifier.module, classifier.preprocessing.views
+        self.layout = torch.contiguous_format
+
+    def forward(self, images: Tensor) -> Tensor:
+        seen = torch.cat([orient(images.permute(0, 2, 3, 1), view) for view in VIEWS[: self.views]])
+        logits = self.network(seen.permute(0, 3, 1, 2).contiguous(memory_format=self.layout))
+        return logits.reshape(self.views, -1, logits.shape[1]).mean(dim=0)
+
+
+class WholeClassifier(nn.Module):
+    """Takes uint8 of shape (batch, size, size, 3), as `Preprocessing.fit` gives it."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier, self.viewed = classifier, Viewed(classifier)
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.viewed(self.classifier.preprocessing.normalise(pixels))
+        return logits, logits.softmax(dim=1)
+
+    def move_to(self, device: torch.device) -> None:
+        self.classifier.move_to(device)
+        self.viewed.layout = self.classifier.layout
+
+
+class Predictor:
+    def __init__(self, classifier: Classifier, *, engine: str, device: str, batch_size: int | None) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
+        self.classifier, (self._engine, self._device) = classifier, choose_engine(engine, device)
+        self._batch_size = batch_size
+
+    @cached_property
+    def _network(self) -> tuple[Network, int]:
+        """With how many batches it takes at once."""
+        whole, side = WholeClassifier(self.classifier), self.classifier.preprocessing.size_px
+        trials = trial_images(2, side, side), trial_images(3, side, side)
+        at_once = min(_ONNX_BATCHES_AT_ONCE, torch.get_num_threads())
+        if quick := converted(whole, self._engine, trials, AXES, at_once):
+            return quick, at_once
+        whole.move_to(self._device)
+        return whole, 1
+
+    def _logits(self, patches: Iterator[Rgb]) -> Iterator[NDArray[np.float32]]:
+        if (first := next(patches, None)) is None:  # converting takes seconds, in which the readers go on
+            return iter(())
+        patches = chain([first], patches)
+        (network, at_once), preprocessing = self._network, self.classifier.preprocessing
+        room = _CPU_BATCH_PIXELS if self._device.type == "cpu" else _GPU_BATCH_PIXELS
+        size = self._batch_size or max(1, room // (at_once * preprocessing.views * preprocessing.size_px**2))
+
+        def run(batch: list[Rgb]) -> NDArray[np.float32]:
+            return network(torch.from_numpy(np.stack(batch)).to(self._device))[0].cpu().numpy().copy()
+
+        batches = iter(lambda: list(islice(patches, size)), [])
+        return map(run, batches) if at_once == 1 else work_ahead(run, batches, at_once)
+
+    def probabilities(self, patches: Iterable[Rgb], *, what: str, total: int) -> Floats:
+        """`patches` have been through `Preprocessing.fit`."""
+        logits = [np.empty((0, len(self.classifier.classes)), np.float32)]
+        with (
+            full_precision(),
+            explaining_memory("Use a smaller --batch-size."),
+            progress(what=what, unit="patches", total=total) as bar,
+        ):
+            for batch in self._logits(iter(patches)):
+                logits.append(batch)
+                bar.update(len(batch))
+        if not np.isfinite(found := np.concatenate(logits)).all():
+            raise RunFailed(f"The model gives NaN for some patches of {what}.")
+        return softmax(found)
+
+
+def trial_patches(classifier: Classifier) -> tuple[Tensor, Tensor, Tensor]:
+    """Synthetic patches as they would be stored, the same after `Preprocessing.fit`, and their logits."""
+    side = classifier.scale.px or classifier.preprocessing.size_px
+    patches = trial_images(_TRIAL_PATCHES, side, side)
+    fitted = torch.from_numpy(np.stack([classifier.preprocessing.fit(patch) for patch in patches.numpy()]))
+    with torch.no_grad():
+        return patches, fitted, over_views(classifier, classifier.module.eval(), fitted, classifier.preprocessing.views)

@@ -9,17 +9,16 @@ import torch
 from torch import nn
 
 from histobench.classify.config import ClassifierConfig, FinetuneConfig, ProbeConfig
-from histobench.classify.scale import PatchScale
+from histobench.classify.data import PatchScale
 from histobench.errors import HistobenchError, InputError
 from histobench.files.documents import plain
+from histobench.models.backbones import Backbone, TimmEncoder, TransformersEncoder, WithHead, build_backbone
+from histobench.models.devices import is_out_of_memory, suits_channels_last
+from histobench.models.preprocessing import Preprocessing
+from histobench.models.small_maps import speed_up_small_maps
+from histobench.models.sources import model_source
+from histobench.models.trial import describe_untrained, trial_output
 from histobench.progress import log
-from histobench.training.backbones import Backbone, build_backbone
-from histobench.training.devices import is_out_of_memory, suits_channels_last
-from histobench.training.encoders import TimmEncoder, TransformersEncoder, WithHead
-from histobench.training.preprocessing import Preprocessing
-from histobench.training.small_maps import speed_up_small_maps
-from histobench.training.sources import model_source
-from histobench.training.trial import describe_untrained, trial_output
 
 NATIVE_SIZES_PX = (32, 512)
 

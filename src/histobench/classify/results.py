@@ -1,21 +1,76 @@
-"""Store what a run saw and what it predicted, and from that its metrics and report. Imports no PyTorch."""
+"""Store what a classifier saw and predicted, and from that its metrics and report. Imports no PyTorch."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
+from histobench.classify.champkit import PAPER_TAGS
+from histobench.classify.config import ClassifierConfig, make_config
 from histobench.classify.data import AuditedData
-from histobench.errors import RunFailed
+from histobench.datasets.patches import PatchSet
+from histobench.datasets.tasks import get_task
+from histobench.errors import RunFailed, counted
 from histobench.files.atomic import writing
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
-from histobench.report.run import write_run_report
+from histobench.models.sources import find_preset, is_weights_file, timm_tag
+from histobench.progress import log
+from histobench.report.classifier import write_run_report
+from histobench.runs.classifier import RunResult
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions, write_predictions
-from histobench.runs.result import RunResult
 from histobench.stats.classification import confident_mistakes
-from histobench.stats.intervals import Floats
+from histobench.stats.intervals import Estimate, Floats
 
+if TYPE_CHECKING:
+    from histobench.models.devices import World
+
+_PAPER_RECIPES = ("champkit", "champkit-code")
+_FREE = {
+    "model",
+    "weights",
+    "seed",
+    "paper_split",
+    "group_pattern",
+    "group_column",
+    "columns",
+    "channels_last",
+    "fused",
+}
+_PAPER_PX = 224
 _PICTURE_PX = 256
+
+
+def published_figures(config: ClassifierConfig, patches: PatchSet) -> dict[str, float] | None:
+    """The paper's AUROC and F1, only if the task, its split, the model and the whole recipe are the paper's."""
+    architecture = config.model.partition(".")[0]
+    if not (patches.task and patches.as_in_paper and config.recipe in _PAPER_RECIPES and architecture in PAPER_TAGS):
+        return None
+    task = get_task(patches.task)
+    ours = config.identity() | ({"img_size": _PAPER_PX} if config.img_size == "model" else {})
+    theirs = make_config(config.recipe, {}).identity()
+    if list(patches.classes) != task.classes or any(
+        ours[key] != theirs[key] for key in set(ours) - _FREE - {"positive", "mpp"}
+    ):
+        return None
+    weights = config.weights
+    if not is_weights_file(weights):
+        if timm_tag(config.model, weights) != PAPER_TAGS[architecture]:
+            return None
+        weights = "none" if weights == "none" else "imagenet"
+    figures = task.published[architecture].get(weights)
+    return {"auroc": figures[0], "f1": figures[1]} if figures else None
+
+
+def cautions(config: ClassifierConfig, patches: PatchSet) -> list[str]:
+    preset = find_preset(config.model)
+    if preset is None or config.weights == "none":
+        return []
+    found = [] if preset.tested else [f"The preset for {config.model} has not been tested against the real weights."]
+    if preset.pretrained_on_tcga and patches.rows["id"].str.contains("TCGA-", case=False).any():
+        found.append(f"{config.model} was pretrained on TCGA, and may have seen these test slides without labels.")
+    return found
 
 
 def store_data(run: RunFolder, data: AuditedData) -> None:
@@ -52,3 +107,32 @@ def score_and_report(run: RunFolder) -> RunResult:
     write_json(run.metrics_file, result.scores)
     write_run_report(result)
     return result
+
+
+class ClassifierFit:
+    config: ClassifierConfig
+    data: AuditedData
+    world: "World"
+
+    def begin(self, run: RunFolder, asked: ClassifierConfig) -> None:
+        data, config, patches = self.data, self.config, self.data.patches
+        run.update(task=patches.task, published=published_figures(asked, patches), cautions=cautions(asked, patches))
+        store_data(run, data)
+        for warning in [*data.audit.leakage, *data.audit.warnings]:
+            log.warning(warning)
+        for note in data.audit.notes:
+            log.info(f"note: {note}")
+        classes = patches.classes
+        positive = f"{classes[1]} is positive" if len(classes) == 2 else f"{len(classes)} classes"
+        log.info(
+            f"{config.model} (weights {config.weights}) at {config.img_size} px on {self.world.device}: "
+            f"{counted(len(data.train_rows(config)), 'training patch')}; {positive}."
+        )
+
+    def finish(self, run: RunFolder) -> dict[str, Estimate]:
+        return {
+            f"{split}/{key}": value
+            for split, scores in score_and_report(run).scores.items()
+            for key, value in scores.to_dict().items()
+            if isinstance(value, Estimate)
+        }

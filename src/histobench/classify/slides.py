@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from histobench.classify.predictor import Predictor
+from histobench.classify.inference import Predictor
 from histobench.files.tables import write_table
 from histobench.images.ahead import read_ahead
 from histobench.images.grid import PatchGrid
 from histobench.images.slide import Rgb, Slide
 from histobench.images.tissue import find_tissue
+from histobench.inference.batch import Batch
 from histobench.report.maps import write_heatmap
 from histobench.report.qupath import write_tiles
-from histobench.runs.batch import Batch
 from histobench.stats.classification import decide
 from histobench.stats.intervals import Floats
 

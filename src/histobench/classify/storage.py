@@ -1,6 +1,6 @@
 """A classifier as one safetensors file, whose metadata holds its classes, preprocessing and architecture."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +8,22 @@ import numpy as np
 import torch
 
 from histobench.classify.config import config_class
+from histobench.classify.data import PatchScale
 from histobench.classify.inference import outputs
 from histobench.classify.model import Classifier, build_classifier
-from histobench.classify.scale import PatchScale
 from histobench.datasets.load import load_patches
 from histobench.datasets.pixels import scan
 from histobench.errors import InputError
 from histobench.files.documents import read_yaml
 from histobench.files.tables import read_table
+from histobench.models.devices import World
+from histobench.models.seeding import Use, seed_globals
+from histobench.models.sources import model_source
+from histobench.models.weights import digest_weights, load_exactly, read_with_facts, save_with_facts
 from histobench.runs.folder import RunFolder
 from histobench.runs.likeness import same_output
 from histobench.stats.classification import softmax
-from histobench.training.devices import World
 from histobench.training.identity import input_digests
-from histobench.training.seeding import Use, seed_globals
-from histobench.training.sources import model_source
-from histobench.training.weights import digest_weights, load_exactly, read_with_facts, save_with_facts
 
 _PATCHES_CHECKED = 16
 _PROBABILITY_TOLERANCE = 2e-3
@@ -123,3 +123,23 @@ def _gives_its_stored_predictions(classifier: Classifier, run: RunFolder) -> boo
     found = softmax(outputs(classifier, pixels, np.arange(len(rows)), World(torch.device("cpu")), what="Checking"))
     expected = stored.probabilities[rows][:, [stored.classes.index(name) for name in classifier.classes]]
     return bool(np.abs(found - expected).max() <= _PROBABILITY_TOLERANCE)
+
+
+def trained_classifier(
+    run: Path,
+    *,
+    model: str | None,
+    weights: str | None,
+    test_views: int | None,
+    patch_px: int | None,
+    model_mpp: float | None,
+) -> tuple[Classifier, list[str]]:
+    """A finished run's model with the user's changes, and notes on those."""
+    if test_views not in (None, 1, 2, 4, 8):
+        raise InputError(f"--test-views is 1, 2, 4 or 8, not {test_views}.")
+    folder = RunFolder(run)
+    folder.finished_record("classifier")
+    classifier = load_classifier(folder.weights_file, model=model, weights=weights)
+    classifier.preprocessing = replace(classifier.preprocessing, views=test_views or classifier.preprocessing.views)
+    classifier.scale, notes = classifier.scale.replaced(patch_px, model_mpp)
+    return classifier, classifier.notes + notes

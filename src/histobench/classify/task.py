@@ -1,28 +1,102 @@
-"""Patch classification as a task for the training loop."""
+"""What the training loop needs of a classifier: augmented batches of patches, the loss and validation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from timm.data import Mixup
+from PIL import Image
+from timm.data import Mixup, create_transform
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histobench.classify.augmentation import Augmentation
 from histobench.classify.config import FinetuneConfig
 from histobench.classify.data import AuditedData
-from histobench.classify.inference import outputs
-from histobench.classify.loading import Batches
+from histobench.classify.inference import Batches, outputs
 from histobench.classify.model import Classifier
-from histobench.classify.resident import Resident, spare_bytes
+from histobench.datasets.pixels import Pixels
 from histobench.errors import InputError
+from histobench.models.devices import World, send
+from histobench.models.preprocessing import Preprocessing
+from histobench.models.seeding import Use, generator
+from histobench.progress import progress
 from histobench.stats.classification import point_metrics, softmax
-from histobench.training.devices import World
-from histobench.training.loading import load_batches, send
-from histobench.training.seeding import Use, generator
+from histobench.training.augment import draw_views, jitter_stains, orient_each
+from histobench.training.loading import load_batches
+
+_SHARE_OF_FREE_MEMORY = 0.5
+_CHUNK_BYTES = 8 * 1024**2
+
+
+class Augmentation:
+    def __init__(self, config: FinetuneConfig, preprocessing: Preprocessing) -> None:
+        self.config = config
+        self._resize = replace(preprocessing, crop_pct=1.0)
+        self.timm_transform = None
+        if not config.no_aug and (config.scale or config.ratio != (1, 1) or config.aa or config.color_jitter):
+            own = config.train_interpolation == "auto"
+            try:
+                self.timm_transform = create_transform(
+                    preprocessing.size_px,
+                    is_training=True,
+                    scale=config.scale or (1.0, 1.0),
+                    ratio=config.ratio,
+                    hflip=config.hflip,
+                    vflip=config.vflip,
+                    color_jitter=config.color_jitter,
+                    auto_augment=config.aa,
+                    interpolation=preprocessing.interpolation if own else config.train_interpolation,
+                    mean=preprocessing.mean,
+                    normalize=False,
+                )
+            except (AssertionError, ValueError, KeyError) as error:
+                raise InputError(f"aa {config.aa} is not a timm policy, such as rand-m9-mstd0.5.") from error
+
+    def per_patch(self, patch: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        if self.timm_transform is None:
+            return self._resize.fit(patch)
+        return self.timm_transform(Image.fromarray(patch)).permute(1, 2, 0).numpy()
+
+    def per_batch(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        config = self.config
+        if config.no_aug:
+            return images
+        hflip, vflip = (config.hflip, config.vflip) if self.timm_transform is None else (0, 0)
+        if hflip or vflip or config.turns:
+            images = orient_each(images, draw_views(rng, len(images), hflip=hflip, vflip=vflip, turns=config.turns))
+        if config.stain_scale or config.stain_shift:
+            images = jitter_stains(images, rng, scale=config.stain_scale, shift=config.stain_shift)
+        return images
+
+
+def spare_bytes(device: torch.device) -> float:
+    """Ask after a step, when the model has taken what it needs. A CPU reads the mapped cache as it lies."""
+    return _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+
+class Resident:
+    """The patches `rows`, which ascend, each fitted once to `config.img_size`."""
+
+    def __init__(
+        self, pixels: Pixels, rows: NDArray, fit: Callable[..., NDArray], config: FinetuneConfig, device: torch.device
+    ) -> None:
+        self._rows, size_px = rows, int(config.img_size)
+        self._patches = torch.empty((len(rows), size_px, size_px, 3), dtype=torch.uint8, device=device)
+        size = max(1, _CHUNK_BYTES // self._patches[0].numel())
+        chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+        loaded = load_batches(Batches(pixels, chunks, fit), range(len(chunks)), config, device)
+        with progress(what="Loading", unit="patches", total=len(rows)) as bar:
+            for place, images in zip(self._patches.split(size), loaded, strict=True):
+                place.copy_(images)
+                bar.update(len(images))
+
+    def batches(self, rows: NDArray) -> Iterator[Tensor]:
+        """`rows` is (steps, batch)."""
+        places = send(np.searchsorted(self._rows, rows), self._patches.device)
+        return (self._patches.index_select(0, places[step]) for step in range(len(rows)))
 
 
 class ClassificationTask:

@@ -2,25 +2,103 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
+from torch import nn
+
+from histobench.classify import results
 from histobench.classify.config import (
     RECIPES,
     ClassifierConfig,
+    FinetuneConfig,
     ProbeConfig,
     make_config,
 )
 from histobench.classify.data import AuditedData, training_data
-from histobench.classify.finetune import FinetuneFit
-from histobench.classify.model import describe_own_model
+from histobench.classify.inference import outputs
+from histobench.classify.model import Classifier, build_classifier, describe_own_model
 from histobench.classify.probe import ProbeFit
+from histobench.classify.results import ClassifierFit
+from histobench.classify.storage import save_classifier
+from histobench.classify.task import ClassificationTask
 from histobench.datasets.tasks import named_task
+from histobench.errors import InputError
+from histobench.models.devices import World
+from histobench.models.seeding import Use, seed_globals
 from histobench.progress import log
+from histobench.runs.classifier import RunResult
 from histobench.runs.folder import RunFolder
-from histobench.runs.result import RunResult
-from histobench.training.devices import World
+from histobench.stats.classification import softmax
 from histobench.training.identity import unwraps
 from histobench.training.lifecycle import Fit, check_config, run_once, unused_settings
+from histobench.training.loop import Loop
+from histobench.training.optimiser import freeze_early_stages, note_nothing_frozen, resolve
+from histobench.training.tracking import Tracker
+
+PATCHES_SEEN = 30_000
+EPOCHS = (5, 30)
+HEAD_ALONE_LR = 3e-3
+
+
+def resolve_recipe(classifier: Classifier, config: FinetuneConfig, n_train: int) -> FinetuneConfig:
+    epochs = int(np.clip(round(PATCHES_SEEN / n_train), *EPOCHS))
+    rate = {"lr": HEAD_ALONE_LR} if config.freeze_encoder else {}
+    return resolve(config, classifier.module, epochs=epochs, **rate)
+
+
+def prepare_weights(classifier: Classifier, config: FinetuneConfig, *, unwrap: bool = True) -> bool:
+    """Return whether anything is frozen.
+
+    A head of zeros sends no noise into pretrained features while it finds its feet.
+    """
+    head = classifier.head_parameters()
+    if config.zero_head and config.weights != "none":
+        for parameter in head:
+            nn.init.zeros_(parameter)
+    if config.freeze_encoder:
+        if not head:
+            raise InputError(f"freeze_encoder trains the last nn.Linear, which {config.model} does not have.")
+        classifier.module.requires_grad_(False)
+        for parameter in head:
+            parameter.requires_grad_(True)
+        return True
+    return freeze_early_stages(classifier.module, int(config.freeze_stride), unwrap=unwrap)
+
+
+class FinetuneFit(ClassifierFit):
+    config: FinetuneConfig
+
+    def __init__(self, config: FinetuneConfig, data: AuditedData, world: World, *, unwrap: bool = True) -> None:
+        validated = data.patches.rows["label"].iloc[data.patches.indices("val")]
+        if config.eval_metric in ("auroc", "f1") and validated.nunique() < 2:
+            raise InputError(f"The val split has one class, so {config.eval_metric} cannot choose an epoch.")
+        self.data, self.world = data, world
+        seed_globals(config.seed, Use.INITIAL_WEIGHTS)
+        self.classifier = build_classifier(config, data.patches.classes, data.native_px)
+        built = cast(FinetuneConfig, self.classifier.config)
+        self.config = self.classifier.config = resolve_recipe(self.classifier, built, len(data.train_rows(config)))
+        self.frozen = prepare_weights(self.classifier, self.config, unwrap=unwrap)
+        self.task = ClassificationTask(self.classifier, self.config, data, world)
+
+    def begin(self, run: RunFolder, asked: Any) -> None:
+        super().begin(run, asked)
+        if not self.frozen:
+            note_nothing_frozen(asked)
+        if self.task.batch_size < asked.batch_size:
+            log.info(f"There are too few training patches for batch_size, so a batch has {self.task.batch_size}.")
+
+    def run(self, run: RunFolder, tracker: Tracker) -> dict[str, Any]:
+        """Train, store the weights and predictions, and return the facts for `run.json`."""
+        data, world = self.data, self.world
+        self.classifier.move_to(world.device)
+        loop = Loop(self.task, self.config, run, world)
+        loop.fit(tracker.epoch)
+        world.on_main(lambda: save_classifier(run.weights_file, self.classifier, data.scale(self.config)))
+        for split in data.patches.splits[1:]:
+            logits = outputs(self.classifier, data.pixels, data.patches.indices(split), world)
+            world.on_main(partial(results.store_predictions, run, data, split, softmax(logits)))
+        return loop.facts()
 
 
 def train(

@@ -15,6 +15,7 @@ import typer
 from histobench._version import __version__
 from histobench.cli import cache, classify, data, detect, detector, labels, review, slides, sweep
 from histobench.errors import HistobenchError
+from histobench.training.memory import owning_the_process
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(classify.app)
@@ -59,7 +60,8 @@ def main(arguments: list[str] | None = None) -> None:
     logging.getLogger("tifffile").disabled = True  # likewise
     atexit.register(gc.freeze)  # or leaving takes seconds, to collect what PyTorch's modules hold
     try:
-        app(arguments, prog_name="histobench")
+        with owning_the_process():
+            app(arguments, prog_name="histobench")
     except HistobenchError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -142,7 +142,7 @@ def stitch(
     as_json: AsJson = False,
 ) -> None:
     """Join tiles that flank or overlap into a pyramidal TIFF. Tiles that fit nowhere are set apart."""
-    from histobench.images.stitching.run import stitch_tiles
+    from histobench.images.stitching.stitch import stitch_tiles
 
     result = stitch_tiles(folder, out, offsets=offsets, mpp=mpp, columns=mapping("--column", columns))
     if as_json:

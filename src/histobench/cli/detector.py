@@ -28,7 +28,7 @@ from histobench.cli.output import AsJson, print_json, print_notes, print_table, 
 from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
-    from histobench.runs.study import StudyResult
+    from histobench.study.result import StudyResult
 
 app = typer.Typer()
 
@@ -143,7 +143,8 @@ def predict(
 
 
 def print_study(result: "StudyResult") -> None:
-    from histobench.report import label_tables, study
+    from histobench.report import label_tables
+    from histobench.study import report as study
 
     show(result, False, study.lines(result), study.sections(result), label_tables.verdict(result.cross_table))
     print(f"Report: {result.report}")
@@ -184,7 +185,7 @@ def study(
     )
     reading = Reading(map=renames, images=images, offsets=offsets, column=columns)
     sets = reading.read_all([(source, format, False) for source in labels])
-    from histobench.sweep.study import run_study
+    from histobench.study.train import run_study
 
     k = int(folds) if folds.isdecimal() else Path(folds)
     result = run_study(images, sets, out, folds=k, recipe=recipe, ray=ray, devices=words(devices), **settings)

@@ -95,7 +95,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Export a classifier or a detector, after checking that the export gives the same results."""
-    from histobench.export.run import export_model
+    from histobench.export.convert import export_model
 
     done = export_model(
         run, out, to=to, model_mpp=model_mpp, patch_px=patch_px, test_views=test_views, model=model, weights=weights

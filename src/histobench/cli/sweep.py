@@ -21,8 +21,8 @@ from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, RunFailed, counted
 
 if TYPE_CHECKING:
-    from histobench.report.write import Report
-    from histobench.sweep.run import SweepResult
+    from histobench.report.leaderboard import Report
+    from histobench.sweep.train import SweepResult
 
 app = typer.Typer()
 
@@ -78,7 +78,7 @@ def sweep(
         return print(f"{counted(len(runs), 'run')}.")
     if out is None:
         raise InputError("Name the sweep's folder with --out DIR.")
-    from histobench.sweep.run import run_sweep
+    from histobench.sweep.train import run_sweep
 
     _finish(
         run_sweep(spec, out, shard=shard, only=words(only), ray=ray, devices=words(devices), **settings),
@@ -92,7 +92,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write the HTML report, and for several runs the CSV, Markdown and LaTeX tables."""
-    from histobench.report.write import write_report
+    from histobench.stored import write_report
 
     written = write_report(folder)
     print_json(written) if as_json else _print_report(written)
@@ -106,7 +106,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train and compare small models on synthetic data, in a minute or two. Downloads nothing."""
-    from histobench.demo.run import run_demo
+    from histobench.demo.examples import run_demo
 
     result = run_demo(out, data=data, group_pattern=group_pattern)
     if result.study and not as_json:

@@ -20,7 +20,6 @@ from histobench.files.conventions import in_natural_order, loosely
 from histobench.stats.intervals import Estimate
 from histobench.stats.sites import label_from_site
 
-NO_TEST_SPLIT = "There is no test split, so there will be no test score."
 _IMBALANCE = 5
 _SITE_SHORTCUT = 0.65
 
@@ -182,7 +181,7 @@ def _balance_warnings(splits: dict[str, dict[str, Any]]) -> list[str]:
         if counts[common] > _IMBALANCE * counts[rare]:
             warnings.append(f"{where} is unbalanced: {counts[common]:,} of {common}, {counts[rare]:,} of {rare}.")
     if UNSPLIT not in splits and "test" not in splits:
-        warnings.append(NO_TEST_SPLIT)
+        warnings.append("There is no test split, so there will be no test score.")
     return warnings
 
 

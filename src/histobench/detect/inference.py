@@ -17,20 +17,19 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import nms
 
-from histobench.detect.anchors import anchors_for, corners, decode
 from histobench.detect.config import GRID_PX, DetectorConfig
-from histobench.detect.network import Detector
+from histobench.detect.model import Detector, anchors_for, corners, decode
 from histobench.detect.pictures import Picture
 from histobench.errors import RunFailed
 from histobench.images.ahead import read_ahead
 from histobench.images.slide import Rgb
+from histobench.inference.engine import Network
 from histobench.labels.model import LabelSet
+from histobench.models.devices import full_precision
 from histobench.progress import progress
 from histobench.stats.intervals import Floats
 from histobench.stats.matching import suppress
 from histobench.training.augment import VIEWS, orient, orient_back
-from histobench.training.devices import full_precision
-from histobench.training.engine import Network
 
 _MAX_BOXES_PER_TILE = 10_000
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from histobench.cohort.image_table import write_image_table
 from histobench.detect.inference import as_detections
-from histobench.detect.network import AXES
+from histobench.detect.model import AXES
 from histobench.detect.pictures import Picture
 from histobench.detect.slides import cells_of, detect_slide, facts_of
 from histobench.detect.storage import TrainedDetector, load_detector
@@ -20,16 +20,15 @@ from histobench.errors import InputError, listing
 from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.documents import write_json
 from histobench.files.tables import read_table
+from histobench.inference.batch import Batch, check_out, open_batch
+from histobench.inference.engine import Network, choose_engine, converted, trial_images
+from histobench.inference.inputs import Sources, as_paths, images_in, slides_at
 from histobench.labels.formats.registry import FORMATS
-from histobench.labels.image_lists import Sources, as_paths, images_in, slides_at
 from histobench.labels.model import LabelSet
 from histobench.labels.writing import write_labels
+from histobench.models.weights import digest_weights
 from histobench.progress import progress
 from histobench.report.slides import write_index
-from histobench.runs.batch import Batch, check_out, open_batch
-from histobench.training.conversion_check import trial_images
-from histobench.training.engine import Network, choose_engine, converted
-from histobench.training.weights import digest_weights
 
 _OUTPUTS = {
     "csv": "detections.csv",

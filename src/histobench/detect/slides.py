@@ -12,15 +12,14 @@ from histobench.detect.pictures import Picture
 from histobench.detect.storage import TrainedDetector
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
+from histobench.inference.batch import Batch
+from histobench.inference.engine import Network, trial_images
+from histobench.inference.onnx_models import OnnxNetwork
 from histobench.labels.formats import geojson
 from histobench.labels.model import LabelSet
+from histobench.models.devices import explaining_memory
 from histobench.report.maps import write_density_map
 from histobench.report.slides import write_hot_spot_page
-from histobench.runs.batch import Batch
-from histobench.training.conversion_check import trial_images
-from histobench.training.devices import explaining_memory
-from histobench.training.engine import Network
-from histobench.training.onnx_models import OnnxNetwork
 
 HOT_SPOT_MM2 = 2.0
 

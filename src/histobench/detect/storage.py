@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from histobench.detect.config import DetectorConfig
-from histobench.detect.network import Detector, build_detector
+from histobench.detect.model import Detector, build_detector
+from histobench.models.preprocessing import Preprocessing
+from histobench.models.weights import load_exactly, read_with_facts, save_with_facts
 from histobench.runs.folder import RunFolder
-from histobench.training.preprocessing import Preprocessing
-from histobench.training.weights import load_exactly, read_with_facts, save_with_facts
 
 
 @dataclass(frozen=True)

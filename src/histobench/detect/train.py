@@ -8,7 +8,7 @@ from histobench.detect import results
 from histobench.detect.config import RECIPES, DetectorConfig, make_config
 from histobench.detect.data import DetectionData, detection_data
 from histobench.detect.inference import in_images
-from histobench.detect.network import build_detector
+from histobench.detect.model import build_detector
 from histobench.detect.pictures import Picture
 from histobench.detect.storage import TrainedDetector, save_detector
 from histobench.detect.task import DetectionTask
@@ -16,17 +16,17 @@ from histobench.detect.threshold import best_threshold
 from histobench.errors import counted
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source
+from histobench.models.devices import World
+from histobench.models.seeding import Use, seed_globals
 from histobench.progress import log, progress
 from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
 from histobench.stats.intervals import Estimate
-from histobench.training.devices import World
 from histobench.training.identity import unwraps
 from histobench.training.lifecycle import check_config, run_once, unused_settings
 from histobench.training.loop import Loop
-from histobench.training.seeding import Use, seed_globals
+from histobench.training.optimiser import freeze_early_stages, note_nothing_frozen, resolve
 from histobench.training.tracking import Tracker
-from histobench.training.tuning import freeze_early_stages, note_nothing_frozen, resolve
 
 
 def train_detector(

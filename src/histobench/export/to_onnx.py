@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from histobench._version import __version__
-from histobench.classify import whole
+from histobench.classify import inference as whole
+from histobench.classify.inference import trial_patches
 from histobench.classify.model import Classifier
 from histobench.detect.inference import scored_anchors
-from histobench.detect.network import AXES, Detector
+from histobench.detect.model import AXES, Detector
 from histobench.detect.storage import TrainedDetector
-from histobench.export.reference import trial_patches
 from histobench.files.documents import plain, write_json
-from histobench.training.conversion_check import difference, trial_images
-from histobench.training.onnx_models import INPUT, Axes, OnnxNetwork, tracing, write_onnx
+from histobench.inference.engine import difference, trial_images
+from histobench.inference.onnx_models import INPUT, Axes, OnnxNetwork, tracing, write_onnx
 
 _DETECTOR_AXES = dict(zip((INPUT, "scores", "boxes"), AXES.values(), strict=True))
 

@@ -8,12 +8,11 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
+from histobench.classify.inference import Viewed, trial_patches
 from histobench.classify.model import Classifier
-from histobench.classify.whole import Viewed
-from histobench.export.reference import trial_patches
 from histobench.files.documents import read_json, write_json
-from histobench.training.conversion_check import difference
-from histobench.training.onnx_models import tracing
+from histobench.inference.engine import difference
+from histobench.inference.onnx_models import tracing
 
 
 class _Cropped(nn.Module):

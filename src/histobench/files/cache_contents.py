@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from histobench.errors import InputError, listing
-from histobench.files.cache import ENTRY_PREFIX, KINDS, SOURCE, cache_root
-from histobench.files.claims import gate, is_claimed, running_jobs
+from histobench.files.cache import ENTRY_PREFIX, KINDS, SOURCE, cache_root, gate, is_claimed, running_jobs
 
 _ENTRY_NAME = re.compile(f"{ENTRY_PREFIX}[0-9a-f]{{32}}")
 _DAY_S = 24 * 3600

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from histobench.cohort.image_table import known, write_image_table
 from histobench.errors import InputError, counted
-from histobench.files.folders import new_folder
+from histobench.files.atomic import new_folder
 from histobench.labels.formats.options import BOX_PX, WriteOptions
 from histobench.labels.formats.registry import FORMATS, format_named
 from histobench.labels.model import LabelSet

@@ -2,7 +2,8 @@
 
 from histobench.files.documents import read_yaml
 from histobench.images.rgb import read_rgb
-from histobench.report import label_charts, label_tables, run_figures
+from histobench.report import classifier as run_figures
+from histobench.report import label_charts, label_tables
 from histobench.report.label_crops import CROP_PX, marked
 from histobench.report.page import write_page
 from histobench.runs.detector import DetectorResult

@@ -7,9 +7,9 @@ import pandas as pd
 
 from histobench.errors import counted
 from histobench.files.documents import plain
+from histobench.leaderboard.ranking import DatasetBoard, Leaderboard
+from histobench.leaderboard.scores import Standing
 from histobench.report.table_formats import TextTable
-from histobench.runs.leaderboard import DatasetBoard, Leaderboard
-from histobench.runs.standing import Standing
 from histobench.stats.intervals import Estimate, p_text
 
 _NOTHING = "-"

@@ -11,9 +11,9 @@ from PIL import Image
 from histobench.files.tables import write_table
 from histobench.images.rgb import read_rgb
 from histobench.images.slide import Slide
+from histobench.inference.batch import Batch
 from histobench.report.label_crops import marked
 from histobench.report.page import picture_uri, write_page
-from histobench.runs.batch import Batch
 
 CROP_UM = 40
 MAX_CROPS = 2000

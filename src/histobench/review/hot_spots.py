@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_json
 from histobench.files.tables import read_table
+from histobench.inference.batch import Batch
 from histobench.labels.classes import canonical
 from histobench.labels.model import LabelSet, left_out
 from histobench.review.settings import Settings
 from histobench.review.store import Store
-from histobench.runs.batch import Batch
 
 _ROUNDING_PX = 0.1  # of the positions in a folder of predictions
 _FIGURES = ["x", "y", "side_px", "area_mm2"]

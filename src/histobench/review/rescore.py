@@ -17,13 +17,13 @@ from histobench.files.tables import write_table
 from histobench.images.slide import Slide
 from histobench.labels.cases import cases_of
 from histobench.labels.model import LabelSet
+from histobench.models.devices import World, choose_device, explaining_memory
 from histobench.progress import progress
 from histobench.review.store import Project
+from histobench.runs.classifier import RunResult
 from histobench.runs.folder import RunFolder
-from histobench.runs.result import RunResult
 from histobench.stats.classification import softmax
 from histobench.stats.intervals import MIN_GROUPS, Floats
-from histobench.training.devices import World, choose_device, explaining_memory
 
 MIN_EXAMPLES = 5
 _SOUGHT, _OTHER = "sought", "other"

@@ -1,23 +1,33 @@
 """The run folder: its files, its state and its lock."""
 
+import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from histobench._version import __version__
 from histobench.cohort.splits import SPLITS, split_name
 from histobench.errors import InputError, listing
+from histobench.files.atomic import sole_writer
 from histobench.files.columns import columns_by_table, names_in_header
 from histobench.files.documents import read_record, write_json
-from histobench.files.folders import sole_writer
+from histobench.files.text import read_text
 from histobench.runs.predictions import Predictions, read_predictions
 
+_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pillow", "scipy", "scikit-learn")
 FORMAT_VERSION = 1
 _COMMANDS = {
     "classifier": " Its commands include `histobench predict` and `evaluate`.",
     "detector": " Its commands are under `histobench detect`, as in `detect predict`.",
 }
+
+
+def library_versions() -> dict[str, str]:
+    own = {"histobench": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in _LIBRARIES}
 
 
 class RunFolder:
@@ -107,7 +117,7 @@ class RunFolder:
             raise InputError(f"{self.path} has no {split} predictions. Choose with --split: {listing(stored)}.")
         predictions = read_predictions(self.predictions_file(split))
         leaks = tuple(f"Leakage: {leak}" for leak in self.audit()["leakage"])
-        return replace(predictions, notes=leaks + predictions.notes)
+        return replace(predictions, notes=(*leaks, *predictions.notes, *self.record().get("notes", [])))
 
 
 def stored_predictions(
@@ -134,3 +144,21 @@ def paired_predictions(
         split = "test"
     whole = {source: any(has_splits.values()) and not has_splits[source] for source in sources}
     return [stored_predictions(source, None if whole[source] else split, positive, own[source]) for source in sources]
+
+
+def failure_file(run: Path) -> Path:
+    """Beside the run's folder, which a run that fails early never makes."""
+    return run.with_name(f"{run.name}.failed.txt")
+
+
+def state_of(folder: Path) -> tuple[str, str | None]:
+    """`finished`, `failed`, `unfinished` or `missing`, and why it failed."""
+    run = RunFolder(folder)
+    try:
+        if run.exists() and run.record().get("state") == "finished":
+            return "finished", None
+    except InputError as error:
+        return "failed", str(error)
+    if failure_file(run.path).exists():
+        return "failed", read_text(failure_file(run.path)).partition("\n\n")[0].strip()
+    return "unfinished" if run.exists() else "missing", None

@@ -1,4 +1,4 @@
-"""Whether two records of what a model computes are of one model. `training.trial` makes the records."""
+"""Whether two records of what a model computes are of one model. `models.trial` makes the records."""
 
 import math
 from typing import Any

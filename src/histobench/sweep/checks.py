@@ -16,16 +16,16 @@ from histobench.classify.train import plan_fit
 from histobench.datasets.prepare import prepare_task
 from histobench.datasets.tasks import named_task
 from histobench.errors import HistobenchError, InputError
+from histobench.models.devices import World
+from histobench.models.sources import model_source
 from histobench.progress import log
 from histobench.runs.folder import RunFolder
 from histobench.sweep.dispatch import Place
 from histobench.sweep.spec import PlannedRun
 from histobench.training.config import Settings
-from histobench.training.devices import World
 from histobench.training.identity import OwnModel, change_in_own_model
 from histobench.training.lifecycle import check_config, unused_settings
 from histobench.training.recipes import Recipes
-from histobench.training.sources import model_source
 
 
 @contextmanager

@@ -1,24 +1,66 @@
-"""Carry jobs out: here one by one, side by side on several devices, or on a cluster."""
+"""Carry jobs out: here one by one, side by side with a process on each device, or on a cluster."""
 
 import hashlib
 import json
 import re
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from histobench.errors import InputError
+from histobench.models.devices import choose_device, world_size
 from histobench.progress import log
-from histobench.runs.collection import state_of
+from histobench.runs.folder import state_of
 from histobench.sweep import cluster
-from histobench.sweep.devices import on_devices
-from histobench.sweep.jobs import Job, carry_out
+from histobench.sweep.jobs import Job, carry_out, record_failure
 from histobench.training.config import CIRCUMSTANCES, Settings
-from histobench.training.devices import choose_device, world_size
 from histobench.training.identity import input_digests
+
+_POLL_S = 0.2
+
+
+def on_devices(jobs: list[Job], devices: list[str]) -> Iterator[Job]:
+    """Yield each job as it ends."""
+    waiting, free = list(jobs), list(devices)
+    running: dict[subprocess.Popen[bytes], tuple[Job, str]] = {}
+    try:
+        while waiting or running:
+            while waiting and free:
+                job, device = waiting.pop(0), free.pop(0)
+                running[_start(replace(job, settings=job.settings | {"device": device}))] = job, device
+            time.sleep(_POLL_S)
+            for process in [process for process in running if process.poll() is not None]:
+                job, device = running.pop(process)
+                _end(process)
+                if process.returncode:
+                    record_failure(job, f"Its process ended with status {process.returncode}. See {job.folder}.log.")
+                free.append(device)
+                yield job
+    finally:
+        for process in running:
+            _end(process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with process:
+        process.kill()
+
+
+def _start(job: Job) -> subprocess.Popen[bytes]:
+    Path(job.folder).parent.mkdir(parents=True, exist_ok=True)
+    with Path(f"{job.folder}.log").open("ab") as log_file:
+        command = [sys.executable, "-m", "histobench.sweep.jobs"]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log_file, stderr=log_file)
+    if process.stdin:
+        process.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
+        process.stdin.flush()  # it stays open: the job ends when it closes, even if this process is killed
+    return process
 
 
 def digest(*values: Any) -> str:

@@ -21,7 +21,8 @@ from histobench.detect.train import run_detector
 from histobench.errors import HistobenchError, RunFailed
 from histobench.files.atomic import write_text
 from histobench.progress import log
-from histobench.runs.collection import failure_file, state_of
+from histobench.runs.folder import failure_file, state_of
+from histobench.training.memory import owning_the_process
 
 # For each kind of run: how its settings are checked, its data loaded, and it is run.
 _KINDS: dict[str, Any] = {
@@ -106,4 +107,5 @@ if __name__ == "__main__":
     log_to_stderr()
     given = Job(**json.loads(sys.stdin.readline()))
     end_with_the_sweep()
-    carry_out(given)
+    with owning_the_process():
+        carry_out(given)

@@ -13,12 +13,12 @@ from histobench.datasets.tasks import tasks
 from histobench.errors import InputError, listing, suggestion
 from histobench.files.conventions import distinct_names
 from histobench.files.documents import parse_yaml, read_yaml
-from histobench.runs.arms import NOT_OF_AN_ARM, name_arms
+from histobench.leaderboard.entries import NOT_OF_AN_ARM, name_arms
+from histobench.models.sources import check_sources
 from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
 from histobench.training.config import CIRCUMSTANCES
 from histobench.training.recipes import with_full_paths
-from histobench.training.sources import check_sources
 
 BUILT_IN: dict[str, dict[str, Any]] = {"champkit": {}, "champkit-seeds": {"seeds": [42, 43, 44, 45, 46]}}
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from histobench.errors import InputError, listing
 from histobench.files.documents import read_yaml
+from histobench.models.sources import local_inputs, model_source
 from histobench.runs.folder import RunFolder
 from histobench.runs.likeness import model_difference
 from histobench.training.config import Settings
-from histobench.training.sources import local_inputs, model_source
 
 OwnModel = dict[str, Any] | None
-"""The record of a model that the user's code builds, from `training.trial.describe_untrained`."""
+"""The record of a model that the user's code builds, from `models.trial.describe_untrained`."""
 
 REVISION = 2
 """Of what the settings mean. `run.json` holds it, and a run that lacks it is of revision 1."""

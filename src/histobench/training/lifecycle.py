@@ -9,16 +9,16 @@ from typing import Any, Protocol
 
 from histobench.files.documents import read_yaml, write_yaml
 from histobench.images.slide import check_mpp
+from histobench.models.devices import World, choose_device, explaining_memory, join_world
+from histobench.models.sources import check_sources
 from histobench.progress import log
-from histobench.runs.environment import library_versions
-from histobench.runs.folder import RunFolder
+from histobench.runs.folder import RunFolder, library_versions
 from histobench.stats.intervals import Estimate
 from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings, setting_name
-from histobench.training.devices import World, choose_device, explaining_memory, join_world, training_dtype
 from histobench.training.identity import REVISION, OwnModel, input_digests, is_finished, unchecked
+from histobench.training.loop import training_dtype
 from histobench.training.optimiser import check_optimiser, unused_by_optimiser
 from histobench.training.recipes import Recipes
-from histobench.training.sources import check_sources
 from histobench.training.tracking import Tracker, check_tracking
 
 

@@ -8,21 +8,12 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from histobench.training.config import Settings
 
 _MAX_WORKERS = 8
-
-
-def send(values: NDArray, device: torch.device) -> Tensor:
-    """A copy from ordinary memory would wait for all the work that a GPU has queued."""
-    tensor = torch.from_numpy(values)
-    if device.type != "cuda" or torch.compiler.is_compiling():
-        return tensor.to(device)
-    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 @contextmanager

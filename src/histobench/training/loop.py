@@ -1,4 +1,4 @@
-"""The one training loop. What is trained, on what, and how it is judged is the `Task`'s business."""
+"""The one training loop, with the choice of the epoch to keep. A `Task` gives it batches, a loss and validation."""
 
 import io
 import math
@@ -18,21 +18,41 @@ from torch.nn.parallel import DistributedDataParallel
 from histobench.errors import RunFailed, counted
 from histobench.files.atomic import replacing
 from histobench.files.tables import write_table
+from histobench.models.devices import World, fastest_convolutions
+from histobench.models.seeding import Use, seed_globals
+from histobench.models.weights import stored_checkpoint
 from histobench.progress import log, progress
 from histobench.runs.folder import RunFolder
 from histobench.training.config import LoopConfig
-from histobench.training.devices import World, fastest_convolutions, training_dtype
 from histobench.training.identity import unwraps
 from histobench.training.memory import reusing_memory
 from histobench.training.optimiser import Schedule, build_optimiser
-from histobench.training.seeding import Use, seed_globals
-from histobench.training.selection import History, kept_epoch, should_stop
-from histobench.training.weights import stored_checkpoint
 
+History = list[dict[str, float]]
 CHECKPOINT_EVERY_S = 120.0
 FEW_STEPS = 20
 MUCH_OF_THE_AVERAGE = 0.1
 CHECK_EVERY_STEPS = 20  # looking at the loss makes the host wait for the device
+
+
+def _best(history: History, config: LoopConfig) -> int:
+    """The index of the best validation result; the first of equals."""
+    by_loss = config.eval_metric in ("loss", "last")
+    values = [row["val_loss"] if by_loss else -row[f"val_{config.eval_metric}"] for row in history]
+    return min(range(len(values)), key=lambda i: math.inf if math.isnan(values[i]) else values[i])
+
+
+def kept_epoch(history: History, config: LoopConfig) -> int:
+    """Counted from 1."""
+    return len(history) if config.eval_metric == "last" else _best(history, config) + 1
+
+
+def should_stop(history: History, config: LoopConfig) -> bool:
+    """As in ChampKit, `early_stopping_after` counts from 0, and that epoch is the last one not watched."""
+    watched = history if config.early_stopping_after is None else history[config.early_stopping_after + 1 :]
+    if config.early_stopping_patience is None or not watched:
+        return False
+    return len(watched) - 1 - _best(watched, config) >= config.early_stopping_patience
 
 
 class Task(Protocol):
@@ -218,3 +238,19 @@ class Loop:
                     part.load_state_dict(state[name])
             self.at = Position(**state["position"])
         log.info(f"Resuming after {len(self.at.history)} epochs and {self.at.step} steps.")
+
+
+def _cpu_has_bfloat16() -> bool:
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def training_dtype(config: LoopConfig, device: torch.device) -> torch.dtype | None:
+    """The type for mixed precision, or None for float32. A CPU gains from it only with bfloat16 instructions."""
+    if not config.amp:
+        return None
+    if device.type != "cuda":
+        pays = config.amp_dtype == "auto" and device.type == "cpu" and _cpu_has_bfloat16()
+        return torch.bfloat16 if pays or config.amp_dtype == "bfloat16" else None
+    if config.amp_dtype == "auto":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return getattr(torch, config.amp_dtype)

@@ -1,6 +1,7 @@
 """Let a training step on the CPU reuse the memory of the step before.
 
-glibc hands large freed blocks back to the system, so each step pays again for every page of its activations.
+glibc hands large freed blocks back to the system, so each step pays again for every page of its activations. Changing
+that affects the whole process, so it is done only in a process that is ours, and never in a caller's program.
 """
 
 import ctypes
@@ -8,6 +9,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # see mallopt(3)
@@ -16,6 +18,19 @@ _AFTERWARDS = {_MMAP_THRESHOLD: 32 * _MIB, _TRIM_THRESHOLD: 64 * _MIB, _MMAP_MAX
 _SMALL_BLOCKS = _AFTERWARDS | {_TRIM_THRESHOLD: 1024 * _MIB}
 _ALL_BLOCKS = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
 _HEADROOM = 4  # gaps between large blocks that are kept can nearly double the peak
+
+
+_PROCESS_IS_OURS = ContextVar("process_is_ours", default=False)
+
+
+@contextmanager
+def owning_the_process() -> Iterator[None]:
+    """For the command line, and for a process that runs one job of a sweep: training may retune the allocator."""
+    token = _PROCESS_IS_OURS.set(True)
+    try:
+        yield
+    finally:
+        _PROCESS_IS_OURS.reset(token)
 
 
 def memory_limit(root: Path = Path("/")) -> int:
@@ -42,7 +57,8 @@ def _peak_bytes() -> int:
 def reusing_memory() -> Iterator[None]:
     """Enter after the first step, whose peak shows whether there is room to keep the largest blocks too."""
     tuned = any(name.startswith("MALLOC_") and name != "MALLOC_ARENA_MAX" for name in os.environ)
-    if platform.libc_ver()[0] != "glibc" or tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
+    tuned |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if not _PROCESS_IS_OURS.get() or tuned or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)

@@ -1,18 +1,25 @@
-"""timm's optimisers and schedules, from our settings."""
+"""The optimiser and its schedule, and the learning rate and frozen stages that a recipe leaves to the model."""
 
-from typing import Any
+import math
+from typing import Any, TypeVar
 
+import numpy as np
 from timm.optim import create_optimizer_v2, get_optimizer_info, list_optimizers
 from timm.scheduler import create_scheduler_v2
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from histobench.errors import InputError, suggestion
+from histobench.models.layers import AsTimm, places, stage_strides
+from histobench.progress import log
 from histobench.training.config import LoopConfig
-from histobench.training.layers import AsTimm
 
 _CAN_FUSE = ("adam", "adamw", "sgd", "momentum")
 _SECOND_ORDER = ("adahessian",)
+STEP_PER_WEIGHT = 0.008
+WARMUP_SHARE = 0.1
+FROZEN_STRIDE = 4
+Config = TypeVar("Config", bound=LoopConfig)
 
 
 def check_optimiser(name: str) -> None:
@@ -36,7 +43,7 @@ def build_optimiser(model: nn.Module, config: LoopConfig, *, unwrap: bool = True
         "betas": config.opt_betas,
         "fused": (config.fused and config.opt.lower() in _CAN_FUSE) or None,
     }
-    optimiser = create_optimizer_v2(
+    return create_optimizer_v2(
         AsTimm(model) if unwrap and not hasattr(model, "group_matcher") else model,
         config.opt,
         lr=float(config.lr),
@@ -45,29 +52,6 @@ def build_optimiser(model: nn.Module, config: LoopConfig, *, unwrap: bool = True
         layer_decay=config.layer_decay,
         **{name: value for name, value in extra.items() if value is not None},
     )
-    if extra["fused"]:
-        _spare_copies(optimiser)
-    return optimiser
-
-
-def _spare_copies(optimiser: Optimizer) -> None:
-    """On a CPU, a fused step copies each channels-last tensor into the usual order and back. It works value by
-    value, so for the length of the step it is shown them with their axes in the order in which they lie."""
-    turned: list[Tensor] = []
-
-    def permute(*axes: int) -> None:
-        for parameter in turned:
-            for tensor in (parameter, parameter.grad, *optimiser.state[parameter].values()):
-                if tensor is not None and tensor.ndim == 4:
-                    tensor.data = tensor.data.permute(axes)
-
-    def before(*_: Any) -> None:
-        stepped = (p for group in optimiser.param_groups for p in group["params"] if p.grad is not None)
-        turned[:] = [p for p in stepped if p.is_cpu and p.ndim == 4 and not p.is_contiguous()]
-        permute(0, 2, 3, 1)
-
-    optimiser.register_step_pre_hook(before)
-    optimiser.register_step_post_hook(lambda *_: permute(0, 3, 1, 2))
 
 
 class Schedule:
@@ -95,3 +79,48 @@ class Schedule:
         self._scheduler.step(epoch)  # timm's scheduler heeds one of these two calls
         self._scheduler.step_update(epoch * self._steps_per_epoch + step)
         return max(group["lr"] for group in self._optimiser.param_groups)
+
+
+def resolve(config: Config, module: nn.Module, **automatic: float) -> Config:
+    """Settle each `auto` value, from `automatic` if it is there."""
+    pretrained = config.weights != "none"
+    epochs = automatic["epochs"] if config.epochs == "auto" else config.epochs
+    values = {
+        "warmup_epochs": round(WARMUP_SHARE * epochs, 3),
+        "lr": _learning_rate(module, pretrained=pretrained),
+        "freeze_stride": FROZEN_STRIDE if pretrained else 0,
+    } | automatic
+    return config.model_copy(update={key: value for key, value in values.items() if getattr(config, key) == "auto"})
+
+
+def _learning_rate(module: nn.Module, *, pretrained: bool) -> float:
+    """Under batch norm only a step's size relative to the weights matters, and pretrained weights come at
+    very different scales. Networks without it, transformers above all, take small steps."""
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
+    if not pretrained:
+        return 1e-3 if has_batch_norm else 3e-4
+    if not has_batch_norm:
+        return 1e-4
+    scale = np.median([weights.detach().std().item() for weights in module.parameters() if weights.ndim > 1])
+    return float(f"{np.clip(STEP_PER_WEIGHT * scale, 1e-4, 5e-3):.1g}")
+
+
+def freeze_early_stages(module: nn.Module, stride: int, *, unwrap: bool = True) -> bool:
+    """Keep the stages down to `stride` as they are, and say whether there are any.
+
+    Without `unwrap`, only a bare timm model has stages, as `identity.unwraps` explains.
+    """
+    strides = {name: place.stride for name, place in places(module).items()} if unwrap else stage_strides(module)
+    early = [value for name, value in module.named_parameters() if (strides.get(name) or math.inf) <= stride]
+    for parameter in early:
+        parameter.requires_grad_(False)
+    return bool(early)
+
+
+def note_nothing_frozen(asked: LoopConfig) -> None:
+    """For a model in which `freeze_early_stages` found nothing. `auto` asks for no particular stage."""
+    if asked.freeze_stride not in ("auto", 0):
+        log.warning(
+            f"freeze_stride has no effect: timm knows no stage of {asked.model} with a stride of "
+            f"{asked.freeze_stride} or less, so all of it is trained."
+        )

@@ -1,0 +1,64 @@
+"""Export a run's model. The files reach their folder only once they have given the original's results."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from histobench.classify.storage import trained_classifier
+from histobench.detect.predict import trained_detector
+from histobench.errors import InputError
+from histobench.export import to_onnx, to_wsinfer
+from histobench.files.atomic import new_folder, require_empty
+from histobench.inference.onnx_models import require_onnx
+from histobench.runs.folder import RunFolder
+
+FORMATS = ("onnx", "wsinfer")
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`difference` is the largest that the check found between the exported model and the original."""
+
+    format: str
+    files: list[Path]
+    difference: float
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def export_model(
+    run: str | Path,
+    out: str | Path,
+    *,
+    to: str,
+    model_mpp: float | None = None,
+    patch_px: int | None = None,
+    test_views: int | None = None,
+    model: str | None = None,
+    weights: str | None = None,
+) -> Exported:
+    """Write a classifier or a detector as ONNX, or a classifier for WSInfer."""
+    run, out, to = Path(run), Path(out), to.lower()
+    if to not in FORMATS:
+        raise InputError(f"A model cannot be exported to {to}. Choose from: {', '.join(FORMATS)}.")
+    require_empty(out)
+    if to == "onnx":
+        require_onnx()
+    trained: Any
+    if RunFolder(run).finished_record("classifier", "detector")["kind"] == "classifier":
+        trained, notes = trained_classifier(
+            run, model=model, weights=weights, test_views=test_views, patch_px=patch_px, model_mpp=model_mpp
+        )
+        write: Any = to_onnx.write_classifier if to == "onnx" else to_wsinfer.write_classifier
+    elif to != "onnx":
+        raise InputError(f"WSInfer runs classifiers only, and {run} is a detector. Use --to onnx.")
+    elif any(value is not None for value in (model_mpp, patch_px, model, weights)):
+        raise InputError("--model-mpp, --patch-px, --model and --weights are for classifiers.")
+    else:
+        trained, write = trained_detector(run, None, test_views=test_views), to_onnx.write_detector
+        notes = list(trained.notes)
+    with new_folder(out) as scratch:
+        difference = write(trained, scratch)
+    return Exported(to, sorted(out.glob("[!.]*")), difference, notes)

@@ -1,0 +1,1 @@
+"""Which model is best on each dataset, from the stored predictions of many runs."""

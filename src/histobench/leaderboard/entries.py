@@ -1,0 +1,154 @@
+"""The runs that a leaderboard lists, and the names of their models.
+
+They are those of a sweep's `sweep.json`, or else whatever runs lie in the folder. In JSON keys, an "arm" is a model
+with its weights and settings, over any datasets and seeds: a row of the leaderboard.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from histobench.errors import InputError, listing
+from histobench.files.conventions import distinct_names
+from histobench.files.documents import read_json, read_yaml, write_json
+from histobench.runs.folder import RunFolder
+from histobench.runs.likeness import model_difference
+
+NOT_OF_AN_ARM = frozenset({"seed", "group_pattern", "group_column", "columns", "paper_split", "positive", "mpp"})
+FORMAT_VERSION = 1
+MANIFEST = "sweep.json"
+
+
+def name_arms(arms: list[dict[str, Any]]) -> list[str]:
+    """Name each arm by its model and weights, or by its `name`, and by whatever else sets it apart."""
+    models, weights = (distinct_names([arm[key] for arm in arms]) for key in ("model", "weights"))
+    several_recipes = len({arm["recipe"] for arm in arms}) > 1
+    kinds = [("name", arm["name"]) if "name" in arm else ("recipe", arm["recipe"]) for arm in arms]
+    differing = {
+        kind: _differing([arm for arm, own in zip(arms, kinds, strict=True) if own == kind]) for kind in set(kinds)
+    }
+    names = []
+    for kind, arm, model, weight in zip(kinds, arms, models, weights, strict=True):
+        shown = arm | {"model": model, "weights": weight}
+        first = ["name"] if "name" in arm else ["model", "weights", *["recipe"] * several_recipes]
+        rest = [f"{key}={shown[key]}" for key in arm if key in differing[kind] and key not in first]
+        names.append(", ".join([shown[key] for key in first] + rest))
+    return names
+
+
+def _differing(arms: list[dict[str, Any]]) -> set[str]:
+    """The settings that have several values, and those that only some have among arms that are otherwise alike."""
+    keys = {key for arm in arms for key in arm}
+    varied = {key for key in keys if len({json.dumps(arm[key]) for arm in arms if key in arm}) > 1}
+    alike: dict[str, list[set[str]]] = defaultdict(list)
+    for arm in arms:
+        alike[json.dumps([arm.get(key) for key in sorted({"model", "weights", *varied})])].append(set(arm))
+    return varied.union(*(set.union(*keysets) - set.intersection(*keysets) for keysets in alike.values()))
+
+
+def without_pretraining(arm: dict[str, Any]) -> str:
+    """What an arm shares with its baseline from random weights: all but the weights and their timm tag."""
+    model = arm["model"] if set(arm["model"]) & set(":/\\") else arm["model"].partition(".")[0]
+    return json.dumps(arm | {"model": model, "weights": None, "weights_digest": None, "name": None}, sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`key` stands for the run's settings. `folder` is relative, and None until the data has been seen."""
+
+    dataset: str
+    arm: str
+    arm_settings: dict[str, Any]
+    seed: int
+    key: str
+    folder: str | None
+
+
+def refuse_other_files(root: Path) -> None:
+    if root.exists() and not (root / MANIFEST).exists():
+        others = sorted(path.name for path in root.iterdir() if not path.name.startswith("."))
+        if taken := [
+            name for name in others if name in ("run.json", "study.json", "report.html") or "leaderboard" in name
+        ]:
+            raise InputError(f"{root} is not a sweep, and holds {listing(taken, 3)}. Choose another --out.")
+
+
+def read_manifest(root: Path) -> list[Entry]:
+    stored = read_json(root / MANIFEST)
+    try:
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{root} was written by a later histobench. Upgrade to open it.")
+        return [Entry(**run) for run in stored["runs"]]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{root / MANIFEST} is damaged, or was not written by histobench.") from error
+
+
+def update_manifest(root: Path, change: Callable[[list[Entry]], list[Entry]]) -> None:
+    """Shards of one sweep do this at the same time."""
+    root.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(root / ".manifest.lock"):
+        entries = change(read_manifest(root) if (root / MANIFEST).exists() else [])
+        write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, "runs": list(map(asdict, entries))})
+
+
+def run_folders(root: Path) -> list[str]:
+    """Down to three levels below `root`."""
+    found = (file.parent for depth in (1, 2, 3) for file in root.glob(f"{'*/' * depth}run.json"))
+    return sorted(path.relative_to(root).as_posix() for path in found if path.parent.name != "evaluations")
+
+
+def find_entries(root: Path) -> list[Entry]:
+    if (root / MANIFEST).exists():
+        return read_manifest(root)
+    records = {folder: RunFolder(root / folder).record() for folder in run_folders(root)}
+    records = {folder: record for folder, record in records.items() if record.get("kind") == "classifier"}
+    if not records:
+        raise InputError(f"{root} is no run, sweep or study, and holds no runs of classifiers.")
+    sources = {}
+    for folder, record in records.items():
+        config = RunFolder(root / folder).config_file
+        sources[record["data_fingerprint"]] = record.get("task") or (
+            read_yaml(config)["data"] if config.exists() else folder
+        )
+    names = distinct_names(list(sources.values()))
+    datasets = {
+        fingerprint: f"{name} ({fingerprint[:6]})" if names.count(name) > 1 else name
+        for fingerprint, name in zip(sources, names, strict=True)
+    }
+    _mark_edited_models(records.values())
+    first_asked: dict[str, dict[str, Any]] = {}  # `auto`, and the value that it stood for, are one arm
+    arms = [
+        first_asked.setdefault(_as_resolved(RunFolder(root / folder), record), _arm_settings(record))
+        for folder, record in records.items()
+    ]
+    return [
+        Entry(datasets[record["data_fingerprint"]], name, arm, record["settings"]["seed"], folder, folder)
+        for (folder, record), arm, name in zip(records.items(), arms, name_arms(arms), strict=True)
+    ]
+
+
+def _mark_edited_models(records: Iterable[dict[str, Any]]) -> None:
+    """Runs of one model file are of two models if a file that it imports changed in between. The later get a number."""
+    versions: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for record in sorted((record for record in records if record.get("own_model")), key=lambda r: r["started"]):
+        own, known = record["own_model"], versions[json.dumps(_arm_settings(record), sort_keys=True)]
+        number = next((n for n, other in enumerate(known) if not model_difference(other, own)), len(known))
+        known += [own] * (number == len(known))
+        record["settings"] |= {"model_version": number + 1} if number else {}
+
+
+def _as_resolved(run: RunFolder, record: dict[str, Any]) -> str:
+    resolved = read_yaml(run.config_file) if run.config_file.exists() else {}
+    settings = {key: resolved.get(key, value) for key, value in _arm_settings(record).items()}
+    return json.dumps([record["data_fingerprint"], settings], sort_keys=True)
+
+
+def _arm_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Two runs from one file name are two arms if the file changed in between."""
+    settings = {key: value for key, value in record["settings"].items() if key not in NOT_OF_AN_ARM}
+    return settings | {f"{kind}_digest": "".join(d[:6] for d in digests) for kind, digests in record["inputs"].items()}

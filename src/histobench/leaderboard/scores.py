@@ -1,0 +1,141 @@
+"""One model's scores on one dataset, averaged over its seeds."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histobench.files.tables import read_table
+from histobench.leaderboard.entries import Entry
+from histobench.runs.folder import RunFolder
+from histobench.runs.predictions import Predictions
+from histobench.runs.scoring import figures_of
+from histobench.stats.classification import point_metrics
+from histobench.stats.intervals import Estimate, Figure, mean_over_seeds
+
+METRICS = ("auroc", "f1", "patient_auroc")
+
+
+def by_agreement(run: RunFolder, predictions: Predictions) -> dict[str, dict[str, float]]:
+    """`n` and the metrics for each value of the data's `agreement` column. Empty if it has none."""
+    table = read_table(run.patches_file, ["id"])
+    if "agreement" not in table:
+        return {}
+    known = dict(zip(table.text("id"), table.text("agreement", allow_empty=True), strict=True))
+    levels = pd.Series(predictions.ids).map(known)
+    parts = {level: predictions.take((levels == level).to_numpy()) for level in sorted(set(levels) - {""})}
+    return {level: {"n": len(p)} | point_metrics(p.labels, p.probabilities) for level, p in parts.items()}
+
+
+class Verdict(StrEnum):
+    """How a model's AUROC compares with the best. The values are those of the JSON and the CSV."""
+
+    BEST = "best"
+    NOT_TOLD_APART = "not told apart"
+    WORSE = "worse"
+    NOT_TESTABLE = "not testable"
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """`aurocs` are those of the run's other predictions: val, and a probe's kNN."""
+
+    entry: Entry
+    record: dict[str, Any]
+    split: str
+    figures: dict[str, Figure]
+    aurocs: dict[str, float]
+    by_agreement: dict[str, dict[str, float]]
+
+
+def score_run(entry: Entry, run: RunFolder) -> ScoredRun:
+    record, stored = run.record(), run.scored_splits()
+    split = "test" if "test" in run.audit()["splits"] else "val"
+    predictions = run.predictions(split)
+    others = {name: run.predictions(name) for name in ("val", f"knn-{split}") if name in stored}
+    aurocs = {name: point_metrics(found.labels, found.probabilities)["auroc"] for name, found in others.items()}
+    figures = {key: value for key, value in figures_of(predictions).items() if key in METRICS}
+    return ScoredRun(entry, record, split, figures, aurocs, by_agreement(run, predictions))
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None and not np.isnan(value)]
+    return float(np.mean(known)) if len(known) == len(values) else None
+
+
+@dataclass
+class Standing:
+    """`versus_best` is this arm's AUROC minus the best one's, with `p_value` and, corrected, `p_holm`."""
+
+    runs: list[ScoredRun]
+    seeds_planned: int
+    is_best: bool = False
+    versus_best: Estimate | None = None
+    p_value: float | None = None
+    p_holm: float | None = None
+
+    @property
+    def arm(self) -> str:
+        return self.runs[0].entry.arm
+
+    @property
+    def arm_settings(self) -> dict[str, Any]:
+        return self.runs[0].entry.arm_settings
+
+    def figure(self, metric: str) -> Figure:
+        return mean_over_seeds([run.figures[metric] for run in self.runs])
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return self.figure(metric).estimate() if metric in self.runs[0].figures else None
+
+    def sd(self, metric: str) -> float | None:
+        values = [run.figures[metric].value for run in self.runs if metric in run.figures]
+        return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+    @property
+    def val_auroc(self) -> float | None:
+        return _mean([run.aurocs.get("val") for run in self.runs])
+
+    @property
+    def knn_auroc(self) -> float | None:
+        return _mean([run.aurocs.get(f"knn-{run.split}") for run in self.runs])
+
+    @property
+    def training_seconds(self) -> float:
+        return float(np.mean([run.record["training_seconds"] for run in self.runs]))
+
+    @property
+    def published(self) -> dict[str, float] | None:
+        """The paper's AUROC and F1, if task, split, model and recipe are the paper's."""
+        return self.runs[0].record.get("published")
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.is_best:
+            return Verdict.BEST
+        if self.p_holm is None:
+            return Verdict.NOT_TESTABLE
+        return Verdict.WORSE if self.p_holm < 0.05 else Verdict.NOT_TOLD_APART
+
+    def by_agreement(self) -> dict[str, dict[str, float | None]]:
+        return {
+            level: {key: _mean([run.by_agreement[level][key] for run in self.runs]) for key in figures}
+            for level, figures in self.runs[0].by_agreement.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {name: self.estimate(name) for name in METRICS} | {f"{name}_sd": self.sd(name) for name in METRICS}
+        shown = (
+            "knn_auroc",
+            "val_auroc",
+            "versus_best",
+            "p_value",
+            "p_holm",
+            "verdict",
+            "training_seconds",
+            "published",
+        )
+        seeds = [run.entry.seed for run in self.runs]
+        return {"arm": self.arm, "seeds": seeds} | figures | {name: getattr(self, name) for name in shown}

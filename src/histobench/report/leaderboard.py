@@ -1,0 +1,154 @@
+"""A leaderboard's page and figures, and its tables as CSV, Markdown and LaTeX files."""
+
+import json
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from histobench.files.atomic import write_text
+from histobench.files.tables import write_table
+from histobench.leaderboard.entries import find_entries, name_arms
+from histobench.leaderboard.ranking import DatasetBoard, Leaderboard, read_leaderboard
+from histobench.leaderboard.scores import Standing, Verdict
+from histobench.report import leaderboard_tables as tables
+from histobench.report.page import COLOURS, chart, write_page
+from histobench.report.table_formats import to_latex, to_markdown
+
+_VERDICT_COLOURS = {
+    Verdict.BEST: COLOURS[0],
+    Verdict.NOT_TOLD_APART: COLOURS[0],
+    Verdict.WORSE: COLOURS[7],
+    Verdict.NOT_TESTABLE: COLOURS[4],
+}
+_MAX_ARMS = 40
+METHOD = (
+    "Figures are means over seeds, with 95% jackknife intervals over patients, where they are known, that add the "
+    "spread between seeds. SD is over seeds. Differences are paired. Their p-values, but not their "
+    "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data."
+)
+
+
+def _auroc(standing: Standing) -> float:
+    return standing.figure("auroc").value
+
+
+def _plain_log_axis(axes: Any) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def standings(board: DatasetBoard) -> str | None:
+    """Each arm's interval and seeds, and beside them its AUROC against its training time."""
+    shown = [standing for standing in board.standings[:_MAX_ARMS] if _auroc(standing) == _auroc(standing)]
+    if not shown:
+        return None
+    with chart(10, max(2.6, 0.8 + 0.36 * len(shown))) as drawn:
+        left, right = drawn.figure.subplots(1, 2, width_ratios=[3, 2])
+        for row, standing in enumerate(shown):
+            colour, estimate = _VERDICT_COLOURS[standing.verdict], standing.figure("auroc").estimate()
+            if estimate.low is not None:
+                left.plot([estimate.low, estimate.high], [row, row], color=colour, linestyle="-")
+            left.scatter(
+                [run.figures["auroc"].value for run in standing.runs],
+                [row] * len(standing.runs),
+                marker="|",
+                color="black",
+                linewidths=0.8,
+                zorder=3,
+            )
+            left.scatter(estimate.value, row, color=colour)
+            place = (max(standing.training_seconds, 0.1), _auroc(standing))
+            right.scatter(*place, color=colour)
+            right.annotate(str(row + 1), place, xytext=(5, 2), textcoords="offset points")
+        names = [textwrap.fill(f"{row}. {s.arm}", 44, max_lines=2, placeholder="…") for row, s in enumerate(shown, 1)]
+        left.set_yticks(range(len(shown)), names)
+        left.set(xlabel=f"AUROC on {board.split}", ylim=(len(shown) - 0.5, -0.5))
+        right.set(xlabel="Training time of one run (s)", ylabel="AUROC")
+        times = [max(standing.training_seconds, 0.1) for standing in shown]
+        right.set_xlim(min(times) / 2, max(times) * 2)
+        right.margins(y=0.15)
+        _plain_log_axis(right)
+    return drawn.uri
+
+
+def few_shot(board: DatasetBoard) -> str | None:
+    """A curve for the arms that differ in `label_fraction` alone."""
+    curves: dict[str, list[Standing]] = {}
+    for standing in sorted(board.standings, key=lambda standing: standing.arm_settings["label_fraction"]):
+        curves.setdefault(json.dumps(standing.arm_settings | {"label_fraction": None}), []).append(standing)
+    if not (lines := [points for points in curves.values() if len(points) > 1]):
+        return None
+    with chart(7, 3.2) as drawn:
+        axes = drawn.figure.subplots()
+        fractions = [[point.arm_settings["label_fraction"] for point in points] for points in lines]
+        curves_drawn = [
+            axes.plot(x, list(map(_auroc, p)), marker="o")[0] for x, p in zip(fractions, lines, strict=True)
+        ]
+        names = name_arms([points[0].arm_settings | {"label_fraction": None} for points in lines])
+        axes.legend(curves_drawn, names)
+        axes.set(xlabel="Share of the training labels", ylabel=f"AUROC on {board.split}")
+        _plain_log_axis(axes)
+    return drawn.uri
+
+
+@dataclass(frozen=True)
+class Report:
+    """`page` is the HTML file. A single run has no `leaderboard`."""
+
+    page: Path
+    leaderboard: Leaderboard | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"report": self.page} | (self.leaderboard.to_dict() if self.leaderboard else {"runs": []})
+
+
+def write_leaderboard(root: Path) -> Report:
+    """Write `report.html` and the tables of a sweep, or of any folder of runs."""
+    find_entries(root)  # refuses a folder that is not ours, before anything is written to it
+    with filelock.FileLock(root / ".report.lock"):  # the last shard to end must be the last to write
+        board = read_leaderboard(root)
+        _write_tables(root, board)
+        _write_page(root, board)
+    return Report(root / "report.html", board)
+
+
+def _write_tables(root: Path, board: Leaderboard) -> None:
+    write_table(root / "leaderboard.csv", tables.scores_frame(board))
+    write_table(root / "leaderboard-gains.csv", tables.gains_frame(board))
+    write_table(root / "leaderboard-runs.csv", tables.runs_frame(board))
+    shown = tables.all_tables(board)
+    write_text(root / "leaderboard.md", "\n".join([f"{METHOD}\n", *map(to_markdown, shown)]))
+    preface = f"% Needs \\usepackage{{booktabs,adjustbox}}.\n% {METHOD}\n"
+    write_text(root / "leaderboard.tex", "\n".join([preface, *map(to_latex, shown)]))
+
+
+def _write_page(root: Path, board: Leaderboard) -> None:
+    sections = [
+        {
+            "board": dataset,
+            "scores": tables.scores_table(dataset),
+            "comparison": tables.comparison_table(dataset),
+            "agreement": tables.agreement_table(dataset),
+            "standings": standings(dataset),
+            "few_shot": few_shot(dataset),
+        }
+        for dataset in board.datasets
+    ]
+    write_page(
+        root / "report.html",
+        "leaderboard.html",
+        title=root.resolve().name,
+        method=METHOD,
+        board=board,
+        sections=sections,
+        ranks=tables.rank_table(board),
+        gains=tables.gain_table(board),
+        problems=tables.problem_table(board),
+    )

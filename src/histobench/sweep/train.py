@@ -1,0 +1,102 @@
+"""Carry out a sweep, from its checks to its report."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from histobench.classify.config import RECIPES
+from histobench.classify.data import AuditedData
+from histobench.errors import counted
+from histobench.leaderboard.entries import MANIFEST, Entry, refuse_other_files, update_manifest
+from histobench.progress import log
+from histobench.report.leaderboard import Report, write_leaderboard
+from histobench.runs.folder import RunFolder, state_of
+from histobench.sweep import checks
+from histobench.sweep.dispatch import Place, digest, settings_key, slug
+from histobench.sweep.jobs import Job
+from histobench.sweep.spec import PlannedRun, Spec, plan_sweep, select
+from histobench.training.identity import unchecked
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """`runs` are the runs asked of this call, each with its `folder`, `state`, `error` and `skipped`."""
+
+    runs: list[dict[str, Any]]
+    report: Report
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        return [run for run in self.runs if run["state"] != "finished"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.report.to_dict() | {"runs": self.runs}
+
+
+def run_sweep(
+    spec: Spec,
+    out: str | Path,
+    *,
+    shard: str | None = None,
+    only: list[str] | None = None,
+    ray: str | None = None,
+    devices: list[str] | None = None,
+    **settings: Any,
+) -> SweepResult:
+    """Run what `plan_sweep` lists, skipping finished runs and resuming broken ones, and write the report.
+
+    A run that fails does not raise: it is in the result's `failed`.
+    """
+    root = Path(out).absolute()
+    plan = plan_sweep(spec, **settings)
+    mine, chosen = select(plan, shard, only), select(plan, None, only)
+    place = Place(ray, devices)
+    refuse_other_files(root)
+    checks.check_options(chosen, here=ray is None)
+    checks.note_unused([run.config for run in chosen], RECIPES, settings, place)
+    data, own_models = checks.audited_data(chosen), checks.OwnModels(root)
+    entries = {str(run): _entry(run, data.get(checks.data_key(run.config)), own_models) for run in plan}
+    folders = {str(run): root / str(entries[str(run)].folder) for run in mine}
+    to_do = [run for run in mine if state_of(folders[str(run)])[0] != "finished"]
+    checks.check_models(to_do, data)
+    update_manifest(root, lambda earlier: _with_known_folders(plan, entries, earlier, own_models))
+    for run in mine:
+        if state_of(folders[str(run)])[0] == "finished":  # the others say it when they resume
+            for note in unchecked(RunFolder(folders[str(run)]), run.config):
+                log.warning(note)
+    log.info(f"{counted(len(to_do), 'run')} to do, {len(mine) - len(to_do)} finished already.")
+    inputs = [data[checks.data_key(run.config)] for run in to_do]
+    jobs = [
+        Job(str(run), run.config.kind, run.config.model_dump(mode="json"), str(folders[str(run)]), audited.fingerprint)
+        for run, audited in zip(to_do, inputs, strict=True)
+    ]
+    place.carry_out(jobs, inputs, [root / MANIFEST, *{audited.patches.source for audited in inputs}])
+    outcomes, started = [], {job.title for job in jobs}
+    for run in mine:
+        state, error = state_of(folders[str(run)])
+        outcome = {"folder": str(folders[str(run)]), "state": state, "error": error}
+        outcomes.append(run.to_dict() | outcome | {"skipped": str(run) not in started})
+    return SweepResult(outcomes, write_leaderboard(Path(out)))
+
+
+def _entry(run: PlannedRun, data: AuditedData | None, own_models: checks.OwnModels) -> Entry:
+    """The folder's name stands for the settings and the data, so a changed run gets a folder of its own."""
+    config, key, folder = run.config, settings_key(run.config), None
+    if data is not None:
+        words = [Path(config.model).name, Path(config.weights).name, config.recipe, f"seed{config.seed}"]
+        folder = f"runs/{slug(run.dataset)}/{'-'.join(map(slug, words))}-{digest(key, data.fingerprint)[:10]}"
+        folder = own_models.folder(run, folder)
+    return Entry(run.dataset, run.arm, run.arm_settings, config.seed, key, folder)
+
+
+def _with_known_folders(
+    plan: list[PlannedRun], entries: dict[str, Entry], earlier: list[Entry], own_models: checks.OwnModels
+) -> list[Entry]:
+    """Datasets that `only` leaves out keep the folders that they had, unless the model has been edited since."""
+    known, found = {(entry.dataset, entry.key): entry.folder for entry in earlier}, dict(entries)
+    for run in plan:
+        entry = entries[str(run)]
+        folder = known.get((entry.dataset, entry.key))
+        if folder and not entry.folder and not own_models.has_changed(run, folder):
+            found[str(run)] = replace(entry, folder=folder)
+    return list(found.values())
