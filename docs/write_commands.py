@@ -13,6 +13,10 @@ OPENING = """# Commands
 This page is what `--help` says, and `python docs/write_commands.py` writes it. A command prints tables on stdout and
 progress on stderr. With `--json`, stdout is one JSON object. The exit status is 0 when done, 1 if a check or a run
 failed, and 2 for bad input.
+
+Notes come last, the weightiest first. A warning that a number may be wrong, or that an option had no effect, is always
+printed. Notes that only say what was done are folded into a count: `--all-notes`, on any command, shows them. JSON and
+reports hold every note.
 """
 
 

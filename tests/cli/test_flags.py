@@ -32,7 +32,10 @@ MATCHING = {
     "--label": "hard-negative",
     "--common-images": "",
     "--per-case": "",
+    "--cut-offs": "1,2",
+    "--area-mm2": "2",
 }
+SUPPRESSING = {"--threshold": "0.5", "--nms-px": "500", "--nms-um": "9"}
 SCORING = {
     "--split": "val",
     "--positive": "a",
@@ -77,9 +80,40 @@ WALK = {
         "{d}/votes.csv --to csv --out l.csv",
         READING
         | {"--to": "coco", "--out": "m.csv", "--images-out": "i.csv", "--box-px": "9", "--threshold": "0.5"}
-        | {"--overwrite": "--out {d}/taken.csv", "--json": ""},
+        | {"--ids-from": "{d}/taken.csv", "--overwrite": "--out {d}/taken.csv", "--json": ""},
     ),
-    "labels agreement": ("{d}/votes.csv", READING | SAVING | {"--by-cell": "", "--readers": "Ann,Bo"}),
+    "labels agreement": (
+        "{d}/votes.csv",
+        READING
+        | SAVING
+        | {
+            "--by-cell": "",
+            "--readers": "Ann,Bo",
+            "--not-in": "{d}/other.csv",
+            "--radius-px": "2 --not-in {d}/other.csv",
+            "--radius-um": "2",
+        },
+    ),
+    "labels consensus": (
+        "{d}/votes.csv",
+        READING
+        | SUPPRESSING
+        | {"--method": "dawid-skene", "--out": "l.csv", "--ties": "mitosis", "--min-votes": "2", "--by-cell": ""}
+        | {"--positive": "hard-negative", "--patches": "{d}/patches.csv", "--predictions": "{d}/a.csv"}
+        | {"--predictions-split": "val", "--detections": "{d}/found.csv --radius-px 5", "--detections-format": "csv"}
+        | {"--radius-px": "5", "--radius-um": "5", "--overwrite": "", "--json": ""},
+    ),
+    "labels count": (
+        "{d}/found.csv --out counts.csv",
+        READING
+        | SUPPRESSING
+        | {"--label": "cell", "--cut-offs": "1,2", "--area-mm2": "1", "--regions": "{d}/i01.geojson"}
+        | {"--region-class": "Tumor", "--out": "other.csv", "--overwrite": "--out {d}/counted.csv", "--json": ""},
+    ),
+    "labels crops": (
+        "{d}/votes.csv --images {d}/pictures/images.csv --out crops --size-px 8",
+        READING | {"--out": "other", "--size-px": "9", "--crop-mpp": "1", "--label": "mitosis", "--json": ""},
+    ),
     "labels compare": (
         "{d}/votes.csv {d}/other.csv --radius-px 5",
         READING
@@ -93,7 +127,8 @@ WALK = {
         READING
         | SAVING
         | MATCHING
-        | {"--rule": "midog", "--threshold": "0.5", "--nms-px": "500", "--nms-um": "9", "--threshold-step": "0.4"}
+        | SUPPRESSING
+        | {"--rule": "midog", "--threshold-step": "0.4"}
         | {"--detections": "{d}/other.csv", "--labels": "{d}/other.csv", "--detections-format": "coco"},
     ),
     "demo": ("--data {d}/absent", {"--data": "{d}/gone", "--out": None, "--group-pattern": None, "--json": None}),
@@ -113,6 +148,9 @@ OUT_OF_PLACE = {
     "labels summary {d}/other.csv --map mitosis=a --map mitosis=b": "twice",
     "labels compare {d}/other.csv {d}/other.csv --radius-px 1 --format coco --format-a csv --format-b csv": "no effect",
     "detect score {d}/other.csv {d}/other.csv --radius-px 1 --threshold-step 0.1": "--threshold-step",
+    "labels compare {d}/other.csv {d}/other.csv {d}/other.csv --radius-px 1 --detections {d}/found.csv": "two sets",
+    "labels consensus {d}/votes.csv --out l.csv --patches {d}/patches.csv": "is for votes on patches",
+    "labels crops {d}/votes.csv --out c --images {d}/pictures --mpp 0.5": "--crop-mpp",
     "demo --group-pattern x": "--data",
 }
 
@@ -145,6 +183,12 @@ def inputs(tmp_path_factory, patches, classifier):
     near.assign(score=rng.random(44)).to_csv(folder / "found.csv", index=False)
     (folder / "offsets.csv").write_text("case,tile,x,y\n1,i00.png,500,0\n1,i01.png,0,500\n")
     (folder / "taken.csv").write_text("")
+    (folder / "counted.csv").write_text("")
+    (folder / "i01.geojson").write_text('{"type": "Polygon", "coordinates": [[[0, 0], [50, 0], [0, 50], [0, 0]]]}')
+    (folder / "pictures").mkdir()
+    images.assign(mpp=0.5).to_csv(folder / "pictures" / "images.csv", index=False)
+    for name in names:
+        Image.fromarray(rng.integers(0, 255, (100, 100, 3), dtype=np.uint8)).save(folder / "pictures" / name)
 
     (folder / "tiles").mkdir()
     for name in "ab":

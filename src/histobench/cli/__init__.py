@@ -14,6 +14,7 @@ import typer
 
 from histobench._version import __version__
 from histobench.cli import cache, classify, data, detect, detector, labels, review, slides, sweep
+from histobench.cli.output import ALL_NOTES, unfolded
 from histobench.errors import HistobenchError
 from histobench.training.memory import owning_the_process
 
@@ -40,8 +41,16 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    all_notes: Annotated[bool, typer.Option(ALL_NOTES, help="Fold no notes. It goes with any command.")] = False,
 ) -> None:
     """Is this histopathology model really better, and can the labels that say so be trusted?"""
+    unfolded.set(all_notes)
+
+
+def _with_shared_flags_first(words: list[str]) -> list[str]:
+    """Typer takes the program's own flags only before the command, and people add them at the end."""
+    end = words.index("--") if "--" in words else len(words)
+    return sorted(words[:end], key=lambda word: word != ALL_NOTES) + words[end:]
 
 
 class _Stderr(logging.Handler):
@@ -61,7 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)  # or leaving takes seconds, to collect what PyTorch's modules hold
     try:
         with owning_the_process():
-            app(arguments, prog_name="histobench")
+            app(_with_shared_flags_first(sys.argv[1:] if arguments is None else arguments), prog_name="histobench")
     except HistobenchError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

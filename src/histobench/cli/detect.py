@@ -26,8 +26,8 @@ def score(
     threshold: Annotated[
         list[float] | None, Option(help="Keep scores above this. Once for all models, or once for each.")
     ] = None,
-    nms_px: Annotated[float | None, Option(help="Drop a detection this near a stronger one, in pixels.")] = None,
-    nms_um: Annotated[float | None, Option(help="The same in micrometres.")] = None,
+    nms_px: shared.NmsPx = None,
+    nms_um: shared.NmsUm = None,
     threshold_step: Annotated[float | None, Option(help="Seek the best threshold in steps of this size.")] = None,
     more_detections: Annotated[
         list[Path] | None, Option("--detections", help="A further model, for the cross table. Repeatable.")
@@ -35,9 +35,11 @@ def score(
     more_labels: Annotated[
         list[Path] | None, Option("--labels", help="A further label set, for the cross table. Repeatable.")
     ] = None,
-    detections_format: Annotated[str | None, Option(help="The format of the detections.")] = None,
+    detections_format: shared.DetectionsFormat = None,
     label: shared.Label = None,
     common_images: shared.CommonImages = False,
+    cut_offs: shared.CutOffs = None,
+    area_mm2: shared.AreaMm2 = None,
     per_case: shared.PerCase = False,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
@@ -48,13 +50,12 @@ def score(
     """Count hits, false positives and misses, for one or several models and label sets."""
     from histobench.labels.cross_table import score_detections
     from histobench.report import label_tables as tables
+    from histobench.report.count_tables import change_notes, change_sections
 
     models, truths = [detections, *(more_detections or [])], [labels, *(more_labels or [])]
     if runs := [path for path in models if (path / "run.json").is_file()]:
         raise InputError(f"{runs[0]} is a run. Its detections are in {runs[0] / 'predictions' / 'test.csv'}.")
     shared.check_out(out, models + truths, overwrite)
-    if radius_um is None and nms_um is None:
-        without_effect("every distance is in pixels", mpp=reading.mpp)
     sets = reading.read_all(
         [(path, reading.format, False) for path in truths] + [(path, detections_format, True) for path in models]
     )
@@ -70,11 +71,16 @@ def score(
         threshold_step=threshold_step,
         label=label,
         common_images=common_images,
+        cut_offs=shared.cut_offs_in(cut_offs),
+        area_mm2=area_mm2,
         resamples=resamples,
         seed=seed,
     )
+    if radius_um is None and nms_um is None and result.mitotic_score is None:
+        without_effect("every distance is in pixels, and there is no mitotic score", mpp=reading.mpp)
     if not any(score.best for score in result.table):
         without_effect("the detections have no scores", threshold_step=threshold_step)
     shared.save(result, out, overwrite=overwrite)
-    sections = tables.score_sections(result) + (tables.score_case_sections(result) if per_case else [])
-    shared.show(result, as_json, tables.score_lines(result), sections, tables.verdict(result))
+    sections = tables.score_sections(result) + change_sections(result)
+    sections += tables.score_case_sections(result) if per_case else []
+    shared.show(result, as_json, tables.score_lines(result), sections, tables.verdict(result), change_notes(result))

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from histobench.cli.options import mapping, names_in, pairs, without_effect
 from histobench.cli.output import print_json, print_notes, print_table
+from histobench.errors import InputError
 
 if TYPE_CHECKING:
     from histobench.labels.model import LabelSet
@@ -21,8 +22,17 @@ FORMAT_NAMES = (
     "or votes"
 )
 
+Source = Annotated[Path, Argument(help="A file or folder of labels.", metavar="SRC")]
 RadiusPx = Annotated[float | None, Option(help="The furthest that two points of one cell lie apart, in pixels.")]
 RadiusUm = Annotated[float | None, Option(help="The same in micrometres. It needs each image's mpp.")]
+NmsPx = Annotated[float | None, Option(help="Drop a detection this near a stronger one, in pixels.")]
+NmsUm = Annotated[float | None, Option(help="The same in micrometres.")]
+DetectionsFormat = Annotated[str | None, Option(help="The format of the detections.")]
+CutOffs = Annotated[
+    str | None, Option(metavar="N,N", help="The counts from which the mitotic score is 2, 3 and so on. Default: 8,15.")
+]
+AreaMm2 = Annotated[float | None, Option(help="The area of the hot spot that is scored. Default: 2.")]
+ByCell = Annotated[bool, Option("--by-cell", help="Intervals over single cells or patches, not cases.")]
 Label = Annotated[str | None, Option(help="The class to match. By default mitosis, or the only class.")]
 CommonImages = Annotated[bool, Option("--common-images", help="Use only the images that every set names.")]
 Format = Annotated[str | None, Option(help=f"The labels' format, if it is not recognised: {FORMAT_NAMES}.")]
@@ -104,6 +114,12 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def cut_offs_in(text: str | None) -> list[int] | None:
+    if text is not None and not all(word.isdecimal() for word in names_in(text)):
+        raise InputError(f"--cut-offs takes rising whole numbers from 1, such as 8,15, not {text}.")
+    return None if text is None else [int(word) for word in names_in(text)]
+
+
 def check_out(out: Path | None, sources: list[Path], overwrite: bool) -> None:
     if out is None:
         without_effect(overwrite=overwrite, reason="there is no --out")
@@ -122,15 +138,25 @@ def save(result: Any, out: Path | None, **options: Any) -> None:
 
 
 def show(
-    result: Any, as_json: bool, lines: list[str], sections: Iterable["TextTable"], verdict: Iterable[str] = ()
+    result: Any,
+    as_json: bool,
+    lines: list[str],
+    sections: Iterable["TextTable"],
+    verdict: Iterable[str] = (),
+    more_notes: Iterable[str] = (),
 ) -> None:
+    """`more_notes` are of a part of the result, which has them in its own JSON."""
     if as_json:
         print_json(result)
-        return
+    else:
+        print_result(lines, sections, verdict, [*result.notes, *more_notes])
+
+
+def print_result(lines: list[str], sections: Iterable["TextTable"], verdict: Iterable[str], notes: list[str]) -> None:
     if lines:
         print(*lines, "", sep="\n")
     for section in sections:
         print_table(section.header, section.rows, title=section.title)
     for line in verdict:
         print(line)
-    print_notes(result.notes)
+    print_notes(notes)

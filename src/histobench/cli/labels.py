@@ -1,18 +1,20 @@
 """`histobench labels`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from histobench.cli import cells, consensus
 from histobench.cli import label_options as shared
-from histobench.cli.label_options import Reading, with_reading
+from histobench.cli.label_options import Reading, Source, with_reading
 from histobench.cli.options import BootstrapSeed, Resamples, without_effect
 from histobench.cli.output import AsJson, print_json, print_notes
+from histobench.errors import InputError
 
-app = Typer(no_args_is_help=True, help="Summarise, convert and compare point labels and readers' votes.")
-
-Source = Annotated[Path, Argument(help="A file or folder of labels.", metavar="SRC")]
+app = Typer(no_args_is_help=True, help="Summarise, convert, compare and count labels and readers' votes.")
+app.add_typer(consensus.app)
+app.add_typer(cells.app)
 
 
 @app.command()
@@ -80,6 +82,7 @@ def compare(
     a: Annotated[Path, Argument(help="A file or folder of labels.")],
     b: Annotated[Path, Argument(help="Other labels of the same images.")],
     reading: Reading,
+    more: Annotated[list[Path] | None, Argument(help="Further sets, to compare all at once.", metavar="[C]...")] = None,
     radius_px: shared.RadiusPx = None,
     radius_um: shared.RadiusUm = None,
     label: shared.Label = None,
@@ -88,8 +91,10 @@ def compare(
     detections: Annotated[
         list[Path] | None, Option(help="A model's detections, to show its scores by group. Repeatable.")
     ] = None,
-    detections_format: Annotated[str | None, Option(help="The format of the detections.")] = None,
+    detections_format: shared.DetectionsFormat = None,
     common_images: shared.CommonImages = False,
+    cut_offs: shared.CutOffs = None,
+    area_mm2: shared.AreaMm2 = None,
     per_case: shared.PerCase = False,
     out: shared.ReportFolder = None,
     crops: Annotated[
@@ -100,35 +105,43 @@ def compare(
     seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Match two label sets cell by cell: how far they agree, and where they differ."""
-    from histobench.labels.comparison import compare_labels
+    """Match label sets cell by cell: how far they agree, where they differ, and whether the score changes."""
+    from histobench.labels.comparison import LabelComparison, compare_labels
+    from histobench.labels.overlap import LabelOverlap, compare_label_sets
+    from histobench.report import count_tables
     from histobench.report import label_tables as tables
 
-    shared.check_out(out, [a, b], overwrite)
+    shared.check_out(out, [a, b, *(more or [])], overwrite)
+    if more and (detections or crops is not None):
+        raise InputError("--detections and --crops are for two sets. Compare each pair that you want them for.")
     if not detections:
         without_effect("there are no --detections", detections_format=detections_format)
-    if format_a and format_b:
+    if format_a and format_b and not more:
         without_effect("--format-a and --format-b name both formats", format=reading.format)
     if out is None or reading.images is None:
         without_effect("cells are shown with --images and --out", crops=crops)
     sources = [(a, format_a or reading.format, False), (b, format_b or reading.format, False)]
-    first, second, *models = reading.read_all(sources + [(path, detections_format, True) for path in detections or []])
-    if radius_um is None and first.images["width"].isna().all() and second.images["width"].isna().all():
-        without_effect("the radius is in pixels, and no image's size is known", mpp=reading.mpp)
-    result = compare_labels(
-        first,
-        second,
-        radius_px=radius_px,
-        radius_um=radius_um,
-        label=label,
-        detections=models,
-        common_images=common_images,
-        resamples=resamples,
-        seed=seed,
-    )
+    sources += [(path, reading.format, False) for path in more or []]
+    read = reading.read_all(sources + [(path, detections_format, True) for path in detections or []])
+    sets, models = read[: len(sources)], read[len(sources) :]
+    options: dict[str, Any] = {"radius_px": radius_px, "radius_um": radius_um, "label": label}
+    options |= {"common_images": common_images, "cut_offs": shared.cut_offs_in(cut_offs), "area_mm2": area_mm2}
+    result: LabelComparison | LabelOverlap
+    if more:
+        without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
+        result = compare_label_sets(sets, **options)
+        pairs, lines, sections = result.pairs, count_tables.overlap_lines(result), count_tables.overlap_sections(result)
+    else:
+        result = compare_labels(sets[0], sets[1], detections=models, resamples=resamples, seed=seed, **options)
+        pairs, lines, sections = {"A+B": result}, tables.comparison_lines(result), tables.comparison_sections(result)
+    if radius_um is None and pairs["A+B"].mitotic_score is None and pairs["A+B"].a.images["width"].isna().all():
+        without_effect("the radius is in pixels, and there is no mitotic score and no image's size", mpp=reading.mpp)
     shared.save(result, out, overwrite=overwrite, **{} if crops is None else {"crops": crops})
-    cases = [tables.of_frame(f"Each {result.unit}", result.per_case)] if per_case else []
-    shared.show(result, as_json, tables.comparison_lines(result), tables.comparison_sections(result) + cases)
+    sections += count_tables.change_sections(result)
+    if per_case:
+        titles = {name: f"Each {result.unit}" + f": {name}" * bool(more) for name in pairs}
+        sections += [tables.of_frame(titles[name], pair.per_case) for name, pair in pairs.items()]
+    shared.show(result, as_json, lines, sections, more_notes=count_tables.change_notes(result))
 
 
 @app.command()
@@ -136,7 +149,14 @@ def compare(
 def agreement(
     source: Source,
     reading: Reading,
-    by_cell: Annotated[bool, Option("--by-cell", help="Intervals over single cells, not cases.")] = False,
+    by_cell: shared.ByCell = False,
+    not_in: Annotated[
+        Path | None, Option(help="An earlier set. Use only the cells that it lacks, such as a search's candidates.")
+    ] = None,
+    radius_px: Annotated[
+        float | None, Option(help="How far a cell of --not-in may lie, in pixels. Default: 0.")
+    ] = None,
+    radius_um: shared.RadiusUm = None,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
     resamples: Resamples = None,
@@ -148,9 +168,20 @@ def agreement(
     from histobench.labels.reading import holds_table
     from histobench.report import label_tables as tables
 
-    shared.check_out(out, [source], overwrite)
-    without_effect("agreement involves no distance", mpp=reading.mpp)
-    labels = reading.read(source, format=reading.format or ("votes" if holds_table(source) else None))
-    result = reader_agreement(labels, readers=reading.reader_names, by_cell=by_cell, resamples=resamples, seed=seed)
+    shared.check_out(out, [source, *filter(None, [not_in])], overwrite)
+    if radius_um is None:
+        without_effect("there is no distance in um", mpp=reading.mpp)
+    of_votes = (source, reading.format or ("votes" if holds_table(source) else None), False)
+    labels, *earlier = reading.read_all([of_votes, *([(not_in, None, True)] if not_in else [])])
+    result = reader_agreement(
+        labels,
+        readers=reading.reader_names,
+        by_cell=by_cell,
+        not_in=earlier[0] if earlier else None,
+        radius_px=radius_px,
+        radius_um=radius_um,
+        resamples=resamples,
+        seed=seed,
+    )
     shared.save(result, out, overwrite=overwrite)
     shared.show(result, as_json, tables.agreement_lines(result), tables.agreement_sections(result))

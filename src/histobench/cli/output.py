@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from histobench.errors import RunFailed, counted, listing
+from histobench.notes import fold
+
+ALL_NOTES = "--all-notes"
+unfolded = ContextVar("unfolded", default=False)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 
@@ -48,5 +53,9 @@ def raise_if_failed(failed: Collection[str]) -> None:
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    for note in notes:
+    """Print the weightiest note first, and every warning. Without --all-notes, the remarks are only counted."""
+    shown, folded = fold(notes)
+    for note in shown + (folded if unfolded.get() else []):
         print(f"note: {note}")
+    if folded and not unfolded.get():
+        print(f"({len(folded)} more notes on what was done. {ALL_NOTES} shows them.)")

@@ -14,6 +14,7 @@ import pandas as pd
 from histobench.errors import InputError, counted, listing
 from histobench.files.conventions import in_one_spelling, loosely
 from histobench.files.tables import Table
+from histobench.notes import Remark
 
 # From the coarsest level to the finest. A column named `group` can be of any level.
 LEVELS = (("patient", "subject", "participant"), ("case",), ("slide", "wsi"), ("group",))
@@ -124,7 +125,7 @@ def from_pattern(paths: pd.Series, pattern: str, noun: str) -> Patients:
             f"{listing(missed, 3)}."
         )
     example = f", such as {found.iloc[0]} for {paths.iloc[0]}" if len(paths) else ""
-    return Patients(found, chosen=True, notes=(f"The pattern {pattern} gives the {noun}s{example}.",))
+    return Patients(found, chosen=True, notes=(Remark(f"The pattern {pattern} gives the {noun}s{example}."),))
 
 
 def tcga_patients(names: pd.Series) -> pd.Series:
@@ -158,14 +159,14 @@ def identify(paths: pd.Series, stated: Patients | None, noun: str) -> Patients:
     """
     found = stated or coarsest([], paths.index)
     if found.column and not found.chosen and found.column.casefold() != noun:
-        found = found.noting(f"The column {found.column} is taken as the {noun}.")
+        found = found.noting(Remark(f"The column {found.column} is taken as the {noun}."))
     for scheme, named in _named_patients(found.of_row, paths).items():
         if not _divides(found.of_row, named):
             continue
         if found.chosen and found.known.all():
             found = found.noting(f"Some {scheme} have several of these {noun}s, which can hide leakage.")
             continue
-        note = f"{noun.capitalize()}s are the {scheme} named in the paths."
+        note: str = Remark(f"{noun.capitalize()}s are the {scheme} named in the paths.")
         if found.known.any():
             note = f"Some {scheme} have several {noun}s, such as slides. Each patient is taken as one {noun}."
         found = replace(found, of_row=_completed(named, found.of_row, found.column)).noting(note)

@@ -28,7 +28,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return str(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path | str) else value  # YAML takes no subclass of str
 
 
 def to_json(value: Any) -> str:

@@ -1,7 +1,7 @@
 """How far readers agree in their votes on the same cells."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,15 @@ import numpy as np
 from scipy.stats import fisher_exact
 
 from histobench.errors import InputError, counted, listing
+from histobench.labels.alignment import Distance, follow, positions
 from histobench.labels.cases import cases_of
 from histobench.labels.model import NO_IMAGE, LabelSet, left_out
-from histobench.labels.reading import Source, holds_table, read_labels
+from histobench.labels.reading import Source, as_labels, holds_table, read_labels
+from histobench.notes import Alert, Remark
 from histobench.stats.agreement import confusion, pair_figures, panel_figures
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Estimate, Figure, few_groups_note, merged, unused_option_notes
+from histobench.stats.matching import match_points
 
 MAX_CLASSES = 100
 MAX_READERS = 100
@@ -24,7 +27,10 @@ _ONE_CLASS = "every vote is for one class"
 
 @dataclass(frozen=True)
 class PairAgreement:
-    """Two readers on the `n` cells that both voted on. `confusion` has the first one's classes as rows."""
+    """Two readers on the `n` cells that both voted on. `confusion` has the first one's classes as rows.
+
+    For each class, `agreed_share` is the share that both gave it of the cells that either gave it.
+    """
 
     readers: tuple[str, str]
     n: int
@@ -32,6 +38,7 @@ class PairAgreement:
     observed_agreement: Estimate
     cohen_kappa: Estimate
     positive_agreement: dict[str, Estimate]
+    agreed_share: dict[str, Estimate]
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -58,23 +65,60 @@ class ReaderAgreement:
         return {**shown, "resampled": self.unit}
 
 
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Readers' first votes on the same items, which are cells or patches.
+
+    Attributes:
+        labels: The set that they come from.
+        votes: A row for each of its points and a column for each of `readers`: an index of `classes`, or -1.
+        group: Each item's case, or whatever else `unit` names, numbered from 0 without gaps.
+    """
+
+    labels: LabelSet
+    readers: list[str]
+    classes: list[str]
+    votes: Indices
+    group: Indices
+    unit: str
+    notes: list[str]
+
+    @property
+    def has_tie_breaker(self) -> bool:
+        """Whether the items with every vote are far more often disputed than the others, by their first two."""
+        votes = self.votes[(self.votes >= 0).sum(axis=1) >= 2]
+        two = np.take_along_axis(votes, np.argsort(votes < 0, axis=1, kind="stable")[:, :2], axis=1)
+        disputed, complete = two[:, 0] != two[:, 1], (votes >= 0).all(axis=1)
+        if complete.all() or not complete.any() or disputed[complete].mean() <= 5 * disputed[~complete].mean():
+            return False
+        return fisher_exact(confusion(np.column_stack([disputed, complete]).astype(np.intp), 2)).pvalue < 0.001
+
+
+def independent_readers(labels: LabelSet) -> list[str]:
+    """Return the readers other than a joint consensus and those who only settled disputes."""
+    return [name for name in labels.readers if name.casefold() != "consensus" and name not in labels.arbiters]
+
+
 def _choose_readers(labels: LabelSet, asked: Sequence[str]) -> tuple[list[str], list[str]]:
     by_key = {name.casefold(): name for name in labels.readers}
-    chosen, notes = [], []
+    chosen: list[str] = []
+    notes: list[str] = []
     for name in asked:
         if name.casefold() not in by_key:
             raise InputError(f"{labels.name} has no reader {name}. It has: {listing(labels.readers, 20) or 'none'}.")
         chosen.append(name if name in labels.readers else by_key[name.casefold()])
     if not asked:
-        arbiters = [name for name in labels.readers if name.casefold() == "consensus" or name in labels.arbiters]
-        chosen = [name for name in labels.readers if name not in arbiters]
-        notes += [f"{name} is no independent reader, and is left out unless --readers names it." for name in arbiters]
+        chosen = independent_readers(labels)
+        arbiters = [name for name in labels.readers if name not in chosen]
+        notes += [
+            Remark(f"{name} is no independent reader, and is left out unless --readers names it.") for name in arbiters
+        ]
     voters = set(labels.votes["reader"])
     notes += [f"{name} gave no vote and is left out." for name in chosen if name not in voters]
     chosen = [name for name in dict.fromkeys(chosen) if name in voters]
     if not 2 <= len(chosen) <= MAX_READERS:
         raise InputError(
-            f"Agreement takes the votes of 2 to {MAX_READERS} readers, and {labels.name} gives those of "
+            f"This takes the votes of 2 to {MAX_READERS} readers, and {labels.name} gives those of "
             f"{listing(chosen) or 'none'}. Two separate sets of points are compared with `labels compare`."
         )
     return chosen, notes
@@ -92,7 +136,9 @@ def _first_votes(labels: LabelSet, readers: list[str]) -> tuple[Indices, list[st
         )
     votes = np.full((len(labels.points), len(readers)), -1)
     votes[first["point"], first["reader"].map({name: n for n, name in enumerate(readers)})] = index
-    notes = left_out(len(cast) - len(first), "vote", "after a reader's first on the same cell")
+    notes: list[str] = [
+        *map(Remark, left_out(len(cast) - len(first), "vote", "after a reader's first on the same cell"))
+    ]
     for name, voters in first.groupby("label")["reader"]:
         if voters.nunique() == 1:
             notes.append(
@@ -100,15 +146,6 @@ def _first_votes(labels: LabelSet, readers: list[str]) -> tuple[Indices, list[st
                 "If it is another spelling of a class, rename it with --map."
             )
     return votes, classes.tolist(), notes
-
-
-def _called_in_for_disputes(votes: Indices) -> bool:
-    """Whether the cells with every vote are far more often disputed than the others, by their first two."""
-    two = np.take_along_axis(votes, np.argsort(votes < 0, axis=1, kind="stable")[:, :2], axis=1)
-    disputed, complete = two[:, 0] != two[:, 1], (votes >= 0).all(axis=1)
-    if not complete.any() or disputed[complete].mean() <= 5 * disputed[~complete].mean():
-        return False
-    return fisher_exact(confusion(np.column_stack([disputed, complete]).astype(np.intp), 2)).pvalue < 0.001
 
 
 def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
@@ -119,6 +156,41 @@ def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
     hint = "" if by_cell else " No case is known: name its column with --column case=NAME."
     few = few_groups_note(len(labels.points), "cell")
     return np.arange(len(labels.points)), "cell", [note + hint, *filter(None, [few])]
+
+
+def _as_votes(source: Source, readers: Sequence[str]) -> LabelSet:
+    if isinstance(source, LabelSet):
+        return source
+    return read_labels(source, format="votes" if holds_table(Path(source)) else None, readers=readers)
+
+
+def panel_of(source: Source, readers: Sequence[str], *, by_cell: bool) -> Panel:
+    """Gather the first votes of these readers, or of all the independent ones. Some item must have two."""
+    labels = _as_votes(source, readers)
+    chosen, notes = _choose_readers(labels, readers)
+    votes, classes, later = _first_votes(labels, chosen)
+    if not ((votes >= 0).sum(axis=1) >= 2).any():
+        raise InputError(
+            f"No cell of {labels.name} has votes from two of {listing(chosen, 20)}. If each reader placed their own "
+            "points, give each a file (`labels convert --where`), and match those with `labels compare`."
+        )
+    group, unit, about_groups = _groups(labels, by_cell)
+    group = np.unique(group, return_inverse=True)[1]
+    return Panel(labels, chosen, classes, votes, group, unit, [*notes, *later, *labels.notes, *about_groups])
+
+
+def _not_in(labels: LabelSet, earlier: LabelSet, radius: Distance) -> LabelSet:
+    """The cells that an earlier set lacks, whatever their class: those that a later search added."""
+    labels.require_positions()
+    (followed,) = follow([earlier], labels)
+    kept = np.ones(len(labels.points), dtype=bool)
+    kept[match_points(positions(labels, radius.unit), positions(followed, radius.unit), radius.value).a] = False
+    if not kept.any():
+        raise InputError(f"Every cell of {labels.name} is in {earlier.name} too.")
+    note = f"Only the {counted(int(kept.sum()), 'cell')} that {earlier.name} lacks, matched within {radius}."
+    if absent := len(followed.points) - int((~kept).sum()):
+        note += f" It has {counted(absent, 'cell')} with no match: if cells were moved, pass --radius-px."
+    return replace(labels.select(kept), sources=labels.sources + earlier.sources).noting(note)
 
 
 def _estimates(
@@ -150,6 +222,7 @@ def _pair(readers: tuple[str, str], votes: Indices, classes: list[str], group: I
         observed_agreement=found.get("observed", _no_cells()),
         cohen_kappa=found.get("cohen_kappa", _no_cells()),
         positive_agreement={name: found.get(f"positive_{n}", _no_cells()) for n, name in enumerate(classes)},
+        agreed_share={name: found.get(f"agreed_share_{n}", _no_cells()) for n, name in enumerate(classes)},
     )
 
 
@@ -158,6 +231,9 @@ def reader_agreement(
     *,
     readers: Sequence[str] = (),
     by_cell: bool = False,
+    not_in: Source | None = None,
+    radius_px: float | None = None,
+    radius_um: float | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> ReaderAgreement:
@@ -167,30 +243,34 @@ def reader_agreement(
         source: Votes, or a file that holds them. To choose rows, read it with `read_labels(..., where=...)`.
         readers: The readers to compare. By default, all the independent ones.
         by_cell: Take single cells as the independent units of the intervals, not cases.
+        not_in: An earlier set. Only the cells that it lacks are used, such as the candidates that a search added.
+        radius_px: How near a cell of `not_in` must be to count as the same, in pixels. By default 0.
+        radius_um: The same in micrometres.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
     """
-    if not isinstance(source, LabelSet):
-        source = read_labels(source, format="votes" if holds_table(Path(source)) else None, readers=readers)
-    chosen, notes = _choose_readers(source, readers)
-    votes, classes, later = _first_votes(source, chosen)
-    group, unit, about_groups = _groups(source, by_cell)
+    source = _as_votes(source, readers)
+    in_place = radius_px is None and radius_um is None
+    if not_in is not None:
+        source = _not_in(source, as_labels(not_in), Distance.of("radius", 0 if in_place else radius_px, radius_um))
+    elif not in_place:
+        raise InputError("A radius is for matching the cells of --not-in, and there is none.")
+    panel = panel_of(source, readers, by_cell=by_cell)
+    chosen, classes, votes, group = panel.readers, panel.classes, panel.votes, panel.group
+    notes: list[str] = []
     pairable, overall = _estimates(panel_figures, votes, group, len(classes), 2)
-    if not len(pairable):
-        raise InputError(
-            f"No cell of {source.name} has votes from two of {listing(chosen, 20)}. If each reader placed their own "
-            "points, give each a file (`labels convert --where`), and match those with `labels compare`."
-        )
     complete, of_complete = pairable, overall
     if (pairable < 0).any():
         complete, of_complete = _estimates(panel_figures, votes, group, len(classes), len(chosen))
         share = f"{len(complete):,} of {len(pairable):,} cells that every reader voted on"
-        if _called_in_for_disputes(pairable):
+        if panel.has_tie_breaker:
             of_complete = {"fleiss_kappa": Estimate(None, reason="a reader was called in for disputes")}
             notes.append(
-                f"The {share} are far more often disputed than the rest, as when a third reader breaks ties. "
-                "Fleiss' kappa of them would mislead, and alpha and that reader's pairs are biased. "
-                "Name the readers who saw every cell with --readers."
+                Alert(
+                    f"The {share} are far more often disputed than the rest, as when a third reader breaks ties. "
+                    "Fleiss' kappa of them would mislead, and alpha and that reader's pairs are biased. "
+                    "Name the readers who saw every cell with --readers."
+                )
             )
         else:
             notes.append(f"Fleiss' kappa is of the {share}. Alpha uses all of them.")
@@ -207,7 +287,7 @@ def reader_agreement(
         fleiss_n=len(complete),
         fleiss_kappa=of_complete.get("fleiss_kappa", _no_cells()),
         krippendorff_alpha=overall["krippendorff_alpha"],
-        unit=unit,
+        unit=panel.unit,
         sources=source.sources,
-        notes=[*notes, *later, *source.notes, *about_groups, *unused_option_notes(resamples, seed)],
+        notes=[*notes, *panel.notes, *unused_option_notes(resamples, seed)],
     )

@@ -12,6 +12,7 @@ from histobench.files.conventions import loosely
 from histobench.labels.cases import Cases, cases_of
 from histobench.labels.model import IMAGE_COLUMNS, LabelSet, left_out
 from histobench.labels.names import resolve
+from histobench.notes import Alert, about
 from histobench.stats.intervals import Floats
 
 MAX_DISTANCE = 100_000
@@ -93,7 +94,7 @@ def _with_shared_names(labels: LabelSet, earlier: list[LabelSet]) -> LabelSet:
 def _merged_images(sets: Sequence[LabelSet]) -> tuple[pd.DataFrame, list[str]]:
     every = pd.concat([labels.images for labels in sets])
     merged = pd.DataFrame(index=every.index.unique().sort_values())
-    notes = []
+    notes: list[str] = []
     for column, unknown in IMAGE_COLUMNS.items():
         stated = every[column][known(every[column])]
         merged[column] = stated[~stated.index.duplicated()].reindex(merged.index, fill_value=unknown)
@@ -106,7 +107,7 @@ def _merged_images(sets: Sequence[LabelSet]) -> tuple[pd.DataFrame, list[str]]:
             problem = f"The sets differ on the {column} of {image}: {listing(stated[[image]].unique())}."
             if column in ("case", "mpp"):
                 raise InputError(f"{problem} Settle it with --images and a table with that column.")
-            notes.append(f"{problem} Check that their coordinates are of the same resolution.")
+            notes.append(Alert(f"{problem} Check that their coordinates are of the same resolution."))
     return merged.assign(in_source=True), notes
 
 
@@ -115,7 +116,9 @@ def _left_out_images(sets: Sequence[LabelSet], names: pd.Index) -> list[str]:
     points = "".join(f", with {counted(n, 'point')} of {name}" for name, n in lost.items() if n)
     notes = left_out(len(names), "image", f"that not every set names ({listing(names, 3)}){points}")
     if points and any(labels.format in ("csv", "votes") and not names.isin(_named(labels)).all() for labels in sets):
-        notes.append("A table names only the images where it has points, so this can hide misses and flatter F1.")
+        notes.append(
+            Alert("A table names only the images where it has points, so this can hide misses and flatter F1.")
+        )
     return notes
 
 
@@ -142,7 +145,7 @@ def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
             tiled = any(other.format == "tupac" for other in given)
             raise InputError(f"{error}{' To put tiles on stitched images, pass --offsets.' * tiled}") from error
     images, notes = _merged_images(sets)
-    notes += [f"{labels.name}: {note}" for labels in sets for note in labels.notes]
+    notes += [note for labels in sets for note in about(labels.name, labels.notes)]
     named = np.array([images.index.isin(_named(labels)) for labels in sets])
     if common_images:
         notes += _left_out_images(sets, images.index[~named.all(axis=0)])
@@ -153,8 +156,10 @@ def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
             is_table = labels.format in ("csv", "votes")
             remedy = "choose the images with --images and --split" if is_table else "pass --common-images"
             notes.append(
-                f"{labels.name} does not name {counted(len(absent), 'image')} ({listing(absent, 3)}): "
-                f"it counts as having no points there. If it never covered them, {remedy}."
+                Alert(
+                    f"{labels.name} does not name {counted(len(absent), 'image')} ({listing(absent, 3)}): "
+                    f"it counts as having no points there. If it never covered them, {remedy}."
+                )
             )
     if images.empty:
         raise InputError(f"No image is in all of {listing(labels.name for labels in sets)}.")

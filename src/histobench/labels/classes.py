@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from histobench.errors import InputError, counted, listing
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out
+from histobench.notes import Remark
 
 _MITOSES = ["mitosis", "mitoses", "mitose", "mitosen", "mitoticfigure", "mitoticfigures"]
 _CANONICAL = {
@@ -56,6 +57,13 @@ def has_class(labels: LabelSet, name: str) -> bool:
     return _key(name) in map(_key, {*labels.counts, *labels.votes["label"].unique()})
 
 
+def class_among(classes: Sequence[str], name: str, option: str) -> str:
+    """The class that an option names, in any spelling."""
+    if not (found := [own for own in classes if own == name] or [own for own in classes if _key(own) == _key(name)]):
+        raise InputError(f"{option}: there is no class {name}. The classes are: {listing(classes, 20)}.")
+    return found[0]
+
+
 def has_no_classes(labels: LabelSet) -> bool:
     """A detector's output, say. Cells that readers have voted on and not settled are another matter."""
     return set(labels.counts) <= {UNCLASSIFIED} and labels.votes.empty
@@ -82,13 +90,13 @@ def choose_class(sets: Sequence[LabelSet], asked: str | None) -> tuple[str, list
     if asked is not None and known and _key(asked) not in {*known, UNCLASSIFIED}:
         raise InputError(f"No point has the class {asked}. The classes are: {listing(known.values(), 20)}.")
     label = _default_class(known) if asked is None else known.get(_key(asked), canonical(asked))
-    notes = []
+    notes: list[str] = []
     for labels in sets:
         counts = labels.counts
         if label == UNCLASSIFIED or not counts:
             continue
         if has_no_classes(labels):
-            notes.append(f"{labels.name} names no classes: its points count as {label}.")
+            notes.append(Remark(f"{labels.name} names no classes: its points count as {label}."))
             continue
         if not of_class(labels, label).any():
             problem = f"{labels.name} has no {label}, only {listing(counts)}."

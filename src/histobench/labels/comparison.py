@@ -12,13 +12,16 @@ from histobench.errors import InputError, counted, listing
 from histobench.labels.alignment import BETWEEN_IMAGES, Distance, align, follow, positions, scores_of
 from histobench.labels.cases import Cases
 from histobench.labels.classes import choose_class, of_class
+from histobench.labels.mitotic_score import ScoreChanges, grading_for, score_changes
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
+from histobench.notes import about
 from histobench.stats.agreement import count_figures
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Estimate, Floats, ratio, share, unused_option_notes
 from histobench.stats.matching import (
     SLACK,
+    Pairs,
     by_position,
     highest_nearby,
     match_points,
@@ -59,6 +62,11 @@ class LabelComparison:
 
     `count_agreement` is of each case's counts. `per_2_mm2` has the same figures for the counts per 2 mm² of image,
     or is None unless every image's size and mpp are known.
+
+    Attributes:
+        pairs: Each agreed cell's position in A and in B, and the distance between them.
+        cell_scores: With detections, a row for each cell of each group, and a column of scores for each model.
+        mitotic_score: How each case's score changes from A to B, where scores are known.
     """
 
     a: LabelSet
@@ -81,6 +89,22 @@ class LabelComparison:
     model_scores: list[GroupScores]
     sources: tuple[Path, ...]
     notes: list[str]
+    pairs: pd.DataFrame
+    cell_scores: pd.DataFrame | None
+    mitotic_score: ScoreChanges | None
+
+    @property
+    def intersection(self) -> pd.DataFrame:
+        """The agreed cells, each midway between its two points, as a table of points."""
+        middle = {axis: (self.pairs[f"{axis}_a"] + self.pairs[f"{axis}_b"]) / 2 for axis in "xy"}
+        return pd.DataFrame({"image": self.pairs["image"], **middle, "label": self.label})
+
+    @property
+    def union(self) -> pd.DataFrame:
+        """Every cell of either set once, as a table of points. `sets` says which have it."""
+        others = self.disagreements[["image", "x", "y"]].assign(label=self.label, sets=self.disagreements["only_in"])
+        cells = pd.concat([self.intersection.assign(sets="A+B"), others])
+        return cells.sort_values(["image", "y", "x"], ignore_index=True)
 
     def to_dict(self) -> dict[str, Any]:
         same = ("agreed", "only_a", "only_b", "only_a_in_b", "only_b_in_a", "f1", "agreed_share")
@@ -92,6 +116,7 @@ class LabelComparison:
             **{name: getattr(self, name) for name in same},
             **self.count_agreement,
             "per_2_mm2": self.per_2_mm2,
+            "mitotic_score": self.mitotic_score,
             "images": len(self.a.images),
             "resampled": self.unit,
             "per_case": self.per_case.to_dict("records"),
@@ -171,22 +196,25 @@ def _by_radius(a: Floats, b: Floats, radius: Distance) -> pd.DataFrame:
     return pd.DataFrame({f"radius_{radius.unit}": list(found), **counts, "f1": ratio(2 * agreed, len(a) + len(b))})
 
 
-def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) -> dict[str, list[Floats]]:
-    """Each group's cells. An agreed cell has a position in each set."""
+Groups = dict[str, list[tuple[_Side, Indices]]]
+
+
+def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) -> Groups:
+    """Each group's cells, as rows of a set's points. An agreed cell has a row in each set."""
     groups = {
-        "agreed": [a.at[a.own[paired[0]]], b.at[b.own[paired[1]]]],
-        "only A": [a.at[np.delete(a.own, paired[0])]],
-        "only B": [b.at[np.delete(b.own, paired[1])]],
+        "agreed": [(a, a.own[paired[0]]), (b, b.own[paired[1]])],
+        "only A": [(a, np.delete(a.own, paired[0]))],
+        "only B": [(b, np.delete(b.own, paired[1]))],
     }
     for name, side, other, taken in [("A", a, b, paired[1]), ("B", b, a, paired[0])]:
         disputed = match_points(side.at[side.others], other.at[np.delete(other.own, taken)], radius).a
         rest = np.delete(side.others, disputed)
         for label, rows in sorted(side.labels.points.iloc[rest].groupby("label").indices.items()):
-            groups[f"{label} in {name}"] = [side.at[rest[rows]]]
+            groups[f"{label} in {name}"] = [(side, rest[rows])]
     return groups
 
 
-def _model_scores(model: LabelSet, label: str, groups: dict[str, list[Floats]], radius: Distance) -> list[GroupScores]:
+def _model_scores(model: LabelSet, label: str, groups: Groups, radius: Distance) -> list[GroupScores]:
     if len(model.points) and not of_class(model, label).any():
         raise InputError(f"{model.name} has no {label}, only {listing(model.counts)}. Pass --map NAME={label}.")
     model = model.select(of_class(model, label))
@@ -196,10 +224,26 @@ def _model_scores(model: LabelSet, label: str, groups: dict[str, list[Floats]], 
         raise InputError(f"{model.name} has scores below 0, the score of an undetected cell. Give probabilities.")
     results = []
     for group, places in groups.items():
-        best = np.max([highest_nearby(cells, at, scores, radius.value) for cells in places], axis=0)
+        best = np.max([highest_nearby(side.at[rows], at, scores, radius.value) for side, rows in places], axis=0)
         missed = np.isinf(best)
         results.append(GroupScores(model.name, group, np.where(missed, 0, best), int(missed.sum())))
     return results
+
+
+def _cell_scores(groups: Groups, model_scores: list[GroupScores]) -> pd.DataFrame:
+    """An agreed cell has its position in A."""
+    parts = []
+    for group, ((side, rows), *_) in groups.items():
+        scores = {f"score_{entry.model}": entry.scores for entry in model_scores if entry.group == group}
+        parts.append(side.labels.points.iloc[rows][["image", "x", "y"]].assign(group=group, **scores))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _pairs(a: _Side, b: _Side, pairs: Pairs, unit: str) -> pd.DataFrame:
+    in_a, in_b = a.own[pairs.a], b.own[pairs.b]
+    table = pd.DataFrame(np.hstack([a.labels.xy[in_a], b.labels.xy[in_b]]), columns=["x_a", "y_a", "x_b", "y_b"])
+    table.insert(0, "image", a.labels.images.index[a.image[in_a]])
+    return table.assign(**{f"distance_{unit}": pairs.distance})
 
 
 def compare_labels(
@@ -211,6 +255,8 @@ def compare_labels(
     label: str | None = None,
     detections: Source | Sequence[Source] = (),
     common_images: bool = False,
+    cut_offs: Sequence[int] | None = None,
+    area_mm2: float | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> LabelComparison:
@@ -224,6 +270,9 @@ def compare_labels(
         label: The class. By default mitosis, or the only one.
         detections: Models' output. Their scores are gathered for the agreed cells and for each kind of other cell.
         common_images: Compare only the images that both sets have.
+        cut_offs: The counts from which the mitotic score is 2, 3 and so on. By default 8 and 15, for mitoses on
+            images whose mpp is known.
+        area_mm2: The area of the hot spot that is scored, by default 2.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
     """
@@ -249,12 +298,17 @@ def compare_labels(
         near = "within the radius of a point that is paired with another"
         notes.append(f"Among the unmatched: {counted(crowded, 'point')} {near}.")
     models = [as_labels(m, allow_empty=True) for m in ([detections] if isinstance(detections, Source) else detections)]
-    model_scores = []
+    model_scores, cell_scores = [], None
     if models:
         groups = _groups(one, other, (pairs.a, pairs.b), radius.value)
         for model in follow(models, one.labels):
             model_scores += _model_scores(model, label, groups, radius)
-            notes += [f"{model.name}: {note}" for note in model.notes]
+            notes += about(model.name, model.notes)
+        cell_scores = _cell_scores(groups, model_scores)
+    changes = None
+    if grading := grading_for(label, one.labels.images, cut_offs, area_mm2):
+        first, second = (labels.select(of_class(labels, label)) for labels in aligned.sets)
+        changes = score_changes(first, second, aligned.cases, grading)
     return LabelComparison(
         a=one.labels,
         b=other.labels,
@@ -276,4 +330,7 @@ def compare_labels(
         model_scores=model_scores,
         sources=tuple(path for labels in given + models for path in labels.sources),
         notes=notes + aligned.notes + about_areas + unused_option_notes(resamples, seed),
+        pairs=_pairs(one, other, pairs, radius.unit),
+        cell_scores=cell_scores,
+        mitotic_score=changes,
     )

@@ -10,9 +10,11 @@ from typing import Any
 from histobench.errors import InputError, counted
 from histobench.labels.alignment import Distance, align
 from histobench.labels.classes import choose_class, of_class
+from histobench.labels.mitotic_score import grading_for
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
-from histobench.labels.scoring import PairScore, Protocol, score_pair, suppressed
+from histobench.labels.scoring import NO_THRESHOLD, PairScore, Protocol, score_pair, suppressed
+from histobench.notes import Alert
 from histobench.stats.intervals import Estimate, Figure, unused_option_notes
 
 Grid = list[list[PairScore]]
@@ -71,6 +73,7 @@ class DetectionScores:
     precision = property(lambda self: self.table[0].precision)
     recall = property(lambda self: self.table[0].recall)
     f1 = property(lambda self: self.table[0].f1)
+    mitotic_score = property(lambda self: self.table[0].mitotic_score)
 
     @property
     def winner_changes(self) -> bool:
@@ -161,6 +164,8 @@ def score_detections(
     threshold_step: float | None = None,
     label: str | None = None,
     common_images: bool = False,
+    cut_offs: Sequence[int] | None = None,
+    area_mm2: float | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> DetectionScores:
@@ -178,6 +183,9 @@ def score_detections(
         threshold_step: Limits the search for the best threshold to its multiples.
         label: The class. By default mitosis, or the only one.
         common_images: Score only the images that every set has.
+        cut_offs: The counts from which the mitotic score is 2, 3 and so on. By default 8 and 15, for mitoses on
+            images whose mpp is known.
+        area_mm2: The area of the hot spot that is scored, by default 2.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
     """
@@ -189,12 +197,13 @@ def score_detections(
     label, notes = choose_class(aligned.sets, label)
     sets = [points.select(of_class(points, label)) for points in aligned.sets]
     truths, models = sets[: len(truths)], [suppressed(model, nms) for model in sets[len(truths) :]]
+    grading = grading_for(label, sets[0].images, cut_offs, area_mm2)
     grid = [
-        [score_pair(model, truth, cut, aligned.cases, protocol) for truth in truths]
+        [score_pair(model, truth, cut, aligned.cases, protocol, grading) for truth in truths]
         for model, cut in zip(models, thresholds, strict=True)
     ]
     if threshold is None and any(row[0].best for row in grid):
-        notes.insert(0, "With no --threshold, every detection counts, however low its score.")
+        notes.insert(0, NO_THRESHOLD)
     notes += [
         f"{model.name} has no score below {lowest:.3g}. If it was cut at a threshold, as `detect predict` does without "
         "--threshold 0.01, then AP and FROC are too low, and the best threshold may lie below."
@@ -202,7 +211,9 @@ def score_detections(
         if _LOW_SCORE < (lowest := model.points["score"].min()) < model.points["score"].max() <= 1
     ]
     if not any(row[0].best for row in grid) and truths[0].points["score"].notna().any() and len(models[0].points):
-        notes.insert(0, f"{truths[0].name} has scores and {models[0].name} has none. The detections must come first.")
+        notes.insert(
+            0, Alert(f"{truths[0].name} has scores and {models[0].name} has none. The detections must come first.")
+        )
     return DetectionScores(
         label=label,
         protocol=protocol,

@@ -14,6 +14,7 @@ from histobench.files.columns import Where, rows_where
 from histobench.labels.formats.sources import files_under
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.names import SUFFIXES, resolve
+from histobench.notes import Remark
 
 
 def _fill(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
@@ -38,6 +39,7 @@ def _with_table(labels: LabelSet, table: ImageTable, split: str | None, where: W
             "the images, list them all, and choose with a split column and --split."
         )
     wanted = wanted.difference([found.pop(name) for name in labels.excluded_images if name in found], sort=False)
+    notes = [*map(Remark, notes)]  # the user chose these
     notes += left_out(len(labels.images) - len(found), "image", f"without points that {path.name} does not list")
     labels = labels.on_images(found).renaming_images(found)
     present = listed["file"].where([Path(file).is_file() for file in listed["file"]], "")

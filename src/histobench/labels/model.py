@@ -57,7 +57,8 @@ class LabelSet:
 
     What is unknown is NaN, or empty text. `notes` says what reading assumed or left out. `from_tiles` says
     that reading moved points from tiles onto stitched images. `excluded_images` are those that `split` or `where`
-    left out: whatever is compared with this set leaves them out too.
+    left out: whatever is compared with this set leaves them out too. `unread` names the source's columns that have no
+    place here, and `other_columns` holds those of a vote table, as text, with a row for each point.
     """
 
     images: pd.DataFrame
@@ -71,6 +72,8 @@ class LabelSet:
     arbiters: tuple[str, ...] = ()
     from_tiles: bool = False
     excluded_images: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    other_columns: pd.DataFrame | None = None
 
     @classmethod
     def build(
@@ -136,7 +139,8 @@ class LabelSet:
         keep = np.asarray(keep, dtype=bool)
         votes = self.votes[keep[self.votes["point"]]].reset_index(drop=True)
         votes = votes.assign(point=(np.cumsum(keep) - 1)[votes["point"]])
-        return replace(self, points=self.points[keep].reset_index(drop=True), votes=votes)
+        others = None if self.other_columns is None else self.other_columns[keep].reset_index(drop=True)
+        return replace(self, points=self.points[keep].reset_index(drop=True), votes=votes, other_columns=others)
 
     def on_images(self, names: Iterable[str]) -> "LabelSet":
         """Only these images, with their points."""

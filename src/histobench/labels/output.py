@@ -1,6 +1,6 @@
 """Where results may be written: never over a source, and over another file only when asked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from histobench.errors import InputError
@@ -23,3 +23,11 @@ def check_outside(folder: Path, sources: Iterable[Path]) -> None:
             raise InputError(
                 f"{folder} is inside the input {source}, where its files would be read as labels. Choose another --out."
             )
+
+
+def check_table_path(out: Path, sources: Sequence[Path], overwrite: bool) -> None:
+    """Refuse a place that one CSV file cannot be written to, or only at the cost of another file."""
+    if out.is_dir():
+        raise InputError(f"--out takes a CSV file, and {out} is a folder.")
+    check_outside(out, sources)
+    check_free(out, sources, overwrite=overwrite)

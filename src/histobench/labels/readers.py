@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from histobench.errors import InputError, counted, listing
 from histobench.labels.model import UNCLASSIFIED, LabelSet, left_out
+from histobench.notes import Remark
 
 
 def has_any(labels: LabelSet, readers: Sequence[str]) -> bool:
@@ -41,4 +42,4 @@ def of_readers(labels: LabelSet, readers: Sequence[str], *, keep_settled: bool =
         return own.noting(*[note] * bool(changed))
     own = own.select(own.points.index.isin(votes["point"]))
     notes = left_out(len(labels.points) - len(own.points), "cell", f"with no vote of {chosen[0]}")
-    return own.noting(f"The classes are the first votes of {chosen[0]}.", *notes)
+    return own.noting(Remark(f"The classes are the first votes of {chosen[0]}."), *notes)

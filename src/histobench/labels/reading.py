@@ -31,6 +31,7 @@ from histobench.labels.model import LabelSet, outside_images
 from histobench.labels.names import resolve
 from histobench.labels.readers import has_any, of_readers, spelled
 from histobench.labels.tiles import stitch
+from histobench.notes import Alert
 
 Source = LabelSet | Path | str
 
@@ -66,7 +67,7 @@ def _doubts(labels: LabelSet) -> list[str]:
     outside, placed = int(outside_images(labels).sum()), labels.points.dropna(subset="x")
     repeated = int(placed.duplicated(["image", "x", "y", "label"]).sum())
     found = {"outside the image": outside, "at the same position as another of the same class": repeated}
-    return [f"Kept: {counted(n, 'point')} {doubt}." for doubt, n in found.items() if n]
+    return [Alert(f"Kept: {counted(n, 'point')} {doubt}.") for doubt, n in found.items() if n]
 
 
 def read_labels(
@@ -215,7 +216,7 @@ class Reading:
         ]
         if self.image_name is not None and all(len(labels.images) > 1 for labels in sets):
             notes.append("--image-name has no effect: it is for a source of one image.")
-        return notes
+        return [*map(Alert, notes)]
 
     def _on_images(self, labels: LabelSet, table: image_table.ImageTable | None) -> LabelSet:
         if self.image_name is not None and len(labels.images) == 1:

@@ -10,7 +10,9 @@ import pandas as pd
 from histobench.errors import InputError
 from histobench.labels.alignment import Distance, positions, scores_of
 from histobench.labels.cases import Cases
+from histobench.labels.mitotic_score import Grading, ScoreChanges, score_changes
 from histobench.labels.model import LabelSet
+from histobench.notes import Alert
 from histobench.stats.detection import Sweep, rate_figures, rates
 from histobench.stats.hit_rules import RULES, box_overlap
 from histobench.stats.intervals import Estimate, Figure, Floats, recomputed
@@ -18,6 +20,7 @@ from histobench.stats.matching import suppress
 
 # MIDOG's boxes are 22.5 um wide, and its radius is 7.5 um.
 MIDOG_BOX_RADII = 3
+NO_THRESHOLD = Alert("With no --threshold, every detection counts, however low its score.")
 _UNDEFINED = {"precision": "there are no detections", "f1": "there are no labels and no detections"}
 
 
@@ -46,6 +49,7 @@ class PairScore:
     """The detections that score above `threshold` (None: all) against one label set.
 
     `ap`, `froc` and `curve` are of every threshold. `best` has the highest F1, tuned on this very data.
+    `mitotic_score` compares each case's score by the labels (A) and by the detections (B).
     """
 
     detections: str
@@ -64,6 +68,7 @@ class PairScore:
     per_case: pd.DataFrame
     curve: pd.DataFrame | None
     figures: dict[str, Figure] = field(repr=False)
+    mitotic_score: ScoreChanges | None = None
 
     def to_dict(self) -> dict[str, Any]:
         shown = {key: value for key, value in vars(self).items() if key not in ("curve", "figures")}
@@ -79,6 +84,17 @@ def suppressed(detections: LabelSet, nms: Distance | None) -> LabelSet:
     return detections.select(suppress(positions(detections, nms.unit), scores, nms.value))
 
 
+def above(detections: LabelSet, threshold: float | None) -> tuple[LabelSet, list[str]]:
+    """Keep the points that score above the threshold. With none, keep all, and warn if they have scores."""
+    if threshold is None:
+        return detections, [NO_THRESHOLD] * bool(detections.points["score"].nunique() > 1)
+    if not math.isfinite(threshold):
+        raise InputError(f"--threshold must be a number, not {threshold}.")
+    scores = scores_of(detections, "--threshold")
+    assert scores is not None
+    return detections.select(scores > threshold), []
+
+
 def _best(sweep: Sweep, step: float | None) -> dict[str, Any] | None:
     """With no interval: it would not show what tuning on the same data adds."""
     threshold = sweep.best_threshold(step)
@@ -90,7 +106,12 @@ def _best(sweep: Sweep, step: float | None) -> dict[str, Any] | None:
 
 
 def score_pair(
-    detections: LabelSet, labels: LabelSet, threshold: float | None, cases: Cases, protocol: Protocol
+    detections: LabelSet,
+    labels: LabelSet,
+    threshold: float | None,
+    cases: Cases,
+    protocol: Protocol,
+    grading: Grading | None = None,
 ) -> PairScore:
     """The sets are aligned, and hold only the class scored."""
     scores = scores_of(detections, None if threshold is None else "--threshold")
@@ -138,4 +159,5 @@ def score_pair(
         per_case=per_case,
         curve=pd.DataFrame(sweep.curve()) if ranked else None,
         figures=figures,
+        mitotic_score=score_changes(labels, above(detections, threshold)[0], cases, grading) if grading else None,
     )

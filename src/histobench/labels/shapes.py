@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from histobench.errors import counted, listing
 from histobench.labels.model import UNCLASSIFIED
+from histobench.notes import Remark
 
 _CELL_PX, _LARGE_CELL_PX = 50, 100
 _FRAGMENT_GAP_PX = 2  # tracing a mask can leave one cell in pieces
@@ -56,7 +57,7 @@ def polygon_centre(polygons: Sequence[Sequence[ArrayLike]]) -> tuple[float, floa
 
 
 def centres_note(n_shapes: int) -> list[str]:
-    return [f"Counted by the centre: {counted(n_shapes, 'shape')}."] if n_shapes else []
+    return [Remark(f"Counted by the centre: {counted(n_shapes, 'shape')}.")] if n_shapes else []
 
 
 def _cells_of(shape: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from histobench.cohort.image_table import known, write_image_table
-from histobench.errors import InputError, counted
+from histobench.errors import InputError, counted, listing
 from histobench.files.atomic import new_folder
 from histobench.labels.formats.options import BOX_PX, WriteOptions
 from histobench.labels.formats.registry import FORMATS, format_named
@@ -36,6 +36,8 @@ def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) ->
     for kinds, remedy in [(of_points, ""), ({} if has_image_table else of_images, " See --images-out.")]:
         lost = [f"{what} {counted(int(n), noun)}" for k, (n, what, noun) in kinds.items() if n and k not in holds]
         notes += [f"Dropped: {'; '.join(lost)}.{remedy}"] if lost else []
+    if labels.unread:
+        notes.append(f"Dropped: the source's column{'s' * (len(labels.unread) > 1)} {listing(labels.unread, 20)}.")
     return notes
 
 

@@ -36,13 +36,13 @@ def _text(value: object) -> str:
     return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> TextTable:
+def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> TextTable:
     return TextTable(title, list(header), [[_text(value) for value in row] for row in rows])
 
 
 def of_frame(title: str, frame: pd.DataFrame) -> TextTable:
     header = [_HEADINGS.get(name, name.replace("_", " ").capitalize()) for name in frame.columns]
-    return _section(title, header, frame.itertuples(index=False))
+    return section(title, header, frame.itertuples(index=False))
 
 
 def summary_sections(summary: LabelSummary) -> list[TextTable]:
@@ -54,11 +54,11 @@ def summary_sections(summary: LabelSummary) -> list[TextTable]:
         *((name, f"{span[0]:g} to {span[1]:g}") for name, span in ranges.items() if span),
     ]
     sections = [
-        _section("", ["Format", str(summary.format)], facts),
-        _section("", ["Class", "Points"], summary.counts.items()),
-        _section("", ["Reader", "Votes"], summary.votes.items()),
+        section("", ["Format", str(summary.format)], facts),
+        section("", ["Class", "Points"], summary.counts.items()),
+        section("", ["Reader", "Votes"], summary.votes.items()),
     ]
-    return [section for section in sections if section.rows]
+    return [table for table in sections if table.rows]
 
 
 def _intervals(unit: str) -> str:
@@ -92,13 +92,13 @@ def comparison_sections(result: LabelComparison) -> list[TextTable]:
         figures += [(title, result.count_agreement[name]) for name, title in _COUNT_FIGURES.items()]
     radii = result.by_radius.columns[0]
     sections = [
-        _section("Cells", ["Group", "Cells"], counts),
-        _section(f"Agreement, with counts per {result.unit}", ["Figure", "Value"], figures),
+        section("Cells", ["Group", "Cells"], counts),
+        section(f"Agreement, with counts per {result.unit}", ["Figure", "Value"], figures),
         of_frame("Other radii", result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})),
     ]
     if result.per_2_mm2 and len(result.per_case) > 1:
         per_area = [(title, result.per_2_mm2[name]) for name, title in _COUNT_FIGURES.items()]
-        sections.insert(2, _section(f"With each {result.unit}'s counts per 2 mm²", ["Figure", "Value"], per_area))
+        sections.insert(2, section(f"With each {result.unit}'s counts per 2 mm²", ["Figure", "Value"], per_area))
     if result.model_scores:
         scores = pd.DataFrame([group.to_dict() for group in result.model_scores])
         sections.append(of_frame("Model scores of each group's cells (undetected: 0)", scores))
@@ -119,7 +119,7 @@ def pairs_shown(result: ReaderAgreement) -> list[PairAgreement]:
 
 def pairs_section(title: str, pairs: list[PairAgreement]) -> TextTable:
     rows = [(" and ".join(p.readers), p.n, p.observed_agreement, p.cohen_kappa) for p in pairs]
-    return _section(title, ["Readers", "Cells", "Same vote", "Cohen's kappa"], rows)
+    return section(title, ["Readers", "Cells", "Same vote", "Cohen's kappa"], rows)
 
 
 def _each_reader(result: ReaderAgreement) -> TextTable:
@@ -131,7 +131,7 @@ def _each_reader(result: ReaderAgreement) -> TextTable:
         (name, len(own), *(np.quantile(own, [0.5, 0, 1]).tolist() if own else [None] * 3))
         for name, own in kappas.items()
     ]
-    return _section("Each reader's kappa with the others", ["Reader", "Others", "Median", "Lowest", "Highest"], rows)
+    return section("Each reader's kappa with the others", ["Reader", "Others", "Median", "Lowest", "Highest"], rows)
 
 
 def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
@@ -140,7 +140,7 @@ def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
         ("Fleiss' kappa", result.fleiss_n, result.fleiss_kappa),
         ("Krippendorff's alpha", result.n, result.krippendorff_alpha),
     ]
-    first, shown = _section("All readers", ["Figure", "Cells", "Value"], overall), pairs_shown(result)
+    first, shown = section("All readers", ["Figure", "Cells", "Value"], overall), pairs_shown(result)
     if len(shown) == len(result.pairs):
         return [first, pairs_section("Pairs", shown), *(_confusion_section(pair, result.classes) for pair in shown)]
     title = f"The {len(shown)} of {len(result.pairs):,} pairs that agree least (--json and --out give all)"
@@ -148,9 +148,12 @@ def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
 
 
 def _confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:
-    rows = [(name, *row, pair.positive_agreement[name]) for name, row in zip(classes, pair.confusion, strict=True)]
+    rows = [
+        (name, *row, pair.positive_agreement[name], pair.agreed_share[name])
+        for name, row in zip(classes, pair.confusion, strict=True)
+    ]
     title = f"{pair.readers[0]} (rows) and {pair.readers[1]} (columns)"
-    return _section(title, ["Class", *classes, "Positive agreement"], rows)
+    return section(title, ["Class", *classes, "Positive agreement", "Both, of either"], rows)
 
 
 def _short_names(result: DetectionScores) -> dict[str, str]:
@@ -209,8 +212,8 @@ def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[TextTable]:
     figures = ("tp", "fp", "fn", "precision", "recall", "f1")
     best = [[n, f"{s.best['threshold']}", *(s.best[key] for key in figures)] for n, s in ranked if s.best]
     return [
-        _section("Over all thresholds", header, areas),
-        _section(
+        section("Over all thresholds", header, areas),
+        section(
             "Best threshold, tuned on this data: its F1 is optimistic for other data",
             ["", "Threshold", "TP", "FP", "FN", "Precision", "Recall", "F1"],
             best,
@@ -226,7 +229,7 @@ def _cross_section(result: DetectionScores, short: dict[str, str]) -> TextTable:
         for figure in ("f1", "precision", "recall")
         for row in by_model
     ]
-    return _section("Cross table", ["", *(short[name] for name in truths)], rows)
+    return section("Cross table", ["", *(short[name] for name in truths)], rows)
 
 
 def score_sections(result: DetectionScores) -> list[TextTable]:
@@ -235,11 +238,11 @@ def score_sections(result: DetectionScores) -> list[TextTable]:
     differences = [_difference_row(difference, short) for difference in result.differences]
     sections = [
         *([_cross_section(result, short)] if differences else []),
-        _section("Pooled over the images", ["", "TP", "FP", "FN", "Precision", "Recall", "F1"], pooled),
-        _section("Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences),
+        section("Pooled over the images", ["", "TP", "FP", "FN", "Precision", "Recall", "F1"], pooled),
+        section("Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences),
         *_all_thresholds(named),
     ]
-    return [section for section in sections if section.rows]
+    return [table for table in sections if table.rows]
 
 
 def score_case_sections(result: DetectionScores) -> list[TextTable]:

@@ -13,6 +13,9 @@ from histobench.labels.comparison import LabelComparison
 from histobench.labels.cross_table import DetectionScores
 from histobench.labels.disagreements import write_geojson
 from histobench.labels.output import check_free, check_outside
+from histobench.labels.overlap import LabelOverlap
+from histobench.notes import by_weight
+from histobench.report import count_tables
 from histobench.report import label_charts as charts
 from histobench.report import label_tables as tables
 from histobench.report.label_crops import CROP_PX, galleries
@@ -20,7 +23,8 @@ from histobench.report.page import write_page
 
 CROPS = 24
 _GEOJSON = "disagreements"
-_OUTPUTS = ("report.html", "result.json", "cases.csv", "curves.csv", "disagreements.csv", _GEOJSON)
+_CELL_TABLES = ("pairs.csv", "intersection.csv", "union.csv", "cell-scores.csv")
+_OUTPUTS = ("report.html", "result.json", "cases.csv", "curves.csv", "disagreements.csv", *_CELL_TABLES, _GEOJSON)
 
 
 def check_report_folder(out: Path, sources: Sequence[Path], *, overwrite: bool) -> None:
@@ -34,6 +38,11 @@ def check_report_folder(out: Path, sources: Sequence[Path], *, overwrite: bool) 
 def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
     write_table(out / "cases.csv", result.per_case)
     write_table(out / "disagreements.csv", result.disagreements)
+    write_table(out / "pairs.csv", result.pairs)
+    write_table(out / "intersection.csv", result.intersection)
+    write_table(out / "union.csv", result.union)
+    if result.cell_scores is not None:
+        write_table(out / "cell-scores.csv", result.cell_scores)
     write_geojson(result, out / _GEOJSON)
     figures = [(charts.overlap(result), "The two sets. Areas are in proportion to the counts.")]
     if len(result.per_case) > 1:
@@ -58,11 +67,29 @@ def _comparison(result: LabelComparison, out: Path, crops: int) -> None:
         verdict=[],
         cards=cards,
         figures=figures,
-        sections=tables.comparison_sections(result),
+        sections=tables.comparison_sections(result) + count_tables.change_sections(result),
         details=[tables.of_frame(f"Each {result.unit}", result.per_case)],
         galleries=pictures,
         crop_px=CROP_PX,
-        notes=result.notes + notes,
+        notes=by_weight([*result.notes, *count_tables.change_notes(result), *notes]),
+    )
+
+
+def _overlap(result: LabelOverlap, out: Path) -> None:
+    write_table(out / "intersection.csv", result.intersection)
+    write_table(out / "union.csv", result.union)
+    write_page(
+        out / "report.html",
+        "labels.html",
+        title=f"{len(result.sets)} label sets compared",
+        lines=count_tables.overlap_lines(result),
+        verdict=[],
+        cards={"Share in every set": result.agreed_share},
+        figures=[],
+        sections=count_tables.overlap_sections(result) + count_tables.change_sections(result),
+        details=[tables.of_frame(f"Each {result.unit}: {name}", pair.per_case) for name, pair in result.pairs.items()],
+        galleries=[],
+        notes=by_weight([*result.notes, *count_tables.change_notes(result)]),
     )
 
 
@@ -82,7 +109,7 @@ def _agreement(result: ReaderAgreement, out: Path) -> None:
         sections=tables.agreement_sections(result),
         details=[tables.pairs_section("Every pair", result.pairs)] if many else [],
         galleries=[],
-        notes=result.notes,
+        notes=by_weight(result.notes),
     )
 
 
@@ -102,10 +129,10 @@ def _scores(result: DetectionScores, out: Path) -> None:
         verdict=tables.verdict(result),
         cards=cards if len(named) == 1 else {f"F1 of {name}": score.f1 for name, score in named},
         figures=charts.detection_curves(named),
-        sections=tables.score_sections(result),
+        sections=tables.score_sections(result) + count_tables.change_sections(result),
         details=tables.score_case_sections(result),
         galleries=[],
-        notes=result.notes,
+        notes=by_weight([*result.notes, *count_tables.change_notes(result)]),
     )
 
 
@@ -117,7 +144,7 @@ def _clear(out: Path) -> None:
 
 
 def write_label_report(
-    result: LabelComparison | ReaderAgreement | DetectionScores,
+    result: LabelComparison | LabelOverlap | ReaderAgreement | DetectionScores,
     out: Path | str,
     *,
     crops: int = CROPS,
@@ -133,6 +160,8 @@ def write_label_report(
         _clear(out)
     if isinstance(result, LabelComparison):
         _comparison(result, out, crops)
+    elif isinstance(result, LabelOverlap):
+        _overlap(result, out)
     elif isinstance(result, ReaderAgreement):
         _agreement(result, out)
     else:

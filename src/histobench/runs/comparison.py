@@ -9,6 +9,7 @@ import pandas as pd
 
 from histobench.errors import InputError, counted, listing
 from histobench.files.tables import read_table
+from histobench.notes import about
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
@@ -109,7 +110,7 @@ def compare(
     paired = {key: of_a[key] - of_b[key] for key in of_a}
     reason = why_undefined(first)
     differences = {key: result.estimate(reason) for key, result in paired.items()}
-    notes = [f"{name}: {note}" for name, side in (("A", first), ("B", second)) for note in side.notes]
+    notes = about("A", first.notes) + about("B", second.notes)
     notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in paired.items()})
     notes.append("This compares two trained models. Another seed of either would score differently.")
     return Comparison(

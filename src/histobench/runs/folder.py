@@ -15,6 +15,7 @@ from histobench.files.atomic import sole_writer
 from histobench.files.columns import columns_by_table, names_in_header
 from histobench.files.documents import read_record, write_json
 from histobench.files.text import read_text
+from histobench.notes import Alert
 from histobench.runs.predictions import Predictions, read_predictions
 
 _LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pillow", "scipy", "scikit-learn")
@@ -116,7 +117,7 @@ class RunFolder:
         if split not in stored:
             raise InputError(f"{self.path} has no {split} predictions. Choose with --split: {listing(stored)}.")
         predictions = read_predictions(self.predictions_file(split))
-        leaks = tuple(f"Leakage: {leak}" for leak in self.audit()["leakage"])
+        leaks = tuple(Alert(f"Leakage: {leak}") for leak in self.audit()["leakage"])
         return replace(predictions, notes=(*leaks, *predictions.notes, *self.record().get("notes", [])))
 
 

@@ -16,6 +16,7 @@ from histobench.errors import InputError, listing
 from histobench.files.columns import names_in_header, read_columns
 from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling
 from histobench.files.tables import Table, write_table
+from histobench.notes import Alert
 from histobench.stats.classification import Indices, softmax
 from histobench.stats.intervals import Floats
 
@@ -144,7 +145,7 @@ def _about_splits(table: Table, split: str | None) -> list[str]:
     paths = table.text("id", allow_empty=True) if "id" in table else pd.Series("", index=splits.index)
     patients = identify(paths, stated_in(table), "group").of_row
     seen = compared & (patients != "") & patients.isin(patients[splits == split_key(split)])
-    return [f"Leakage: {leak}" for leak in leaked_patients(patients[seen], splits[seen], "group")[1]]
+    return [Alert(f"Leakage: {leak}") for leak in leaked_patients(patients[seen], splits[seen], "group")[1]]
 
 
 def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...], Floats, list[str]]:

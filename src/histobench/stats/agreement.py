@@ -30,7 +30,7 @@ def confusion(votes: Indices, n_classes: int) -> Indices:
 
 
 def pair_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Figure]:
-    """For two readers with no vote missing: `observed`, `cohen_kappa` and `positive_<class index>`."""
+    """For two readers, no vote missing: `observed`, `cohen_kappa`, `positive_<class>` and `agreed_share_<class>`."""
     one, other = votes[:, :1], votes[:, 1:]
     first, second, both = (_tallies(v, group, n_classes) for v in (one, other, np.where(one == other, one, -1)))
     n, same = totals(first.sum(axis=1)), totals(both.sum(axis=1))
@@ -39,6 +39,7 @@ def pair_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Fi
         "observed": share(both.sum(axis=1), first.sum(axis=1)),
         "cohen_kappa": _coefficient(ratio(n * same - chance, n * n - chance)),
         **{f"positive_{k}": share(2 * both[:, k], first[:, k] + second[:, k]) for k in range(n_classes)},
+        **{f"agreed_share_{k}": share(both[:, k], first[:, k] + second[:, k] - both[:, k]) for k in range(n_classes)},
     }
 
 
@@ -58,6 +59,12 @@ def panel_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, F
         "fleiss_kappa": _coefficient(1 - n * disagreement),
         "krippendorff_alpha": _coefficient(1 - (n - 1) * disagreement),
     }
+
+
+def weighted_kappa(a: NDArray, b: NDArray) -> Figure:
+    """Cohen's kappa with quadratic weights, of two grades for each case."""
+    n, expected = totals(np.ones(len(a))), totals(a**2 + b**2)
+    return _coefficient(1 - ratio(n * totals((a - b) ** 2), n * expected - 2 * totals(a) * totals(b)))
 
 
 def count_figures(a: NDArray, b: NDArray) -> dict[str, Figure]:

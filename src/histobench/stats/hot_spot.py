@@ -3,32 +3,50 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Floats
 
 
-def fullest_square(xy: Floats, side: float) -> NDArray[np.intp]:
-    """The rows of the points in it, its edges included. The search is exact, and on no grid.
+def fullest_square(xy: Floats, side: float) -> Indices:
+    """Return the rows of the points in it, its edges included. The search is exact, on no grid, and takes n log n.
 
-    Some fullest square has a point on its left edge and one on its top edge. Branch and bound goes through
-    ranges of such corners: none of a range's squares holds more than all of them cover together.
+    Some fullest square has a point on its left edge and one on its top edge. The left edge sweeps across the points,
+    and each point, while it is within reach, adds 1 to the range of top edges that would hold it.
     """
-    best = np.empty(0, np.intp)
     if not len(xy):
-        return best
-    edges = [np.unique(xy[:, axis]) for axis in (0, 1)]
-    open_ranges = [([(0, len(edges[0]) - 1), (0, len(edges[1]) - 1)], np.arange(len(xy)))]
-    while open_ranges:
-        ranges, rows = open_ranges.pop()
-        if len(rows) <= len(best):
-            continue
-        spans = [edge[last] - edge[first] for edge, (first, last) in zip(edges, ranges, strict=True)]
-        if not any(spans):
-            best = rows
-            continue
-        axis = int(spans[1] > spans[0])
-        (first, last), along, halves = ranges[axis], xy[rows, axis], []
-        for low, high in ((first, (first + last) // 2), ((first + last) // 2 + 1, last)):
-            covered = rows[(along >= edges[axis][low]) & (along <= edges[axis][high] + side)]
-            halves.append(([(low, high) if i == axis else ranges[i] for i in (0, 1)], covered))
-        open_ranges += sorted(halves, key=lambda half: len(half[1]))
-    return best
+        return np.empty(0, np.intp)
+    (enters, leaves), (first, past) = (_edges_that_hold(along, side) for along in xy.T)
+    # A range is +1 at its start and -1 past its end. In this order, no step on the way counts more than a square holds.
+    edges = np.concatenate([leaves, leaves, enters, enters])
+    order = np.argsort(edges, kind="stable")
+    places, changes = np.concatenate([first, past, past, first]), np.repeat(np.array([-1, 1, -1, 1], np.int8), len(xy))
+    left = edges[order[_highest_running_sums(places[order], changes[order]).argmax()]]
+    in_reach = (enters <= left) & (left < leaves)
+    starts, ends = (np.bincount(edge[in_reach], minlength=past.max() + 1) for edge in (first, past))
+    top = np.cumsum(starts - ends).argmax()
+    return np.flatnonzero(in_reach & (first <= top) & (top < past))
+
+
+def _edges_that_hold(along: Floats, side: float) -> tuple[Indices, Indices]:
+    """Along one axis, number the points' positions. For each point: the first that reaches it, and one past its own."""
+    edges, own = np.unique(along, return_inverse=True)
+    return np.searchsorted(edges + side, edges)[own], own + 1
+
+
+def _highest_running_sums(places: Indices, changes: NDArray[np.int8]) -> NDArray[np.int32]:
+    """Add each change in turn to its place in a row of zeros. After each, give the highest sum of a start of the row.
+
+    This is a segment tree, worked a level at a time. Each node's steps are kept together, in order, with how each
+    changes the node's highest sum. A place's changes add up to 0, so one cumulative sum serves all of a level's nodes.
+    """
+    step = np.argsort(places, kind="stable")
+    node, changes = places[step], changes[step]
+    highest = np.maximum(np.cumsum(changes, dtype=np.int32), 0)
+    for _ in range(int(places.max()).bit_length()):
+        order = np.argsort((node >> 1) * len(step) + step, kind="stable")  # merges runs that are sorted
+        node, step, changes = node[order], step[order], changes[order]
+        rises, is_left = np.diff(highest, prepend=0).astype(np.int8)[order], node & 1 == 0
+        of_left = np.cumsum(rises * is_left, dtype=np.int32)
+        highest = np.maximum(of_left, np.cumsum(np.where(is_left, changes, rises), dtype=np.int32))
+        node >>= 1
+    return highest

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from histobench.errors import InputError
@@ -75,6 +78,30 @@ def match_points(a: Floats, b: Floats, radius: float) -> Pairs:
     near = near_pairs(a[order_a], b[order_b], radius)
     chosen = near[assign(near.a, near.b, near.distance)]
     return Pairs(order_a[chosen.a], order_b[chosen.b], chosen.distance)
+
+
+def join_sets(sets: Sequence[Floats], radius: float) -> Indices:
+    """Number the cells that several sets mark, and give each point's, with the sets end to end.
+
+    Every two sets are matched, and a cell is the points that those pairs link. Where that would put two points of one
+    set in a cell, the links are taken from the shortest up, and one that would do so is passed over.
+    """
+    starts = np.cumsum([0, *map(len, sets)])
+    matched = {(a, b): match_points(sets[a], sets[b], radius) for a, b in combinations(range(len(sets)), 2)}
+    ends = np.concatenate([np.column_stack([p.a + starts[a], p.b + starts[b]]) for (a, b), p in matched.items()])
+    lengths = np.concatenate([pairs.distance for pairs in matched.values()])
+    links = coo_array((np.ones(len(ends)), (ends[:, 0], ends[:, 1])), shape=(starts[-1],) * 2)
+    cell, owner = connected_components(links, directed=False)[1], np.repeat(np.arange(len(sets)), np.diff(starts))
+    keys, repeats = np.unique(cell.astype(np.intp) * len(sets) + owner, return_counts=True)
+    crowded = np.isin(cell, keys[repeats > 1] // len(sets))
+    members = {point: [point] for point in np.flatnonzero(crowded).tolist()}
+    by_length = ends[np.argsort(lengths, kind="stable")]
+    for one, other in by_length[crowded[by_length[:, 0]]].tolist():
+        joined = members[one] + members[other]
+        if len(set(owner[joined])) == len(joined):
+            members.update(dict.fromkeys(joined, joined))
+    cell[crowded] = [starts[-1] + min(points) for points in members.values()]
+    return np.unique(cell, return_inverse=True)[1]
 
 
 def matches_by_radius(a: Floats, b: Floats, radii: Sequence[float]) -> dict[float, int]:

@@ -1,6 +1,7 @@
 """The JSON that COCO and MIDOG share. They differ in what the last two numbers of a `bbox` mean."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,7 +23,13 @@ from histobench.stats.intervals import Floats
 _CATEGORY_NAMES = {MITOSIS: "mitotic figure", HARD_NEGATIVE: "not mitotic figure"}
 
 
+# What COCO requires of every file, and says nothing of a cell or its image.
+_BOOKKEEPING = {"id", "iscrowd", "license", "coco_url", "flickr_url", "date_captured"}
+
+
 class _Image(ImageRecord):
+    model_config = pydantic.ConfigDict(extra="allow")
+
     id: str
 
 
@@ -32,6 +39,8 @@ class _Category(Record):
 
 
 class _Annotation(Record):
+    model_config = pydantic.ConfigDict(extra="allow")
+
     image_id: str
     category_id: str
     bbox: Annotated[tuple[Number, Number, Number, Number] | None, pydantic.BeforeValidator(lambda box: box or None)] = (
@@ -160,13 +169,16 @@ def read_boxes(path: Path, *, corners: bool) -> LabelSet:
             problem = f"no image or category has the id {error.args[0]}"
             raise InputError(f"{path}, annotations[{index}]: {problem}.") from error
     x, y = ((start + end) / 2 if corners else start + end / 2).T
-    return LabelSet.build(
+    built = LabelSet.build(
         pd.DataFrame(points, columns=["image", "label", "score"]).assign(x=x, y=y),
         [image.facts() for image in document.images],
         pd.DataFrame(votes, columns=["point", "reader", "label"]),
         name=str(path),
         notes=notes,
     )
+    entries: list[Record] = [*document.images, *document.annotations]
+    keys = dict.fromkeys(key for entry in entries for key in entry.model_extra or ())
+    return replace(built, unread=tuple(key for key in keys if key not in _BOOKKEEPING))
 
 
 def ids_in(path: Path, labels: LabelSet) -> tuple[dict[str, Any], dict[str, Any]]:

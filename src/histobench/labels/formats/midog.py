@@ -6,13 +6,14 @@ from histobench.files.documents import write_json
 from histobench.labels.formats.boxes import read_boxes, to_document
 from histobench.labels.formats.options import ReadOptions, WriteOptions
 from histobench.labels.model import LabelSet
+from histobench.notes import Remark
 
 
 def read(path: Path, options: ReadOptions) -> LabelSet:
-    labels = read_boxes(path, corners=True).noting("Read as MIDOG: the centre of each box x1,y1,x2,y2.")
+    labels = read_boxes(path, corners=True).noting(Remark("Read as MIDOG: the centre of each box x1,y1,x2,y2."))
     if labels.votes.empty:
         return labels
-    return labels.noting("MIDOG names no readers: reader 1 is each cell's first vote, reader 2 its second.")
+    return labels.noting(Remark("MIDOG names no readers: reader 1 is each cell's first vote, reader 2 its second."))
 
 
 def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:

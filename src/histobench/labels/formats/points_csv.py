@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from histobench.cohort.image_table import facts_in, known
-from histobench.cohort.patients import level_of
+from histobench.cohort.patients import level_of, stated_in
 from histobench.errors import InputError, listing
 from histobench.files.conventions import loosely
 from histobench.files.tables import Table, column_key, write_table
@@ -89,13 +89,18 @@ def _other_names(table: Table) -> tuple[dict[str, str], list[str]]:
     return columns, notes
 
 
-def _unread(table: Table, columns: dict[str, str], options: ReadOptions) -> list[str]:
+def _unread(table: Table, columns: dict[str, str]) -> tuple[str, ...]:
+    used = {*COLUMNS, "mpp", *columns.values(), column_key(stated_in(table).column)}
+    return tuple(name for name in table.cells.columns if column_key(name) not in used)
+
+
+def _possible_classes(unread: tuple[str, ...], columns: dict[str, str], options: ReadOptions) -> list[str]:
     """With no class column, every row counts, even one that another column calls no mitosis."""
-    used = {*COLUMNS, "mpp", "split", *columns.values(), *map(column_key, options.where)}
-    unread = [name for name in table.cells.columns if column_key(name) not in used and level_of(name) is None]
-    if "label" in columns or not unread:
+    used = {"split", *map(column_key, options.where)}
+    names = [name for name in unread if column_key(name) not in used and level_of(name) is None]
+    if "label" in columns or not names:
         return []
-    return [f"Columns not read: {listing(unread)}. If one holds the class, pass --column label=NAME."]
+    return [f"Columns not read: {listing(names)}. If one holds the class, pass --column label=NAME."]
 
 
 def _open(path: Path, options: ReadOptions) -> Table:
@@ -117,13 +122,14 @@ def _open(path: Path, options: ReadOptions) -> Table:
 def read(path: Path, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     columns, notes = _other_names(table)
-    notes = [*table.notes, *notes, *_unread(table, columns, options)]
+    unread = _unread(table, columns)
+    notes = [*table.notes, *notes, *_possible_classes(unread, columns, options)]
     points = {"image": table.text("image"), "x": table.numbers("x"), "y": table.numbers("y")}
     if "label" in columns:
         points["label"] = table.text(columns["label"], allow_empty=True)
     if "score" in columns:
         points["score"] = table.numbers(columns["score"], allow_empty=True)
-    return LabelSet.build(points, images_in(table), name=str(path), notes=notes)
+    return replace(LabelSet.build(points, images_in(table), name=str(path), notes=notes), unread=unread)
 
 
 def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:

@@ -1,4 +1,4 @@
-"""Vote tables: a row per cell with a column per reader, or a row per vote with a `reader` column."""
+"""Vote tables: a row per cell or patch with a column per reader, or a row per vote with a `reader` column."""
 
 import re
 from dataclasses import replace
@@ -15,6 +15,7 @@ from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.points_csv import images_in
 from histobench.labels.formats.sources import open_table
 from histobench.labels.model import NO_IMAGE, UNCLASSIFIED, LabelSet
+from histobench.notes import Remark
 from histobench.stats.assignment import Indices
 
 READER = ("reader", "rater", "observer", "annotator", "pathologist", "expert", "person")
@@ -22,7 +23,8 @@ _VOTE = ("vote", "label", "class", "call", "rating")
 _CELL = ("cell", "cell_id", "id", "item", "item_id", "object", "object_id", "point", "uid")
 _SETTLED = ("label", "truth", "consensus")
 _REMARKS = ("comment", "comments", "note", "notes", "remark", "remarks")
-_NOT_READERS = {*_CELL, *_SETTLED, *_REMARKS, "image", "x", "y", "score", "mpp", "split"}
+_PATH = ("path", "file_path", "filepath", "image_path", "file", "filename", "file_name")
+_NOT_READERS = {*_CELL, *_SETTLED, *_REMARKS, *_PATH, "image", "x", "y", "score", "mpp", "split", "site", "fold"}
 _READER_COLUMN = re.compile(rf"({'|'.join(READER)}|vote)([._]\S+|\d+)")
 _NO_VOTE = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 
@@ -99,11 +101,11 @@ def _reader_columns(table: Table, options: ReadOptions) -> list[str]:
 
 
 def _places(table: Table) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Where each row's cell is, as far as the table says, and the images. A case can stand for its image."""
+    """Where each row's cell is, as far as the table says, and the images. A case or a patch can stand for these."""
     places = pd.DataFrame({"image": NO_IMAGE}, index=table.cells.index)
     if "x" in table and "y" in table:
         places = places.assign(x=table.numbers("x"), y=table.numbers("y"))
-    source = "image" if "image" in table else finest_column(table)
+    source = "image" if "image" in table else finest_column(table) or _first_of(table, _PATH)
     if source is None:
         return places, None
     named = table if source == "image" else replace(table, cells=table.cells.assign(image=table.text(source)))
@@ -117,6 +119,8 @@ def _cell_of_row(table: Table, places: pd.DataFrame) -> Indices:
         is_of_vote = cell in ("id", "uid") and not keys.duplicated().any()
         if not is_of_vote or "x" not in places:
             return keys.groupby(["image", "cell"], sort=False).ngroup().to_numpy()
+    if "x" not in places and (path := _first_of(table, _PATH)):
+        return pd.factorize(table.text(path))[0]
     if "x" not in places:
         raise InputError(f"{table.path} does not say which cell a vote is for. Name a column with --column cell=NAME.")
     return places.groupby(["image", "x", "y"], sort=False).ngroup().to_numpy()
@@ -159,6 +163,23 @@ def _own_clicks(votes: pd.DataFrame, reader: str) -> list[str]:
     ]
 
 
+def _other_columns(table: Table, cell: Indices, read: set[str], placed: bool) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The columns that say something more of each cell, and the names of all that a label set has no place for.
+
+    If a column names a file for each cell, the cells are patches, and that column is called `path`.
+    """
+    rows = table.cells.loc[:, ~table.cells.columns.duplicated()]
+    rows = rows[[name for name in rows if column_key(name) not in read | ({"image", "x", "y"} if placed else set())]]
+    unread = tuple(name for name in rows if column_key(name) not in ("image", "mpp") and level_of(name) is None)
+    firsts = np.unique(cell, return_index=True)[1]
+    alike = (rows.to_numpy() == rows.to_numpy()[firsts[cell]]).all(axis=0)
+    of_cells = rows.iloc[firsts, alike].reset_index(drop=True)
+    files = [name for key in (*_PATH, "image", "image_name") for name in of_cells if column_key(name) == key]
+    is_patch = bool(files) and of_cells[files[0]].is_unique and (column_key(files[0]) == "path" or not placed)
+    source_file = {name: "source_path" for name in of_cells if column_key(name) == "path"}
+    return of_cells.rename(columns={files[0]: "path"} if is_patch else source_file), unread
+
+
 def read(path: Path, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     places, images = _places(table)
@@ -168,13 +189,14 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
         names = table.text(reader)
         names = names.groupby(names.str.casefold()).transform("first")
         votes = pd.DataFrame({"point": cell, "reader": names, "label": _written(table, vote)})
-        notes = [f"Read as a row per vote, by the columns {reader} and {vote}."]
+        notes: list[str] = [Remark(f"Read as a row per vote, by the columns {reader} and {vote}.")]
+        columns = [reader, vote]
         notes += _own_clicks(votes, reader) if "x" in places else []
     else:
         cell, columns = np.arange(len(table)), _reader_columns(table, options)
         calls = pd.DataFrame({name: _written(table, name) for name in columns}).set_axis(cell).stack()
         votes = calls.rename_axis(["point", "reader"]).reset_index(name="label")
-        notes = [] if options.readers else [f"Read as readers: {listing(columns, 20)}. --readers names others."]
+        notes = [] if options.readers else [Remark(f"Read as readers: {listing(columns, 20)}. --readers names others.")]
         notes += _repeated_cells(table, places)
     first_rows = np.unique(cell, return_index=True)[1]
     gap = _is_gap(votes["label"], table)
@@ -187,6 +209,9 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
         label = _unanimous(votes, len(first_rows))
     points = places.iloc[first_rows].assign(label=label.to_numpy())
     built = LabelSet.build(points, images, votes, name=str(path), notes=notes, readers=readers)
+    of_votes = {*map(column_key, columns), *_SETTLED, "class_index"}
+    others, unread = _other_columns(table, cell, of_votes, placed="x" in places and "image" in table)
+    built = replace(built, other_columns=others, unread=unread)
     if not (reader and vote and "stage" in table):
         return built
     settling = table.text("stage", allow_empty=True).str.casefold().isin(["panel", "consensus"]).groupby(names).all()

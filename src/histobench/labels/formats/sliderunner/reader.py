@@ -12,6 +12,7 @@ from histobench.files.databases import sqlite_uri
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.model import UNCLASSIFIED, LabelSet, left_out
 from histobench.labels.shapes import box_centre, centres_note, polygon_centre
+from histobench.notes import Remark
 
 SPOT, RECTANGLE, POLYGON, SPECIAL_SPOT, CIRCLE = 1, 2, 3, 4, 5
 _CORNERS_NEEDED = {SPOT: 1, RECTANGLE: 2, POLYGON: 1, SPECIAL_SPOT: 1, CIRCLE: 2}
@@ -114,6 +115,8 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
     ]
     notes = centres_note(kinds[RECTANGLE] + kinds[POLYGON] + kinds[CIRCLE])
     notes += [note for why, n in skipped.items() for note in left_out(n, "annotation", why)]
-    notes += left_out(len(tables["Annotations_label"]) - len(votes), "vote", "with no annotation or no class")
+    notes += map(
+        Remark, left_out(len(tables["Annotations_label"]) - len(votes), "vote", "with no annotation or no class")
+    )
     unique = list({image["image"]: image for image in images.values()}.values())
     return LabelSet.build(list(points.values()), unique, votes, name=str(path), notes=notes, readers=readers.values())

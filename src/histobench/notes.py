@@ -1,0 +1,32 @@
+"""How much a note matters, so that a command can print the weightiest first and fold the least.
+
+A note is text. Plain text counts as a warning, and is never folded: so a note that loses its kind, as in a JSON file,
+is shown rather than hidden.
+"""
+
+from collections.abc import Iterable
+
+
+class Alert(str):
+    """A warning that a printed value may be wrong, or that an option had no effect. It comes before all others."""
+
+
+class Remark(str):
+    """A note that only says what was done. No figure is in doubt because of it, so it may be folded."""
+
+
+def about(subject: str, notes: Iterable[str]) -> list[str]:
+    """Put a file's name before each note, and keep its kind."""
+    return [type(note)(f"{subject}: {note}") for note in notes]
+
+
+def by_weight(notes: Iterable[str]) -> list[str]:
+    """Return each note once: alerts, then other warnings, then remarks, each kind in the order given."""
+    return sorted(dict.fromkeys(notes), key=lambda note: isinstance(note, Remark) - isinstance(note, Alert))
+
+
+def fold(notes: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return the notes to show and the folded ones. The first always shows, and a single one is not worth folding."""
+    ordered = by_weight(notes)
+    shown = max(1, sum(not isinstance(note, Remark) for note in ordered))
+    return (ordered, []) if len(ordered) <= shown + 1 else (ordered[:shown], ordered[shown:])
