@@ -109,3 +109,9 @@ def test_writing_and_reading_keeps_every_name_and_digit(tmp_path_factory, rows):
 def test_a_spreadsheet_does_not_run_a_name(tmp_path):
     write_table(tmp_path / "t.csv", pd.DataFrame({"=name": ["=1+1", "@a", "-5"], "x": [-1, 2, 3]}))
     assert (tmp_path / "t.csv").read_text() == "'=name,x\n'=1+1,-1\n'@a,2\n-5,3\n"
+
+
+def test_an_empty_file_is_read_without_a_word(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("logging.root.handlers", [])
+    (tmp_path / "01.csv").touch()
+    assert (len(read_headerless(tmp_path / "01.csv", ["y", "x"])), capsys.readouterr().err) == (0, "")

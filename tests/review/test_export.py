@@ -15,7 +15,8 @@ from histobench import (
 from histobench.labels.formats.registry import FORMATS
 
 MF, HN = "mitosis", "hard-negative"
-READABLE = ["votes", *(name for name, format in FORMATS.items() if format.write and format.read)]
+# A MIDOG submission is a file for each image, and holds only the two mitosis classes.
+READABLE = ["votes", *(name for name, f in FORMATS.items() if f.write and f.read and name != "midog-submission")]
 
 
 def cells_in(path, format):

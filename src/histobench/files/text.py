@@ -1,5 +1,6 @@
 """Text files."""
 
+import logging
 from pathlib import Path
 
 from bs4 import UnicodeDammit
@@ -7,6 +8,7 @@ from bs4 import UnicodeDammit
 from histobench.errors import InputError
 
 MAX_TEXT_BYTES = 2 * 1024**3
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # it warns of every empty file
 
 
 def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> str:
