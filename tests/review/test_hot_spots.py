@@ -67,7 +67,10 @@ def test_the_table_serves_without_a_hot_spot_too_and_what_cannot_be_counted_is_r
     labels = ["--labels", counted / "detections.csv"]
     assert (init(*labels).json["cells"], init(*labels, "--hot-spot").json["cells"]) == (20, 6)
     assert "--classes mitosis,other" in init("--hot-spot", "--classes", "tumour,other").err
+    assert "Leave out --mpp" in init("--hot-spot", "--mpp", 0.25).err
     record = counted / "slides" / "case-00.png.json"
     stored = json.loads(record.read_text())
+    record.write_text(record.read_text().replace('"width": 160', '"width": 320'))
+    assert "has not the size" in init("--hot-spot").err
     record.write_text(json.dumps(stored | {"result": stored["result"] | {"hot_spot": None}}))
     assert "--hot-spot-mm2" in init("--hot-spot").err

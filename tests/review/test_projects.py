@@ -55,6 +55,7 @@ def test_the_route_over_a_slide_covers_its_tissue_and_skips_glass(study, real_da
         ("--readers a --labels labels.csv --labels-as marks", "settled unseen"),
         ("--labels labels.csv --field-px 800", "are for screening"),
         ("--labels labels.csv --whole-images", "are for screening"),
+        ("--labels-as marks", "goes with --labels"),
         ("--hot-spot", "that `detect predict` wrote"),
         ("--meaning tumour=large", "no class tumour"),
         ("--meaning mitosis", "CLASS=TEXT"),

@@ -85,6 +85,8 @@ def init(
     reading = Reading(format=format, map=renames, column=columns, offsets=offsets)
     if labels is None and reading != Reading():
         raise InputError("--format, --map, --column and --offsets go with --labels.")
+    if labels_as and not (labels or hot_spot):
+        raise InputError("--labels-as goes with --labels.")
     if (labels or hot_spot) and not passes and (whole_images or (field_px, overlap_px) != (None, None)):
         raise InputError(
             "--field-px, --overlap-px and --whole-images are for screening. Add --passes, or leave them out."
@@ -287,7 +289,7 @@ def export(
     votes_out: Annotated[Path | None, Option(help="The vote table. Default: --out, ending in .votes.csv.")] = None,
     images_out: Annotated[Path | None, Option(help="Also write the image table to this file.")] = None,
     offsets: Offsets = None,
-    box_px: Annotated[float, Option(help="For coco and midog: the side of each point's square.")] = 50,
+    box_px: Annotated[float | None, Option(help="For coco and midog: the side of each square. Default: 50.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:

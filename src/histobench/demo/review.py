@@ -6,7 +6,7 @@ import numpy as np
 
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.files.tables import write_table
-from histobench.labels.model import MITOSIS
+from histobench.labels.model import HARD_NEGATIVE, MITOSIS
 from histobench.labels.reading import read_labels
 from histobench.progress import log
 from histobench.review.create import init_review
@@ -29,6 +29,8 @@ def make_review_demo(folder: Path) -> Path:
             field_px=256,
             overlap_px=32,
             crop_px=64,
+            task="These images are synthetic. Tell the drawn mitoses from their look-alikes.",
+            meanings={MITOSIS: "A dark, ragged bar.", HARD_NEGATIVE: "A look-alike: dark too, but round and smooth."},
         )
     log.info(
         "A labelling project on synthetic images, where a mitosis is a dark, ragged bar:\n"

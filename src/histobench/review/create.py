@@ -184,6 +184,8 @@ def init_review(
     )
     settings.check()
     _check_plan(settings, has_labels, labels_as, alone)
+    if hot_spot and mpp is not None:
+        raise InputError("A hot spot's area follows from the mpp that `detect predict` had. Leave out --mpp.")
     refuse_existing(out)
     listed, spots = read_image_table(table, split, mpp), None
     if labels is not None and not isinstance(labels, LabelSet):

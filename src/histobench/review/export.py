@@ -116,7 +116,7 @@ def export_review(
     votes_out: str | Path | None = None,
     images_out: str | Path | None = None,
     offsets: str | Path | None = None,
-    box_px: float = BOX_PX,
+    box_px: float | None = None,
     overwrite: bool = False,
 ) -> Exported:
     """Write a project's labels in a format, and every vote beside them.
@@ -131,7 +131,7 @@ def export_review(
         votes_out: The vote table. By default it is `out` ending in .votes.csv.
         images_out: Also write the image table to this file.
         offsets: A table of tile positions, by which stitched images are taken apart.
-        box_px: For coco and midog, the side of each point's square.
+        box_px: For coco and midog, the side of each point's square. The default is 50.
         overwrite: Replace earlier output.
     """
     check_choice("--unsettled", unsettled, UNSETTLED)
@@ -141,7 +141,7 @@ def export_review(
     to = to or "csv"
     if to == "votes" and (votes_out or images_out or offsets or unsettled == "omit"):
         raise InputError("--to votes writes the whole vote table to --out, and nothing else.")
-    if box_px != BOX_PX and to not in ("coco", "midog"):
+    if box_px is not None and to not in ("coco", "midog"):
         raise InputError("--box-px is for --to coco and --to midog. The other formats hold points.")
     table = out if to == "votes" else Path(votes_out or _table_beside(out, overwrite))
     if to != "votes" and any(table.resolve().is_relative_to(Path(p).resolve()) for p in (out, images_out) if p):
@@ -180,6 +180,7 @@ def export_review(
         labels, notes = labels.select(voted), notes + left_out((~voted).sum(), "cell", "with no vote")
     else:
         labels = labels if unsettled == "unclassified" else labels.select(records.settled)
+        box_px = BOX_PX if box_px is None else box_px
         dropped = write_labels(
             labels, out, format=to, images_out=images_out, offsets=offsets, box_px=box_px, overwrite=overwrite
         )

@@ -74,6 +74,10 @@ def restrict(
     found = {name: result["hot_spot"] for name, result in results.items() if result.get("hot_spot")}
     if not found:
         raise InputError(f"No image of {table} has a hot spot. Give `detect predict` --hot-spot-mm2, and the mpp.")
+    for name in found:
+        then, now = results[name]["facts"], listed.images.loc[name]
+        if (then["width"], then["height"]) != (now["width"], now["height"]):
+            raise InputError(f"{now['file']} has not the size that it had. Run `detect predict` on it again.")
     spots = pd.DataFrame.from_dict(found, orient="index")
     notes = left_out(len(results) - len(found), "image", "with no hot spot")
     notes += [f"{name}: {note}" for name, spot in found.items() for note in spot["notes"]]

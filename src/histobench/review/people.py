@@ -129,8 +129,11 @@ def _effect_of_leaving(store: Store, reader: Reader, seat: Seat | None) -> list[
             "and Fleiss' kappa, are of those cells alone, with wider intervals. Krippendorff's alpha uses every cell."
         )
     if left == 1:
-        return [*notes, "One reader is left: any further cell rests on one vote, and adds nothing to the agreement."]
-    return [*notes, f"Any further cell is agreed if the other {left} readers agree."]
+        return [
+            *notes,
+            "One reader is left. A cell with no other vote rests on theirs, and adds nothing to the agreement.",
+        ]
+    return [*notes, f"A cell without their vote is agreed if the other {left} readers agree."]
 
 
 def _hand_over_screening(store: Store, step: Any) -> list[str]:

@@ -105,6 +105,7 @@ def state(store: Store, reader: Reader) -> dict[str, Any]:
         "reader": reader.name,
         "step": step["id"] if step else None,
         "round": store.last_round(),
+        "changes": store.value("SELECT count(*) FROM history"),
         "stage": step["stage"] if step else "done",
         "progress": progress_of(store, step),
         "task": _task(store, seat) if seat else None,

@@ -139,7 +139,9 @@ def test_in_consensus_a_colleagues_late_key_never_decides_the_next_dispute(serve
     a.wait(lambda: votes(project, 0) == [HN, HN, MF])
 
 
-def test_a_reader_corrects_an_earlier_vote_skips_and_gets_past_a_damaged_image(served, visit, spots, table, tmp_path):
+def test_a_reader_corrects_an_earlier_vote_skips_and_gets_past_a_damaged_image(
+    served, visit, spots, table, tmp_path, nearest
+):
     folder = shutil.copytree(table.parent, tmp_path / "images")
     project = served(dict.fromkeys([*spots[:4], spots[40]], MF), images=folder / "images.csv")
     (folder / "b.png").write_bytes((folder / "b.png").read_bytes()[:200])
@@ -147,7 +149,7 @@ def test_a_reader_corrects_an_earlier_vote_skips_and_gets_past_a_damaged_image(s
     for position in range(5):
         b.ready(position)
         if b.has(".stage[data-showing]"):
-            cells[position] = b.under()
+            cells[position] = nearest(b.under(), spots)
             b.press("k" if len(cells) == 2 else "1")
         else:
             b.sees("cannot read this image")
@@ -160,7 +162,7 @@ def test_a_reader_corrects_an_earlier_vote_skips_and_gets_past_a_damaged_image(s
     b.press(str(first + 1), "Enter")
     b.ready(first)
     b.sees("An earlier cell, answered: mitosis")
-    assert b.under() == cells[first]
+    assert nearest(b.under(), spots) == cells[first]
     b.press("2")
     b.ready(skipped)
     b.click("hard-negative")

@@ -9,7 +9,7 @@ export function progressList(progress) {
   );
 }
 
-/** The progress follows every state. The figures take the server longer, and change only with the stage. */
+/** The progress follows every state. The figures take longer, and follow only the stage and the owner's changes. */
 export class Progress {
   #headline = el("h1");
   #progress = el("div", { class: "progress" });
@@ -20,9 +20,9 @@ export class Progress {
     fill(root, this.#headline, this.#progress, this.#figures);
   }
 
-  update({ step, round, progress }) {
+  update({ step, round, changes, progress }) {
     refill(this.#progress, progressList(progress));
-    const key = `${round}/${step}`;
+    const key = `${round}/${step}/${changes}`;
     if (key !== this.#counted) this.#count(key);
   }
 
