@@ -141,8 +141,8 @@ def export_review(
     to = to or "csv"
     if to == "votes" and (votes_out or images_out or offsets or unsettled == "omit"):
         raise InputError("--to votes writes the whole vote table to --out, and nothing else.")
-    if box_px is not None and to not in ("coco", "midog"):
-        raise InputError("--box-px is for --to coco and --to midog. The other formats hold points.")
+    if box_px is not None and to not in ("coco", "coco-results", "midog"):
+        raise InputError("--box-px is for --to coco, coco-results and midog. The other formats hold points.")
     table = out if to == "votes" else Path(votes_out or _table_beside(out, overwrite))
     if to != "votes" and any(table.resolve().is_relative_to(Path(p).resolve()) for p in (out, images_out) if p):
         raise InputError("--votes-out must lie apart from --out and --images-out.")
