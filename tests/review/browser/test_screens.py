@@ -50,8 +50,11 @@ def test_the_keys_work_on_czech_french_and_russian_layouts(served, visit, spots)
     assert given == [(NINE[number - 1],) for number in (1, 2, 9, 6)] + [(None,)]
 
 
-@pytest.mark.parametrize(("size", "touch"), [((360, 640), True), ((1024, 640), False)], ids=["phone", "laptop"])
-def test_nine_classes_work_and_fit(served, visit, size, touch):
+@pytest.mark.parametrize(
+    ("engine", "device"), [("chromium", "phone"), ("firefox", "phone"), ("chromium", "laptop")], indirect=["engine"]
+)
+def test_nine_classes_work_and_fit(served, visit, device):
+    size, touch = {"phone": ((360, 640), True), "laptop": ((1024, 640), False)}[device]
     project = served(classes=NINE, passes=1, readers=["only"])
     project.add("second")
     screen = visit(project.links["only"], size=size, touch=touch)

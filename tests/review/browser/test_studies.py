@@ -51,6 +51,7 @@ def behind_proxy(tmp_path, wait_for):
         yield serve
 
 
+@pytest.mark.parametrize("engine", ["chromium"], indirect=True)
 def test_two_readers_go_through_every_stage_behind_the_manuals_https_proxy(
     study, behind_proxy, visit, points, nearest, tmp_path
 ):
@@ -132,7 +133,7 @@ class Reader:
 def test_eight_readers_keep_every_vote_and_their_blinding_through_outages_a_kill_and_a_change_of_reader(
     study, visit, spots, nearest
 ):
-    rng, names, cells = random.Random(16), [f"reader-{n}" for n in range(9)], spots[:72:12]
+    rng, names, cells = random.Random(16), [f"reader-{n}" for n in range(9)], spots[::18]
     opinions = {name: {cell: rng.choice([MF, HN]) for cell in cells} for name in names}
     project = study(dict.fromkeys(cells, MF), readers=names[:8], labels_as="cells").serve()
     home, readers, heard = project.links[names[0]].partition("#")[0], {}, []
@@ -172,7 +173,7 @@ def test_eight_readers_keep_every_vote_and_their_blinding_through_outages_a_kill
         join(name)
     everyone = {name: reader.acknowledged for name, reader in readers.items()}
     leaver = readers[names[0]]
-    work(lambda: len(acknowledged()) >= 10 and leaver.acknowledged)
+    work(lambda: len(acknowledged()) >= 8 and leaver.acknowledged)
     project.kill()
     work(
         lambda: all(

@@ -237,6 +237,7 @@ def test_a_field_that_is_not_shown_takes_no_mark_and_a_damaged_one_can_be_passed
     assert marks(project) == []
 
 
+@pytest.mark.parametrize("engine", ["chromium"], indirect=True)
 def test_a_large_image_is_marked_where_it_is_clicked_at_every_zoom(served, visit, tmp_path, write_pyramid):
     """Its tiles are of several levels, and those at its edges are not whole."""
     pixels = np.full((1300, 2100, 3), (200, 120, 180), np.uint8)

@@ -89,6 +89,7 @@ export class Marking {
       this.viewer.node.classList.toggle("over-marker", Boolean(over));
       return;
     }
+    if (!this.#fingers.has(event.pointerId)) return;
     const [dx, dy] = this.viewer.pointOf(event).map((value, axis) => value - press.at[axis]);
     if (!press.moved && Math.hypot(dx, dy) > slackOf(event)) {
       press.moved = true;
