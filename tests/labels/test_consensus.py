@@ -106,6 +106,11 @@ def test_what_cannot_be_done_is_refused(write, options, message):
         find_consensus(write("votes.csv", GAPS), **options)
 
 
+def test_a_patch_that_is_listed_twice_is_refused(write):
+    with pytest.raises(InputError, match=r"several rows for 1\.png"):
+        find_consensus(write("votes.csv", GAPS + "1.png,p,b,b,b\n"))
+
+
 def test_the_votes_are_never_written_over(write):
     source = write("votes.csv", GAPS)
     with pytest.raises(InputError, match="would change the input"):

@@ -81,6 +81,16 @@ def test_a_scale_that_makes_no_sense_is_refused(cli, write, flags):
     assert outcome.status == 2 and ("--cut-offs" in outcome.err or "--regions" in outcome.err)
 
 
+def test_a_detector_that_found_nothing_has_counts_of_0(cli, write):
+    images = write("images.csv", "image,width,height,mpp\na,4000,4000,0.5\n")
+    found = cli("labels", "count", write("a.csv", "image,x,y,score\n"), "--images", images, "--json").json["images"]
+    assert [found["a"][key] for key in ("count", "area_mm2", "score")] == [0, 4, 1]
+
+
+def test_a_magnification_is_no_mpp(cli, write):
+    assert "micrometres per pixel" in cli("labels", "count", write("a.csv", "image,x,y\ni,1,1\n"), "--mpp", 40).err
+
+
 def test_regions_with_holes_overlaps_and_classes(made, write):
     features = [
         outline(ring(0, 0, 1000, 1000), ring(400, 400, 600, 600), label="Tumor"),

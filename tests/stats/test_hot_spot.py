@@ -26,6 +26,19 @@ def test_clusters_of_real_positions(seed):
     assert len(fullest_square(xy, side)) == (in_x.astype(int) @ in_y.T).max()
 
 
+@given(st.integers(0, 10_000))
+def test_evenly_spread_cells_on_whole_pixels(seed):
+    rng = np.random.default_rng(seed)
+    size, side = rng.integers(20, 120, 2), int(rng.integers(4, 40))
+    xy = rng.integers(0, size, (2000, 2))
+    sums = np.histogram2d(*xy.T, [np.arange(-1, n + side + 1) for n in size])[0].cumsum(axis=0).cumsum(axis=1)
+    n = side + 1
+    assert (
+        len(fullest_square(xy.astype(float), side))
+        == (sums[n:, n:] - sums[:-n, n:] - sums[n:, :-n] + sums[:-n, :-n]).max()
+    )
+
+
 def test_a_cluster_is_found_among_many_cells():
     rng = np.random.default_rng(0)
     xy = np.vstack([rng.uniform(0, 100_000, (200_000, 2)), rng.uniform(41_000, 42_000, (400, 2))])

@@ -41,7 +41,7 @@ def count(
     if out is None:
         without_effect("there is no --out", overwrite=overwrite)
     result = count_cells(
-        reading.read(source),
+        reading.read_all([(source, reading.format, False)], allow_empty=True)[0],
         out,
         label=label,
         cut_offs=shared.cut_offs_in(cut_offs),

@@ -77,7 +77,9 @@ class Reading:
     def reader_names(self) -> list[str]:
         return names_in(",".join(self.readers or []))
 
-    def read_all(self, sources: Sequence[tuple[Path, str | None, bool]]) -> list["LabelSet"]:
+    def read_all(
+        self, sources: Sequence[tuple[Path, str | None, bool]], *, allow_empty: bool = False
+    ) -> list["LabelSet"]:
         """Each source is a path, its format if one was given, and whether it holds detections."""
         from histobench.labels import reading
 
@@ -89,7 +91,7 @@ class Reading:
         }
         classes, columns = mapping("--map", self.map), mapping("--column", self.column)
         options = reading.Reading(classes=classes, columns=columns, where=where, readers=self.reader_names, **same)
-        return options.read([reading.SourceFile(*source) for source in sources])
+        return options.read([reading.SourceFile(*source) for source in sources], allow_empty=allow_empty)
 
     def read(self, source: Path, **changes: Any) -> "LabelSet":
         changed = replace(self, **changes)

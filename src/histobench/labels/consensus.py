@@ -342,6 +342,9 @@ def _items(labels: LabelSet) -> pd.DataFrame:
     others = others.loc[:, [column_key(name) not in ("confidence", "agreement") for name in others]]
     images = labels.images.iloc[labels.image_index].reset_index()
     placed = labels.points["x"].notna().all() and NO_IMAGE not in labels.images.index
+    if "source_path" in others and not placed:
+        twice = others["source_path"][others["source_path"].duplicated()]
+        raise InputError(f"{labels.name} has several rows for {listing(twice.unique(), 3)}. Keep one, or see --where.")
     facts = images[["case", "mpp"]].loc[:, lambda frame: frame.apply(known).any()]
     if "case" in facts and any(others[name].tolist() == facts["case"].tolist() for name in others):
         facts = facts.drop(columns="case")  # it is there under its own name, such as patient

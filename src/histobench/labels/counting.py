@@ -13,6 +13,7 @@ from histobench.cohort.image_table import patients_of
 from histobench.errors import InputError, counted, listing
 from histobench.files.tables import write_table
 from histobench.images.regions import Region, read_outlines
+from histobench.images.slide import check_mpp
 from histobench.labels import mitotic_score
 from histobench.labels.alignment import Distance
 from histobench.labels.cases import cases_of
@@ -112,10 +113,12 @@ def count_cells(
     nms = None if nms_px is None and nms_um is None else Distance.of("nms", nms_px, nms_um)
     if region_classes and regions is None:
         raise InputError("--region-class chooses among the outlines of --regions, and there are none.")
-    labels, out = as_labels(source), None if out is None else Path(out)
+    labels, out = as_labels(source, allow_empty=True), None if out is None else Path(out)
     labels.require_positions()
     if labels.images.empty:
-        raise InputError(f"{labels.name} names no image.")
+        raise InputError(f"{labels.name} names no image. To count images with no points as 0, pass --images.")
+    for mpp in labels.images["mpp"].dropna().unique():
+        check_mpp(mpp, "The mpp")
     if out is not None:
         check_table_path(out, [*labels.sources, *([Path(regions)] if regions else [])], overwrite)
     label, notes = choose_class([labels], label)

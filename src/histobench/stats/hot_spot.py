@@ -1,20 +1,58 @@
 """The upright square of a given side that holds the most points."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Floats
 
+_CELLS_PER_POINT = 4
+
 
 def fullest_square(xy: Floats, side: float) -> Indices:
-    """Return the rows of the points in it, its edges included. The search is exact, on no grid, and takes n log n.
-
-    Some fullest square has a point on its left edge and one on its top edge. The left edge sweeps across the points,
-    and each point, while it is within reach, adds 1 to the range of top edges that would hold it.
-    """
+    """Return the rows of the points in it, its edges included. The search is exact, and takes at most n log n."""
     if not len(xy):
         return np.empty(0, np.intp)
+    rows = _contenders(xy, side)
+    return rows[_by_sweeping(xy[rows], side)]
+
+
+def _contenders(xy: Floats, side: float) -> Indices:
+    """The points that a fullest square could hold. Counts on a grid rule out most of the others, in linear time."""
+    origin, extent = xy.min(axis=0), np.ptp(xy, axis=0)
+    finest = max(math.sqrt(extent.prod() / (_CELLS_PER_POINT * len(xy))), extent.max() / len(xy))
+    if not 2 * finest <= side < extent.max():
+        return np.arange(len(xy))
+    across = int(side / finest)
+    pitch = side / (across - 1e-6)  # so that, rounding or not, a square lies within `across + 1` cells each way
+    cells = ((xy - origin) / pitch).astype(np.intp)
+    shape = tuple(cells.max(axis=0) + 1)
+    cell = np.ravel_multi_index(tuple(cells.T), shape)
+    at_most = _block_sums(np.bincount(cell, minlength=math.prod(shape)).reshape(shape), across + 1)
+    beyond = cells - np.unravel_index(at_most.argmax(), shape)
+    at_least = len(_by_sweeping(xy[(np.abs(beyond - across / 2) <= 0.6 * across + 1).all(axis=1)], side))
+    in_reach = _block_sums((at_most >= at_least)[::-1, ::-1], across + 1)[::-1, ::-1] > 0
+    return np.flatnonzero(in_reach.ravel()[cell])
+
+
+def _block_sums(grid: NDArray, size: int) -> NDArray:
+    """For each cell, the sum of the square block that starts there."""
+    onward = np.cumsum(grid[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]
+    onward[:, :-size] -= onward[:, size:]
+    for row in range(len(onward) - 2, -1, -1):  # down the columns, cumsum would be several times slower
+        onward[row] += onward[row + 1]
+    onward[:-size] -= onward[size:]
+    return onward
+
+
+def _by_sweeping(xy: Floats, side: float) -> Indices:
+    """Some fullest square has a point on its left edge and one on its top edge.
+
+    The left edge sweeps across the points, and each point, while it is within reach, adds 1 to the range of top edges
+    that would hold it.
+    """
     (enters, leaves), (first, past) = (_edges_that_hold(along, side) for along in xy.T)
     # A range is +1 at its start and -1 past its end. In this order, no step on the way counts more than a square holds.
     edges = np.concatenate([leaves, leaves, enters, enters])
