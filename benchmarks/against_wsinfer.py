@@ -1,6 +1,6 @@
 """`predict` against the real `wsinfer run` on our export: do they agree, and which is faster?
 
-WSInfer lives in an environment of its own, which docs/export.md sets up.
+WSInfer lives in an environment of its own, which docs/guides/export.md sets up.
 """
 
 import argparse

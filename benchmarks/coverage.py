@@ -4,7 +4,7 @@
 
 Each trial draws a synthetic study whose true figures are known, with three models: A, its equal, and a worse one.
 Coverage of a difference is of A minus the worse. A false claim is an interval of A minus its equal that excludes 0.
-The percentile bootstrap is measured on the same studies. docs/results.md describes them, and gives the results.
+The percentile bootstrap is measured on the same studies. docs/reference/results.md describes them, with the results.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# The sweep behind the table in docs/results.md, which says how to run it.
+# The sweep behind the table in docs/reference/results.md, which says how to run it.
 datasets:
   - {name: pcam, data: pcam, epochs: 1}
   - {name: kather2016, data: kather2016.csv, epochs: 10}

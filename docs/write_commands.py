@@ -1,4 +1,4 @@
-"""Write docs/commands.md from the commands' own help. A test checks that it is current."""
+"""Write docs/reference/commands.md from the commands' own help. A test checks that it is current."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ import typer
 
 from histobench.cli import app
 
-PAGE = Path(__file__).with_name("commands.md")
+PAGE = Path(__file__).parent / "reference" / "commands.md"
 OPENING = """# Commands
 
 This page is what `--help` says, and `python docs/write_commands.py` writes it. A command prints tables on stdout and

@@ -98,6 +98,6 @@ def test_bad_settings_are_refused(settings, message):
 
 
 def test_the_manual_explains_every_setting(request):
-    manual = (request.config.rootpath / "docs" / "recipes.md").read_text()
+    manual = (request.config.rootpath / "docs" / "reference" / "recipes.md").read_text()
     names = {name for kind in (ClassifierConfig, FinetuneConfig, ProbeConfig) for name in kind.model_fields}
     assert not {name for name in names - {"data"} if f"`{name}`" not in manual}

@@ -25,7 +25,7 @@ assert "torch" not in sys.modules
 @pytest.mark.parametrize("name", histobench.__all__)
 def test_every_public_name_exists_and_is_in_the_manual(name, request):
     assert getattr(histobench, name)
-    assert f"`{name}" in (request.config.rootpath / "docs" / "python.md").read_text()
+    assert f"`{name}" in (request.config.rootpath / "docs" / "reference" / "python.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,8 @@ def test_the_threshold_has_the_best_f1(seed):
 
 
 def test_the_manual_explains_every_setting(request):
-    manual = "".join((request.config.rootpath / "docs" / page).read_text() for page in ("recipes.md", "detection.md"))
+    pages = ("reference/recipes.md", "guides/detection.md")
+    manual = "".join((request.config.rootpath / "docs" / page).read_text() for page in pages)
     assert not {name for name in set(DetectorConfig.model_fields) - {"data", "labels"} if f"`{name}`" not in manual}
 
 

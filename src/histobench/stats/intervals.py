@@ -1,6 +1,7 @@
 """95% intervals and p-values, from leaving out each group (a patient, slide or case) in turn: the jackknife.
 
-Every interval and test comes from a `Figure`. docs/scores.md gives the method, and benchmarks/coverage.py measures it.
+Every interval and test comes from a `Figure`. docs/guides/scores.md gives the method, and
+benchmarks/coverage.py measures it.
 """
 
 import math

@@ -33,7 +33,7 @@ def reasons(*rules: tuple[object, str, str]) -> dict[str, str]:
 
 
 class Settings(BaseModel):
-    """What every run has. Names follow timm's training script; `docs/recipes.md` explains each."""
+    """What every run has. Names follow timm's training script; `docs/reference/recipes.md` explains each."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()

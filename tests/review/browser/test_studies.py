@@ -16,7 +16,7 @@ from playwright.sync_api import Error as PlaywrightError
 from histobench import drop_reader, propose_cells, review_status
 
 MF, HN = "mitosis", "hard-negative"
-MANUAL = Path(__file__).parents[3] / "docs" / "review.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "guides" / "review.md"
 
 
 @pytest.fixture
