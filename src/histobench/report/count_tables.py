@@ -57,9 +57,12 @@ def overlap_sections(result: LabelOverlap) -> list[TextTable]:
         + ((pair.per_2_mm2["icc_2_1"],) if pair.per_2_mm2 else ())
         for name, pair in result.pairs.items()
     ]
-    header = ["Sets", "Agreed", "Only the first", "Only the second", "F1", "ICC(2,1) of the counts", "Per 2 mm²"]
+    header = ["Sets", "Agreed", "Only first", "Only second", "F1", "ICC(2,1) of counts", "Per 2 mm²"]
     header = header[: len(pairs[0])]
-    return [section("", ["In just these sets", "Cells"], [*result.groups.items(), *totals]), section("", header, pairs)]
+    return [
+        section("Cells", ["In just these sets", "Cells"], [*result.groups.items(), *totals]),
+        section("Each two sets", header, pairs),
+    ]
 
 
 def _changes_in(result: Compared) -> Mapping[tuple[str, str], ScoreChanges]:
