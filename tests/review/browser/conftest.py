@@ -200,8 +200,14 @@ class Screen:
         return self.js(f"Boolean(document.querySelector({json.dumps(selector)}))")
 
     def ready(self, position):
-        """Wait until the page takes input for this cell or field."""
-        self.wait(lambda: self.has(f".stage[data-ready='{position}']"))
+        """Wait until the page takes input for this cell or field. On a busy machine it may first ask for Space."""
+
+        def is_ready():
+            if "after a delay" in self.text(".hold"):
+                self.press("Space")
+            return self.has(f".stage[data-ready='{position}']")
+
+        self.wait(is_ready)
 
     def saved(self):
         self.wait(lambda: self.text("#saved") == "All saved")

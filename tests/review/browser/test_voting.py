@@ -33,9 +33,6 @@ def test_a_double_tap_and_a_held_key_vote_once(reading):
     def after(action):
         """The votes that it gave."""
         before = len(votes(project))
-        b.saved()
-        if b.has(".hold button"):  # a busy machine was slow to save
-            b.press("Space")
         b.ready(before)
         action()
         b.wait(lambda: len(votes(project)) > before)
@@ -48,6 +45,22 @@ def test_a_double_tap_and_a_held_key_vote_once(reading):
             if b.js("inputs.at(-1) - inputs.at(-2)") < MOMENT_MS:
                 break
         assert given == 1
+
+    def as_the_next_cell_appears():
+        b.js("""void (window.drawn = new Promise((resolve) => {
+          const stage = document.querySelector(".stage"), before = stage.dataset.showing;
+          new MutationObserver(() => (stage.dataset.showing ?? before) !== before && resolve(performance.now()))
+            .observe(stage, { attributeFilter: ["data-showing"] });
+        }))""")
+        b.press("1")
+        b.js("drawn")
+        b.press("1")
+
+    while True:
+        given = after(as_the_next_cell_appears)
+        if b.js("drawn.then((time) => inputs.at(-1) - time)") < MOMENT_MS:
+            break
+    assert given == 1
 
     def hold(key):
         """Well into the time in which the next cell takes a vote."""
