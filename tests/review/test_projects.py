@@ -53,9 +53,7 @@ def test_the_route_over_a_slide_covers_its_tissue_and_skips_glass(study, real_da
         ("--readers ,", "one name or more"),
         ("--readers a --protocol independent", "two readers or more"),
         ("--readers a --labels labels.csv --labels-as marks", "settled unseen"),
-        ("--labels labels.csv --field-px 800", "are for screening"),
-        ("--labels labels.csv --whole-images", "are for screening"),
-        ("--labels-as marks", "goes with --labels"),
+        ("--labels-as cells", "need --labels"),
         ("--hot-spot", "that `detect predict` wrote"),
         ("--meaning tumour=large", "no class tumour"),
         ("--meaning mitosis", "CLASS=TEXT"),
@@ -174,8 +172,18 @@ def test_the_owner_sets_what_readers_are_told_and_changes_it_while_they_work(stu
     assert [change["event"] for change in review_status(tmp_path / "p").history] == ["describe"]
 
 
-def test_options_that_would_have_no_effect_are_refused(study, spots, cli, tmp_path):
-    project = study({spots[0]: MF}, labels_as="settled")
-    (tmp_path / "found.csv").write_text("image,x,y,score\na.png,99,99,0.5\n")
-    assert "--device is for" in cli("review", "propose", project.path, tmp_path / "found.csv", "--device", "cpu").err
-    assert "--box-px is for" in cli("review", "export", project.path, "--out", tmp_path / "l.csv", "--box-px", 9).err
+def test_options_that_have_no_effect_are_warned_of_and_older_scripts_still_run(
+    study, spots, cli, table, tmp_path, caplog
+):
+    project, found = study({spots[0]: MF}, labels_as="settled"), tmp_path / "found.csv"
+    found.write_text("image,x,y,label,score\na.png,99,99,mitosis,0.5\n")
+    init = ["init", table, "--readers", "a,b", "--out"]
+    for *command, option, value in [
+        ["export", project.path, "--out", tmp_path / "labels.csv", "--box-px", 50],
+        ["propose", project.path, found, "--device", "cpu"],
+        [*init, tmp_path / "read.review", "--labels", found, "--field-px", 800],
+        [*init, tmp_path / "screen.review", "--labels-as", "marks"],
+    ]:
+        caplog.clear()
+        assert cli("review", *command, option, value).status == 0
+        assert option in caplog.text and "no effect" in caplog.text

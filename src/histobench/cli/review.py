@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from histobench.cli.label_options import Format, Offsets, Overwrite, Reading, Renames
-from histobench.cli.options import SetValues, names_in, settings_from
+from histobench.cli.options import SetValues, names_in, settings_from, without_effect
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, counted, listing
 
@@ -80,17 +80,13 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Make a project from an image table, readers and classes."""
-    from histobench.review.create import FIELD_PX, OVERLAP_PX, init_review
+    from histobench.review.create import init_review
 
     reading = Reading(format=format, map=renames, column=columns, offsets=offsets)
     if labels is None and reading != Reading():
         raise InputError("--format, --map, --column and --offsets go with --labels.")
-    if labels_as and not (labels or hot_spot):
-        raise InputError("--labels-as goes with --labels.")
-    if (labels or hot_spot) and not passes and (whole_images or (field_px, overlap_px) != (None, None)):
-        raise InputError(
-            "--field-px, --overlap-px and --whole-images are for screening. Add --passes, or leave them out."
-        )
+    if labels_as == "marks" and not (labels or hot_spot):
+        without_effect("there are no --labels", labels_as=labels_as)
     made = init_review(
         images,
         out,
@@ -103,8 +99,8 @@ def init(
         passes=passes,
         radius_px=radius_px,
         radius_um=radius_um,
-        field_px=FIELD_PX if field_px is None else field_px,
-        overlap_px=OVERLAP_PX if overlap_px is None else overlap_px,
+        field_px=field_px,
+        overlap_px=overlap_px,
         crop_px=crop_px,
         whole_images=whole_images,
         split=split,

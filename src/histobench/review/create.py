@@ -14,6 +14,7 @@ from histobench.labels.alignment import Distance
 from histobench.labels.classes import canonical
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, read_labels
+from histobench.progress import log
 from histobench.review import hot_spots, stages
 from histobench.review.access import new_token
 from histobench.review.doubles import doubles_note
@@ -126,8 +127,8 @@ def init_review(
     passes: int | None = None,
     radius_px: float | None = None,
     radius_um: float | None = None,
-    field_px: int = FIELD_PX,
-    overlap_px: int = OVERLAP_PX,
+    field_px: int | None = None,
+    overlap_px: int | None = None,
     crop_px: int = 128,
     whole_images: bool = False,
     split: str | None = None,
@@ -152,8 +153,8 @@ def init_review(
         passes: Screening passes. The default is 2, or 0 with labels.
         radius_px: How near two points of one cell lie. The default is 25.
         radius_um: The same in micrometres.
-        field_px: The width of a field.
-        overlap_px: The least overlap of neighbouring fields.
+        field_px: The width of a field. The default is 800.
+        overlap_px: The least overlap of neighbouring fields. The default is 64.
         crop_px: The side of the picture of a cell.
         whole_images: Screen bare glass too.
         split: Keep only this split of the image table.
@@ -175,8 +176,8 @@ def init_review(
         protocol=protocol,
         classes=[canonical(name) for name in classes],
         passes=passes,
-        field_px=field_px,
-        overlap_px=overlap_px,
+        field_px=FIELD_PX if field_px is None else field_px,
+        overlap_px=OVERLAP_PX if overlap_px is None else overlap_px,
         crop_px=crop_px,
         radius=radius.value,
         radius_unit=radius.unit,
@@ -208,8 +209,8 @@ def init_review(
         areas = listed.images.assign(x=0, y=0) if spots is None else hot_spots.areas_of(spots, listed.images)
         fields, about_fields = plan_fields(listed.images, areas, settings, whole_images=whole_images)
         notes += about_fields
-    elif whole_images or (field_px, overlap_px) != (FIELD_PX, OVERLAP_PX):
-        notes.append("Nothing is screened, so there are no fields for `field_px`, `overlap_px` and `whole_images`.")
+    elif whole_images or (field_px, overlap_px) != (None, None):
+        log.warning("--field-px, --overlap-px and --whole-images have no effect: nothing is screened. See --passes.")
     with new_project(out, settings) as store:
         store.insert("readers", ["name", "role", "token"], ((*person, new_token()) for person in people))
         store_images(store, listed.images, out)

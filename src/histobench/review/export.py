@@ -14,6 +14,7 @@ from histobench.labels.formats.registry import format_named
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.output import check_free
 from histobench.labels.writing import write_labels
+from histobench.progress import log
 from histobench.review.doubles import doubles_note
 from histobench.review.images import stored_images
 from histobench.review.merging import merge_marks
@@ -142,7 +143,7 @@ def export_review(
     if to == "votes" and (votes_out or images_out or offsets or unsettled == "omit"):
         raise InputError("--to votes writes the whole vote table to --out, and nothing else.")
     if box_px is not None and to not in ("coco", "coco-results", "midog"):
-        raise InputError("--box-px is for --to coco, coco-results and midog. The other formats hold points.")
+        log.warning(f"--box-px has no effect: the format {to} has no boxes.")
     table = out if to == "votes" else Path(votes_out or _table_beside(out, overwrite))
     if to != "votes" and any(table.resolve().is_relative_to(Path(p).resolve()) for p in (out, images_out) if p):
         raise InputError("--votes-out must lie apart from --out and --images-out.")

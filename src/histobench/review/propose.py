@@ -15,6 +15,7 @@ from histobench.labels.alignment import positions, scores_of
 from histobench.labels.classes import of_class
 from histobench.labels.model import LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, as_labels
+from histobench.progress import log
 from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import on_images, require_files, stored_images
 from histobench.review.records import Records
@@ -112,7 +113,7 @@ def propose_cells(
     """
     _check_options(threshold, limit, batch, rescore, training)
     if device != "auto" and not rescore and (isinstance(source, LabelSet) or not RunFolder(Path(source)).exists()):
-        raise InputError("--device is for a detector's run or for --rescore. Detections are only read.")
+        log.warning("--device has no effect: detections are only read, and there is no --rescore.")
     opened = Project(project)
     settings, images = opened.settings, stored_images(opened)
     with opened.reading() as store:
