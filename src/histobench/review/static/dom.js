@@ -29,7 +29,7 @@ export const quiet = (text) => el("p", { class: "quiet" }, text);
 export const bar = (done, total) => el("progress", { value: done, max: total || 1 });
 export const card = (title, ...children) => el("section", { class: "card" }, el("h1", {}, title), ...children);
 
-/** A command is {keys, label, run}, with `shown` if its first key needs another name, and `repeats` if it may be held. */
+/** A command is {keys, label, run}. `shown` is another name for its first key, and `repeats` lets it be held. */
 export function button(command, attributes = {}, ...content) {
   const key = el("kbd", {}, command.shown ?? command.keys[0].toUpperCase());
   const node = el("button", { type: "button", ...attributes }, key, ...(content.length ? content : [command.label]));
