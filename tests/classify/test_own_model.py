@@ -104,13 +104,13 @@ def test_a_released_run_without_its_patches_says_what_cannot_be_checked(code, se
     assert "has no record of what" in caplog.text
     shutil.rmtree(data)
     before = evaluate(run, data=patches, model=code.model)
-    assert "cannot be checked" in before.notes[-1] and "has changed" not in before.notes[-1]
+    assert "cannot be checked" in " ".join(before.notes) and "has changed" not in " ".join(before.notes)
     assert "cannot be checked" in predict(run, patches / "val", tmp_path / "out", model=code.model).notes[0]
     (stored,) = run.glob("evaluations/*/predictions/test.csv")
     first = stored.read_text()
     code.edit("import blocks", "import blocks  # a comment", "mine.py")
     code.edit()
-    assert "Its file has changed" in evaluate(run, data=patches, model=code.model).notes[-1]
+    assert "Its file has changed" in " ".join(evaluate(run, data=patches, model=code.model).notes)
     assert stored.read_text() != first
     with pytest.raises(InputError, match="computes something else"):
         predict(run, patches / "val", tmp_path / "out", model=code.model)
@@ -156,7 +156,7 @@ def test_a_model_that_is_random_in_evaluation_is_not_refused(code, settings, pat
     code.edit("0.1, self.training", "0.5")
     run = train(patches, tmp_path / "run", **settings).path
     train(patches, run, **settings)
-    assert "draws random numbers" in evaluate(run, data=patches, model=code.model).notes[-1]
+    assert "draws random numbers" in " ".join(evaluate(run, data=patches, model=code.model).notes)
 
 
 @pytest.mark.parametrize("model", ["resnet18", "test_vit", "test_convnext"])

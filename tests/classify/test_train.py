@@ -217,10 +217,10 @@ def test_evaluating_on_data_of_another_scale_says_so(classifier, tmp_path, write
     assert not [n for n in histobench.evaluate(classifier.path, data=same, out=tmp_path / "s").notes if "px" in n]
     load_patches(same).rows[["path", "label"]].assign(MPP="0,25").to_csv(tmp_path / "t.csv", index=False, sep=";")
     stated = histobench.evaluate(classifier.path, data=tmp_path / "t.csv", out=tmp_path / "t")
-    assert "is given 8 patches at 0.25" in stated.notes[-1]
+    assert "is given 8 patches at 0.25" in " ".join(stated.notes)
     of_pcam = replace(load_patches(same), task="pcam")
     monkeypatch.setattr("histobench.classify.evaluate.load_patches", lambda *_, **__: of_pcam)
-    assert "trained at 0.5 um/px" in histobench.evaluate(classifier.path, data=same, out=tmp_path / "p").notes[-1]
+    assert "trained at 0.5 um/px" in " ".join(histobench.evaluate(classifier.path, data=same, out=tmp_path / "p").notes)
 
 
 def test_other_weights_cannot_be_put_into_a_trained_model(run, patches):

@@ -82,10 +82,13 @@ def test_labels_on_a_turned_image_have_its_turned_size_and_a_warning(tmp_path, c
 
 def test_marks_that_were_made_on_the_unturned_image_keep_their_place(tmp_path):
     exif = Image.Exif()
+    exif[274] = 3
+    Image.fromarray(PIXELS).save(tmp_path / "half.png", exif=exif)
+    assert np.array_equal(Slide(tmp_path / "half.png", turned=False).region(0, 0, 400, 300), PIXELS)
     exif[274] = 6
     Image.fromarray(PIXELS).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(Slide(tmp_path / "a.png", known_size=(400, 300)).region(0, 0, 400, 300), PIXELS)
-    assert np.array_equal(Slide(tmp_path / "a.png", known_size=(300, 400)).region(0, 0, 300, 400), np.rot90(PIXELS, -1))
+    assert np.array_equal(Slide(tmp_path / "a.png", turned=False).region(0, 0, 400, 300), PIXELS)
+    assert np.array_equal(Slide(tmp_path / "a.png").region(0, 0, 300, 400), np.rot90(PIXELS, -1))
 
 
 def ome(path, values, axes, metadata=None, **options):

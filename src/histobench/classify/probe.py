@@ -215,6 +215,7 @@ class ProbeFit(ClassifierFit):
         self.classifier.module.head.load_state_dict(
             {"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)}
         )
+        self.classifier.move_to(torch.device("cpu"))  # its trial output must not depend on whether it has just run
         save_classifier(run.weights_file, self.classifier, data.scale(self.asked), encoder_digest=self.digest)
         neighbours = Neighbours(train, val, len(patches.classes), self.asked.neighbours)
         for split in patches.splits[1:]:

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from histobench._version import __version__
-from histobench.cli import cache, classify, data, detect, detector, labels, review, slides, sweep
+from histobench.cli import cache, classify, data, detect, labels, review, slides, sweep
 from histobench.cli.output import ALL_NOTES, unfolded
 from histobench.errors import HistobenchError
 from histobench.training.memory import owning_the_process
@@ -24,7 +24,6 @@ app.add_typer(sweep.app)
 app.add_typer(slides.app)
 app.add_typer(data.app, name="data")
 app.add_typer(labels.app, name="labels")
-detect.app.add_typer(detector.app)
 app.add_typer(detect.app, name="detect")
 app.add_typer(review.app, name="review")
 app.add_typer(cache.app, name="cache")

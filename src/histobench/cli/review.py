@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from histobench.cli.label_options import Format, Offsets, Overwrite, Reading, Renames
-from histobench.cli.options import SetValues, names_in, settings_from, without_effect
+from histobench.cli.options import SetValues, mapping, names_in, settings_from, without_effect
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import InputError, counted, listing
 
@@ -87,6 +87,14 @@ def init(
         raise InputError("--format, --map, --column and --offsets go with --labels.")
     if labels_as == "marks" and not (labels or hot_spot):
         without_effect("there are no --labels", labels_as=labels_as)
+    if labels is None and reading != Reading(column=columns):
+        raise InputError("--format, --map and --offsets go with --labels.")
+    if labels_as and not (labels or hot_spot):
+        raise InputError("--labels-as goes with --labels.")
+    if (labels or hot_spot) and not passes and (whole_images or (field_px, overlap_px) != (None, None)):
+        raise InputError(
+            "--field-px, --overlap-px and --whole-images are for screening. Add --passes, or leave them out."
+        )
     made = init_review(
         images,
         out,
@@ -94,6 +102,7 @@ def init(
         classes=names_in(classes),
         panel=names_in(panel),
         protocol=protocol,
+        columns=mapping("--column", columns),
         labels=reading.read(labels, images=images, split=split) if labels else None,
         labels_as=labels_as,
         passes=passes,

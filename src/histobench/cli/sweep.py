@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from histobench.cli.detector import print_study
+from histobench.cli.detect import print_study
 from histobench.cli.options import (
     AllowLeakage,
     Devices,

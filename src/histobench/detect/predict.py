@@ -112,7 +112,11 @@ def detect_cells(
 
     The cells are written in any label format. The same call resumes.
     """
-    sources, out, writable = as_paths(images), Path(out), [name for name, known in FORMATS.items() if known.write]
+    sources, out, writable = (
+        as_paths(images),
+        Path(out),
+        [name for name, known in FORMATS.items() if known.write and name != "coco-results"],
+    )
     if format not in writable:
         raise InputError(f"Detections cannot be written as {format}. Choose from: {listing(writable, 10)}.")
     if hot_spot_mm2 is not None and not _HOT_SPOT_MM2[0] <= hot_spot_mm2 <= _HOT_SPOT_MM2[1]:

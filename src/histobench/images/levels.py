@@ -74,9 +74,8 @@ class Plain(Levels):
     def __init__(self, path: Path) -> None:
         self._path, self.size, self._turned = path, size_of(path), True
 
-    def keep_size(self, size: tuple[float, float]) -> None:
-        if size != self.size and size == self.size[::-1] and is_on_its_side(self._path):
-            self.size, self._turned = self.size[::-1], False
+    def leave_unturned(self) -> None:
+        self.size, self._turned = self.size[::-1] if is_on_its_side(self._path) else self.size, False
 
     @cached_property
     def _image(self) -> Image.Image:

@@ -39,8 +39,7 @@ class Slide:
     Args:
         path: The file.
         mpp: Micrometres per pixel, in place of the file's. They are never guessed from a magnification.
-        known_size: The width and height on which marks were made. If they are those of the image before its EXIF
-            orientation is applied, it is not applied.
+        turned: Whether an EXIF orientation is applied. Review projects of schema 1 were marked without it.
 
     Attributes:
         mpp: The one given, or else the file's, or None. Of pixels that are not square, it is the side of a square of
@@ -48,17 +47,15 @@ class Slide:
         notes: What was assumed in reading the file, and what is doubtful about it.
     """
 
-    def __init__(
-        self, path: str | Path, mpp: float | None = None, *, known_size: tuple[float, float] | None = None
-    ) -> None:
+    def __init__(self, path: str | Path, mpp: float | None = None, *, turned: bool = True) -> None:
         self.path = Path(path)
         if not self.path.is_file():
             raise InputError(f"There is no image {path}.")
         check_mpp(mpp, f"The mpp of {self.path.name}")
         with self._reporting_damage():
             self._levels = open_levels(self.path)
-            if known_size and isinstance(self._levels, Plain):
-                self._levels.keep_size(known_size)
+            if not turned and isinstance(self._levels, Plain):
+                self._levels.leave_unturned()
         self.width, self.height = self._levels.size
         self.bounds, self.notes = self._levels.bounds, list(self._levels.notes)
         self.mpp, self._stretch = mpp, 1.0

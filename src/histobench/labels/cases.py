@@ -1,4 +1,4 @@
-"""The groups that intervals resample: cases, and images whose case is unknown."""
+"""The units of an interval: cases, and images whose case is unknown."""
 
 from dataclasses import dataclass
 

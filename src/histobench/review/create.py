@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from histobench.cohort.image_table import columns_for
 from histobench.errors import InputError, counted, listing
 from histobench.labels.alignment import Distance
 from histobench.labels.classes import canonical
@@ -137,6 +138,7 @@ def init_review(
     hot_spot: bool = False,
     task: str | None = None,
     meanings: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> NewProject:
     """Make a project file.
 
@@ -164,6 +166,7 @@ def init_review(
             default the detections that were counted there.
         task: What readers are told that they are to do.
         meanings: What readers are told that each class means.
+        columns: The column of the image table, or of a table of labels, for a role, such as `{"image": "filename"}`.
     """
     out, table, people = Path(out), Path(images), _people(readers, panel)
     radius = Distance.of("radius", PAPER_RADIUS_PX if radius_px is radius_um is None else radius_px, radius_um)
@@ -188,9 +191,10 @@ def init_review(
     if hot_spot and mpp is not None:
         raise InputError("A hot spot's area follows from the mpp that `detect predict` had. Leave out --mpp.")
     refuse_existing(out)
-    listed, spots = read_image_table(table, split, mpp), None
+    own_columns = columns if labels is None else columns_for(table, columns or {})
+    listed, spots = read_image_table(table, split, mpp, own_columns), None
     if labels is not None and not isinstance(labels, LabelSet):
-        labels = read_labels(labels, images=table, split=split)
+        labels = read_labels(labels, images=table, split=split, columns=columns)
     if hot_spot:
         listed, spots, labels = hot_spots.restrict(table, listed, labels and on_images(labels, listed.images), settings)
     notes = [*listed.notes, f"Two points within {radius} of each other can be one cell (--radius-px, --radius-um)."]

@@ -1,12 +1,14 @@
 """A project's images: from the image table into the project, and back to their files."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from histobench.cohort import image_table
 from histobench.errors import InputError, counted, listing
 from histobench.images.slide import Slide
 from histobench.labels.formats.geojson import move_by_bounds
@@ -21,11 +23,13 @@ MAX_IMAGES = 100_000
 _SIZE, _BOUNDS = ["width", "height"], ["bounds_x", "bounds_y"]
 
 
-def read_image_table(table: Path, split: str | None = None, mpp: float | None = None) -> LabelSet:
+def read_image_table(
+    table: Path, split: str | None = None, mpp: float | None = None, columns: Mapping[str, str] | None = None
+) -> LabelSet:
     """A set with no points, whose images have their files' own sizes."""
     if table.is_dir():
         raise InputError(f"{table} is a folder. Give an image table: a CSV file with the columns image, case and mpp.")
-    listed = with_images(LabelSet.build([]), table, split)
+    listed = with_images(LabelSet.build([]), image_table.read_image_table(table, columns), split)
     listed = listed if mpp is None else with_mpp(listed, mpp)
     images = listed.images
     if len(images) > MAX_IMAGES:
@@ -54,7 +58,7 @@ def _paths(file: str, project: Path) -> tuple[str, str]:
 
 def store_images(store: Store, images: pd.DataFrame, project: Path) -> None:
     relative, absolute = zip(*(_paths(file, project) for file in images["file"]), strict=True)
-    rows = images[[*_SIZE, "mpp", "bounds_x", "bounds_y"]].assign(id=range(len(images)), name=images.index)
+    rows = images[[*_SIZE, "mpp", "bounds_x", "bounds_y"]].assign(id=range(len(images)), name=images.index, turned=1)
     store.insert_frame("images", rows.assign(case_name=images["case"], relative_path=relative, absolute_path=absolute))
 
 
@@ -67,7 +71,9 @@ def stored_images(project: Project) -> pd.DataFrame:
     """As `LabelSet.images`, in the order of their ids."""
     with project.reading() as store:
         rows = store.dicts("SELECT *, name AS image, case_name AS 'case' FROM images ORDER BY id")
-    return LabelSet.build([], [row | {"file": str(file_of(project, row))} for row in rows]).images
+    return LabelSet.build([], [row | {"file": str(file_of(project, row))} for row in rows]).images.assign(
+        turned=[bool(row["turned"]) for row in rows]
+    )
 
 
 def require_files(images: pd.DataFrame, *, every: bool = True) -> None:

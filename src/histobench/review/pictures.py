@@ -40,8 +40,8 @@ class Pictures:
         self._reported: set[str] = set()
 
     @staticmethod
-    def _open(file: Path, width: int, height: int) -> Slide:
-        slide = Slide(file, known_size=(width, height))
+    def _open(file: Path, width: int, height: int, turned: bool) -> Slide:
+        slide = Slide(file, turned=turned)
         if (slide.width, slide.height) != (width, height):
             raise InputError(f"{file} is no longer the image of {width} x {height} px that the project was made with.")
         slide.region(0, 0, 1, 1)  # an ordinary image is decoded here once, and not by each of a field's tiles
@@ -51,7 +51,7 @@ class Pictures:
     def _slide(self, image: Any) -> Iterator[Slide]:
         try:
             with self._opening:
-                slide = self._opened(file_of(self._project, image), image["width"], image["height"])
+                slide = self._opened(file_of(self._project, image), image["width"], image["height"], image["turned"])
             yield slide
         except (InputError, OSError) as error:
             self._opened.cache_clear()  # after one bad tile OpenSlide refuses the whole slide, until it is opened anew

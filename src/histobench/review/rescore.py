@@ -34,7 +34,7 @@ def _write_crops(cells: LabelSet, folder: Path, side_px: int) -> list[Path]:
     files = [folder / f"{row}.png" for row in range(len(cells.points))]
     for name, points in progress(cells.points.groupby("image"), what="Cropping", unit="images"):
         image = cells.images.loc[name]
-        with Slide(image["file"], known_size=(image["width"], image["height"])) as slide:
+        with Slide(image["file"], turned=image["turned"]) as slide:
             for point in points.itertuples():
                 Image.fromarray(slide.around(point.x, point.y, side_px)).save(files[point.Index], compress_level=1)
     return files

@@ -1,4 +1,5 @@
 -- Turns a project of schema version 1 into one of version 2. Never change it: a later version gets a file of its own.
+ALTER TABLE images ADD COLUMN turned INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE readers ADD COLUMN dropped TEXT;
 ALTER TABLE steps ADD COLUMN withdrawn TEXT;
 ALTER TABLE steps ADD COLUMN revealed INTEGER NOT NULL DEFAULT 0;

@@ -21,7 +21,8 @@ CREATE TABLE images (
     height INTEGER NOT NULL,
     mpp REAL,
     bounds_x INTEGER NOT NULL,
-    bounds_y INTEGER NOT NULL
+    bounds_y INTEGER NOT NULL,
+    turned INTEGER NOT NULL DEFAULT 0  -- whether it is shown as its EXIF orientation says
 );
 
 CREATE TABLE fields (

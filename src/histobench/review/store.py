@@ -20,6 +20,7 @@ import pandas as pd
 
 from histobench.errors import InputError, RunFailed
 from histobench.files.atomic import replacing
+from histobench.files.databases import sqlite_uri
 from histobench.review.settings import Settings
 
 SCHEMA_VERSION = 2
@@ -89,7 +90,7 @@ class Store:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", _PATIENCE_S, isolation_level=None, uri=True)
+    connection = sqlite3.connect(sqlite_uri(path.resolve(), "rw"), _PATIENCE_S, isolation_level=None, uri=True)
     connection.row_factory = sqlite3.Row
     for setting in ("synchronous = EXTRA", "fullfsync = ON", "foreign_keys = ON", "trusted_schema = OFF"):
         connection.execute(f"PRAGMA {setting}")
