@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint check-wheel
+.PHONY: install demo test test-quick lint check-wheel
 
 install: .venv/.installed
 
@@ -15,10 +15,16 @@ demo: install
 	$(BIN)/histobench demo $(if $(DATA),--data "$(DATA)")
 
 # The tests' models are tiny: a process for each core is quicker than threads.
-test check-wheel: export OMP_NUM_THREADS = 1
+test test-quick check-wheel: export OMP_NUM_THREADS = 1
 
 test: install
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+
+# For everyday use: files, statistics, patients, labels and images.
+QUICK := tests/files tests/stats tests/cohort tests/labels tests/runs tests/images tests/datasets
+
+test-quick: install
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(QUICK) $(PYTEST_ARGS)
 
 # Builds the wheel, installs it outside the checkout, and runs tests/demo with it.
 check-wheel: install

@@ -83,18 +83,10 @@ def init(
     from histobench.review.create import init_review
 
     reading = Reading(format=format, map=renames, column=columns, offsets=offsets)
-    if labels is None and reading != Reading():
-        raise InputError("--format, --map, --column and --offsets go with --labels.")
-    if labels_as == "marks" and not (labels or hot_spot):
-        without_effect("there are no --labels", labels_as=labels_as)
     if labels is None and reading != Reading(column=columns):
         raise InputError("--format, --map and --offsets go with --labels.")
-    if labels_as and not (labels or hot_spot):
-        raise InputError("--labels-as goes with --labels.")
-    if (labels or hot_spot) and not passes and (whole_images or (field_px, overlap_px) != (None, None)):
-        raise InputError(
-            "--field-px, --overlap-px and --whole-images are for screening. Add --passes, or leave them out."
-        )
+    if labels_as == "marks" and not (labels or hot_spot):
+        without_effect("there are no --labels", labels_as=labels_as)
     made = init_review(
         images,
         out,
