@@ -70,6 +70,25 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(built):
     assert names == {name for name in tracked() if name.startswith("src/")}
 
 
+def test_an_install_from_a_git_address_has_the_same_files_with_the_vendored_viewer(tmp_path):
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-compile",
+        "--target",
+        tmp_path,
+        f"git+{ROOT.as_uri()}",
+    )
+    names = {
+        f"src/{file.relative_to(tmp_path).as_posix()}" for file in tmp_path.glob("histobench/**/*") if file.is_file()
+    }
+    assert names == set(run("git", "ls-tree", "-r", "-z", "--name-only", "HEAD", "src").split("\0")[:-1])
+    assert any(name.endswith("openseadragon.min.js") for name in names)
+
+
 def test_every_import_is_declared():
     imported = set()
     for node in (node for file in ROOT.glob("src/**/*.py") for node in ast.walk(ast.parse(file.read_bytes()))):

@@ -63,6 +63,12 @@ def test_split_chooses_the_rows_of_a_file(tmp_path):
     assert scores.n == 20 and scores.auroc.value == pytest.approx(roc_auc_score(TRUTH[20:40], SCORE[20:40]))
     assert "Leakage: 1 group is in both train and val: 6." in scores.notes
 
+    mistyped = written(
+        tmp_path, columns | {"split": ["tset", "\N{FULLWIDTH LATIN SMALL LETTER T}est", *splits[2:]], "id": IDS}
+    )
+    scores = histobench.score(mistyped, split="test")
+    assert scores.n == 21 and "Left out: 1 row of the split tset." in scores.notes
+
     every = written(tmp_path, columns | {"id": IDS})
     assert "several splits" in histobench.score(every).notes[0]
     with pytest.raises(histobench.InputError, match="has no split external"):

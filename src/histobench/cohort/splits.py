@@ -1,5 +1,6 @@
 """Splits: their names, and drawing them so that no patient and no copy of an image is in two."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ _MAX_ROUNDS = 20
 
 def split_key(written: str) -> str:
     """The form in which splits are compared: `Train` is train, and `valid` and `validation` are val."""
-    key = written.strip().casefold().rstrip(".")
+    key = unicodedata.normalize("NFKC", written).strip().casefold().rstrip(".")
     return _SPELLINGS.get(key, key)
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from histobench.cohort.leakage import leaked_patients
 from histobench.cohort.patients import finest_column, groups_of_patches, identify, stated_for_patches, stated_in
-from histobench.cohort.splits import rows_of_split, split_key
-from histobench.errors import InputError, listing
+from histobench.cohort.splits import SPLITS, rows_of_split, split_key
+from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header, read_columns
 from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling
 from histobench.files.tables import Table, write_table
@@ -141,11 +141,15 @@ def _about_splits(table: Table, split: str | None) -> list[str]:
     if split is None:
         mixed = f"Rows of several splits are scored together ({listing(splits.unique())}). Choose one with --split."
         return [mixed] if splits.nunique() > 1 else []
+    strange = splits[~splits.isin([*SPLITS, split_key(split)])]
+    notes = [
+        f"Left out: {counted(len(strange), 'row')} of the split {listing(name or 'none' for name in strange.unique())}."
+    ] * bool(len(strange))
     compared = splits.isin(["train", "val", split_key(split)] if split_key(split) != "train" else [])
     paths = table.text("id", allow_empty=True) if "id" in table else pd.Series("", index=splits.index)
     patients = identify(paths, stated_in(table), "group").of_row
     seen = compared & (patients != "") & patients.isin(patients[splits == split_key(split)])
-    return [Alert(f"Leakage: {leak}") for leak in leaked_patients(patients[seen], splits[seen], "group")[1]]
+    return notes + [Alert(f"Leakage: {leak}") for leak in leaked_patients(patients[seen], splits[seen], "group")[1]]
 
 
 def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...], Floats, list[str]]:
