@@ -81,3 +81,9 @@ def test_a_set_read_with_a_split_takes_the_detections_with_it(write):
     labels = write("labels.csv", "image,x,y\na,10,10\nb,10,10\n")
     test = read_labels(labels, images=write("images.csv", "image,split\na,test\nb,train\n"), split="test")
     assert histobench.score_detections(labels, test, radius_px=5).f1.value == 1
+
+
+def test_a_vote_after_the_blind_read_is_nobodys_first(write):
+    rows = ["1,Ann,?,blind", "1,Bo,a,blind", "1,Ann,a,reopened", "2,Ann,a,blind", "2,Bo,b,blind", "2,Ann,b,reopened"]
+    pair = histobench.reader_agreement(write("votes.csv", "\n".join(["cell,reader,vote,stage", *rows]))).pairs[0]
+    assert (pair.n, pair.observed_agreement.value) == (1, 0)

@@ -25,6 +25,10 @@ MAX_READERS = 100
 _ONE_CLASS = "every vote is for one class"
 
 
+class MaybeMisspelt(str):
+    """A note on a class that only one reader uses."""
+
+
 @dataclass(frozen=True)
 class PairAgreement:
     """Two readers on the `n` cells that both voted on. `confusion` has the first one's classes as rows.
@@ -142,8 +146,10 @@ def _first_votes(labels: LabelSet, readers: list[str]) -> tuple[Indices, list[st
     for name, voters in first.groupby("label")["reader"]:
         if voters.nunique() == 1:
             notes.append(
-                f"Only {voters.iloc[0]} uses the class {name} ({counted(len(voters), 'vote')}). "
-                "If it is another spelling of a class, rename it with --map."
+                MaybeMisspelt(
+                    f"Only {voters.iloc[0]} uses the class {name} ({counted(len(voters), 'vote')}). "
+                    "If it is another spelling of a class, rename it with --map."
+                )
             )
     return votes, classes.tolist(), notes
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from histobench.errors import counted
-from histobench.labels.agreement import reader_agreement
+from histobench.labels.agreement import MaybeMisspelt, reader_agreement
 from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import stored_images
 from histobench.review.records import REOPENED, Records
@@ -170,7 +170,7 @@ def status_of(project: Project, *, unblind: bool) -> ReviewStatus:
             figures |= _of_outcomes(own, settings.classes, number > 0)
         rounds.append({"round": number, "blinded": blinded, **figures})
         if figures["agreement"]:  # a project's classes cannot be misspelt
-            notes += [note for note in figures["agreement"].notes if "--map" not in note]
+            notes += [note for note in figures["agreement"].notes if not isinstance(note, MaybeMisspelt)]
     if stage in BLIND_STAGES and not unblind:
         notes.insert(0, "The counts and the agreement of this round stay hidden until every reader has handed in.")
     if settings.protocol == "independent" and rounds[0]["agreement"]:

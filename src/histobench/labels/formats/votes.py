@@ -14,7 +14,7 @@ from histobench.labels.classes import canonical
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.formats.points_csv import images_in
 from histobench.labels.formats.sources import open_table
-from histobench.labels.model import NO_IMAGE, UNCLASSIFIED, LabelSet
+from histobench.labels.model import NO_IMAGE, UNCLASSIFIED, LabelSet, left_out
 from histobench.notes import Remark
 from histobench.stats.assignment import Indices
 
@@ -202,6 +202,12 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
     gap = _is_gap(votes["label"], table)
     if marks := votes["label"][gap & (votes["label"] != "")].value_counts().to_dict():
         notes.append(f"Read as no vote: {listing(f'{n:,} of {mark!r}' for mark, n in marks.items())}.")
+    if reader and vote and "stage" in table:
+        # The review app's `reopened` vote is not blind, so it must not pass for the first after a "cannot judge".
+        is_first = ~votes[~gap].duplicated(["point", "reader"]).reindex(votes.index, fill_value=True)
+        not_blind = is_first & (table.text("stage", allow_empty=True).str.casefold() == "reopened")
+        notes += left_out(not_blind.sum(), "vote", "from a reopened stage, by a reader who gave no blind one")
+        gap |= not_blind
     readers, votes = votes["reader"].unique(), votes[~gap]
     if settled := _first_of(table, tuple(name for name in _SETTLED if not (reader and name == vote))):
         label = _settled(table, settled, cell)
