@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-quick lint check-wheel
+.PHONY: install demo test test-quick lint docs check-wheel
 
 install: .venv/.installed
 
@@ -29,6 +29,10 @@ test-quick: install
 # Builds the wheel, installs it outside the checkout, and runs tests/demo with it.
 check-wheel: install
 	$(BIN)/pytest tests/install/check_wheel.py
+
+# tests/test_manual.py builds it too.
+docs: install
+	$(BIN)/mkdocs build --strict
 
 lint: install
 	$(BIN)/ruff check .
