@@ -26,7 +26,7 @@ from histobench.datasets.tasks import get_task
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header
 from histobench.files.documents import read_yaml, write_yaml
-from histobench.files.tables import column_key, read_table
+from histobench.files.tables import column_key, read_own_table
 from histobench.progress import log
 from histobench.runs.classifier import RunResult
 from histobench.runs.folder import RunFolder, library_versions
@@ -153,8 +153,8 @@ def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None,
         return AuditedData(patches, pixels, audit_patches(patches, pixels))
     audit = audit_patches(replace(patches, rows=patches.rows.assign(split=UNSPLIT)), pixels)  # no split is missing
     audit = replace(audit, splits={split: audit.splits[UNSPLIT]})
-    table = read_table(run.patches_file, ["split", "digest"])
-    seen = table.cells[table.text("split").isin(["train"] if split == "val" else ["train", "val"])]
+    table = read_own_table(run.patches_file, ["split", "digest"])
+    seen = table[table["split"].isin(["train"] if split == "val" else ["train", "val"])]
     is_seen = _seen_pixels(seen, pixels)
     leakage, groups = [], []
     if same := int(is_seen.sum()):

@@ -16,7 +16,7 @@ from histobench.classify.slides import class_counts, classify_slide, wsinfer_tab
 from histobench.classify.storage import trained_classifier
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import write_json
-from histobench.files.tables import read_table, write_table
+from histobench.files.tables import read_own_table, write_table
 from histobench.images.ahead import read_ahead
 from histobench.images.rgb import read_rgb
 from histobench.images.slide import Rgb, Slide
@@ -26,6 +26,7 @@ from histobench.labels.image_files import longer_side
 from histobench.models.weights import digest_weights
 from histobench.progress import log
 from histobench.report.slides import write_index
+from histobench.results import Result
 
 _READ_TOGETHER = 64
 _LARGEST_PATCH_PX = 1024
@@ -54,22 +55,23 @@ def patches_in_batch(
         log.info("The patches had finished already.")
         batch.skipped.append(table_file.name)
         return result
-    earlier = read_table(table_file, ["id"]) if result and result["patches"] and not same else None
+    has_rows = result and result["patches"] and not same
+    earlier = read_own_table(table_file, ["id"], numbers="prob_.*") if has_rows else pd.DataFrame({"id": []})
     moved = made_from.place != origin.place
     other = InputError(
         f"{record} holds the result for {made_from.place}, which is not {origin.place}. Choose another --out."
     )
-    if earlier and moved and not (as_released and as_released.content == made_from.content):
+    if has_rows and moved and not (as_released and as_released.content == made_from.content):
         raise other
-    if earlier and (lost := [name for name in earlier.text("id") if name not in files and still_there(name)]):
+    if lost := [name for name in earlier["id"] if name not in files and still_there(name)]:
         raise InputError(
             f"{table_file} holds {counted(len(lost), 'patch')} that this command leaves out ({listing(lost, 3)}). "
             "Name them all in one command, or choose another --out."
         )
     table, found = _classified(predictor, files)
-    if earlier and moved:  # only the probabilities can tell a folder that was moved from one with the same names
+    if has_rows and moved:  # only the probabilities can tell a folder that was moved from one with the same names
         columns = [name for name in table if name.startswith("prob_")]
-        before = pd.DataFrame({name: earlier.numbers(name) for name in columns})
+        before = earlier.reindex(columns=columns)
         if before.shape != table[columns].shape or not np.allclose(before, table[columns], rtol=0, atol=1e-4):
             raise other
     return batch.carry_out(record, origin, lambda: _written(table, found, batch))
@@ -132,7 +134,7 @@ def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.Dat
 
 
 @dataclass(frozen=True)
-class Classified:
+class Classified(Result, rows="slide=slides"):
     """`slides` has each slide's figures and files by its name, and `patches` those of all the patch files."""
 
     classes: tuple[str, ...]
@@ -143,8 +145,11 @@ class Classified:
     notes: list[str]
     report: Path
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each slide or, if there are none, for each patch with its probabilities."""
+        if self.slides or not self.patches:
+            return super().to_frame()
+        return read_own_table(self.report.parent / "patches.csv", ["id"], numbers=r"min[xy]|width|height|prob_.*")
 
 
 def predict(

@@ -15,7 +15,7 @@ from histobench.datasets.load import load_patches
 from histobench.datasets.pixels import scan
 from histobench.errors import InputError
 from histobench.files.documents import read_yaml
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.models.devices import World
 from histobench.models.seeding import Use, seed_globals
 from histobench.models.sources import model_source
@@ -113,8 +113,8 @@ def _gives_its_stored_predictions(classifier: Classifier, run: RunFolder) -> boo
         rows = np.unique(np.linspace(0, len(stored) - 1, _PATCHES_CHECKED).astype(int))
         patches = load_patches(trained["data"], paper_split=trained["paper_split"]).rows
         paths = dict(zip(patches["id"], patches["path"], strict=True))
-        table = read_table(run.patches_file, ["id", "digest"])
-        digests = dict(zip(table.text("id"), table.text("digest"), strict=True))
+        table = read_own_table(run.patches_file, ["id", "digest"])
+        digests = dict(zip(table["id"], table["digest"], strict=True))
         pixels = scan([paths[name] for name in stored.ids[rows]], keep_pixels=False)
         if pixels.digests.tolist() != [digests[name] for name in stored.ids[rows]]:
             return None

@@ -17,6 +17,7 @@ from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.tasks import get_task
 from histobench.errors import counted, listing
 from histobench.files.conventions import in_natural_order, loosely
+from histobench.results import Result
 from histobench.stats.intervals import Estimate
 from histobench.stats.sites import label_from_site
 
@@ -25,7 +26,7 @@ _SITE_SHORTCUT = 0.65
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Result, rows="split=splits"):
     """`splits` gives each split's `n`, `groups` and count per class. Duplicates count surplus copies.
 
     `leakage` words what the splits share, `warnings` what else affects the scores, and `notes` the rest.
@@ -50,8 +51,8 @@ class Audit:
     def passed(self) -> bool:
         return not self.leakage and not self.unreadable
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def _remarks(self) -> list[str]:
+        return [*self.leakage, *self.unreadable[:5], *self.warnings, *super()._remarks()]
 
     def balance_table(self, *, of_folds: bool = False) -> tuple[list[str], list[list[object]]]:
         """The header and rows of patches per class and split, or per class and fold."""

@@ -6,9 +6,8 @@ import tarfile
 import zipfile
 import zlib
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import filelock
 import pandas as pd
@@ -24,6 +23,7 @@ from histobench.files.atomic import naming
 from histobench.files.documents import read_record, write_json
 from histobench.files.download import NotOnServer, download, md5_of, partial_file, remote_size
 from histobench.progress import log
+from histobench.results import Result
 
 _UNPACK = {"pcam": pcam.unpack, "tils": tils.unpack, "msi": msi.unpack, "mhist": mhist.unpack}
 # PNG files are as large unpacked as packed. PCam is held as HDF5 and as pixels for a while.
@@ -32,7 +32,7 @@ _DAMAGED = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, 
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Prepared(Result):
     """`sizes` counts each split's patches per class."""
 
     task: str
@@ -41,9 +41,6 @@ class Prepared:
     sizes: dict[str, list[int]]
     sizes_match_paper: bool
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def prepare_task(

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import platformdirs
 
 from histobench.errors import InputError, listing, suggestion
 from histobench.files.documents import parse_yaml
+from histobench.results import Result
 
 _ARCHIVE_PER_RAW_BYTE = 0.73  # all six tasks are about 75 GB of archives, for 103 GB of pixels
 
@@ -22,7 +22,7 @@ def data_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Result, keys="name title state n_patches estimated_bytes licence citation folder"):
     name: str
     title: str
     layout: str
@@ -88,10 +88,6 @@ class Task:
             f"{' and '.join(self.files)} from the link that is emailed to you, then run "
             f"`histobench data prepare {self.name} --from DIR`."
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        shown = ("name", "title", "state", "n_patches", "estimated_bytes", "licence", "citation", "folder")
-        return {key: getattr(self, key) for key in shown}
 
 
 @cache

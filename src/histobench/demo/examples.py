@@ -28,14 +28,11 @@ _OWN_TRAINING_PATCHES = 600
 
 
 @dataclass(frozen=True)
-class DemoResult(SweepResult):
+class DemoResult(SweepResult, keys="**report runs study project"):
     """The sweep's result, and without the user's own data also a detection study and a labelling project."""
 
     study: StudyResult | None = None
     project: Path | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"study": self.study, "project": self.project}
 
 
 def run_demo(

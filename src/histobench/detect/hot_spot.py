@@ -1,13 +1,13 @@
 """The square of a given area with the most cells on a slide. Imports no PyTorch."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from histobench.images.tissue import Tissue
+from histobench.results import Result
 from histobench.stats.hot_spot import fullest_square
 from histobench.stats.intervals import Floats
 
@@ -16,7 +16,7 @@ _MOSTLY_TISSUE = 0.9
 
 
 @dataclass(frozen=True)
-class HotSpot:
+class HotSpot(Result):
     """`x`, `y` and `side_px` are the square's, in level-0 pixels. The density is per mm2 of the whole square."""
 
     count: int
@@ -29,9 +29,6 @@ class HotSpot:
     y: float
     side_px: float
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def find_hot_spot(

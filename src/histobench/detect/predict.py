@@ -19,7 +19,7 @@ from histobench.detect.storage import TrainedDetector, load_detector
 from histobench.errors import InputError, listing
 from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.documents import write_json
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.inference.batch import Batch, check_out, open_batch
 from histobench.inference.engine import Network, choose_engine, converted, trial_images
 from histobench.inference.inputs import Sources, as_paths, images_in, slides_at
@@ -29,6 +29,7 @@ from histobench.labels.writing import write_labels
 from histobench.models.weights import digest_weights
 from histobench.progress import progress
 from histobench.report.slides import write_index
+from histobench.results import Result
 
 _OUTPUTS = {
     "csv": "detections.csv",
@@ -42,7 +43,7 @@ _SHAPE_DETECTIONS = ("tile_px", "context_px", "radius", "nms_iou", "model_mpp", 
 
 
 @dataclass(frozen=True)
-class Detections:
+class Detections(Result, keys="counts * -cells", rows="cells.points"):
     """`failed` says why each image that could not be read was left out. `hot_spots` are those of the slides."""
 
     cells: LabelSet
@@ -54,9 +55,13 @@ class Detections:
     notes: list[str]
     report: Path
 
-    def to_dict(self) -> dict[str, Any]:
-        counts = {name: len(points) for name, points in self.cells.by_image().items()}
-        return {"counts": counts} | {key: value for key, value in vars(self).items() if key != "cells"}
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: len(points) for name, points in self.cells.by_image().items()}
+
+    def to_labels(self, *, every_score: bool = False) -> LabelSet:
+        """Return the cells, for the functions that take labels. None below the threshold were kept."""
+        return self.cells
 
 
 def trained_detector(run: Path, threshold: float | None, **changes: Any) -> TrainedDetector:
@@ -155,8 +160,7 @@ def detect_cells(
 
 
 def _stored(batch: Batch, name: str) -> pd.DataFrame:
-    table = read_table(batch.file(name, ".csv"), ["x", "y", "score"])
-    return pd.DataFrame({key: table.numbers(key) for key in ("x", "y", "score")})
+    return read_own_table(batch.file(name, ".csv"), ["x", "y", "score"], numbers="x|y|score")[["x", "y", "score"]]
 
 
 def _write_all(cells: LabelSet, batch: Batch, output: Path, format: str, threshold: float) -> list[str]:

@@ -1,6 +1,6 @@
 """Export a run's model. The files reach their folder only once they have given the original's results."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +10,20 @@ from histobench.errors import InputError
 from histobench.export import to_onnx, to_wsinfer
 from histobench.files.atomic import new_folder, require_empty
 from histobench.inference.onnx_models import require_onnx
+from histobench.results import Result
 from histobench.runs.folder import RunFolder
 
 FORMATS = ("onnx", "wsinfer")
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported(Result):
     """`difference` is the largest that the check found between the exported model and the original."""
 
     format: str
     files: list[Path]
     difference: float
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def export_model(

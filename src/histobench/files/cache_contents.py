@@ -6,20 +6,20 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from histobench.errors import InputError, listing
 from histobench.files.cache import ENTRY_PREFIX, KINDS, SOURCE, cache_root, gate, is_claimed, running_jobs
+from histobench.results import Result
 
 _ENTRY_NAME = re.compile(f"{ENTRY_PREFIX}[0-9a-f]{{32}}")
 _DAY_S = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Cached:
+class Cached(Result, keys="* last_used=_last_used"):
     kind: str
     folder: Path
     size_bytes: int
@@ -27,12 +27,13 @@ class Cached:
     last_used: datetime
     in_use: bool
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"last_used": self.last_used.isoformat(timespec="seconds")}
+    @property
+    def _last_used(self) -> str:
+        return self.last_used.isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True)
-class CacheContents:
+class CacheContents(Result, keys="* size_bytes", rows="entries"):
     folder: Path
     entries: list[Cached]
 
@@ -40,12 +41,9 @@ class CacheContents:
     def size_bytes(self) -> int:
         return sum(entry.size_bytes for entry in self.entries)
 
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"size_bytes": self.size_bytes}
-
 
 @dataclass(frozen=True)
-class Cleared:
+class Cleared(Result, keys="* freed_bytes", rows="removed"):
     """`in_use` are the entries that were left because a running job needs them."""
 
     removed: list[Cached]
@@ -54,9 +52,6 @@ class Cleared:
     @property
     def freed_bytes(self) -> int:
         return sum(entry.size_bytes for entry in self.removed)
-
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"freed_bytes": self.freed_bytes}
 
 
 def list_cache(kind: str | None = None) -> CacheContents:

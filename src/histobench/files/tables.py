@@ -259,3 +259,30 @@ def write_table(path: Path, frame: pd.DataFrame, *, header: bool = True) -> None
     safe = frame.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else c.map(as_text_cell))
     with replacing(path) as scratch:
         safe.rename(columns=as_text_cell).to_csv(scratch, index=False, header=header, lineterminator="\n")
+
+
+def read_own_table(path: Path, required: Sequence[str], *, numbers: str = "") -> pd.DataFrame:
+    """Read a table that `write_table` wrote. Cells are text, so that the id `007` and the class `NA` stay as they are.
+
+    Args:
+        path: The file.
+        required: The columns that it must have, with a value in every row.
+        numbers: A regular expression for the names of the columns of numbers. Their empty cells are NaN.
+    """
+    damaged = f"{path} is damaged, or was not written by histobench"
+    try:
+        rows = pd.read_csv(path, header=None, dtype=object, na_filter=False)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{damaged}: {str(error).strip()}") from error
+    rows = rows.replace(rf"^'(?={_FORMULA.pattern})", "", regex=True).astype(object)
+    frame = rows[1:].set_axis(list(rows.iloc[0]), axis=1).reset_index(drop=True)
+    if lacking := [name for name in required if name not in frame or (frame[name] == "").any(axis=None)]:
+        raise InputError(f"{damaged}: it lacks {listing(lacking)}, in some rows or in all.")
+    for name in filter(re.compile(numbers).fullmatch, frame.columns):
+        try:  # Python's own parser, since that of pandas can be off in the last digit
+            frame[name] = np.array([float(cell or "nan") for cell in frame[name]])
+        except ValueError as error:
+            raise InputError(f"{damaged}: in the column {name}, {error}.") from error
+    return frame

@@ -15,6 +15,7 @@ from histobench.labels.cases import cases_of
 from histobench.labels.model import NO_IMAGE, LabelSet, left_out
 from histobench.labels.reading import Source, as_labels, holds_table, read_labels
 from histobench.notes import Alert, Remark
+from histobench.results import Result
 from histobench.stats.agreement import confusion, pair_figures, panel_figures
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Estimate, Figure, few_groups_note, merged, unused_option_notes
@@ -30,7 +31,7 @@ class MaybeMisspelt(str):
 
 
 @dataclass(frozen=True)
-class PairAgreement:
+class PairAgreement(Result):
     """Two readers on the `n` cells that both voted on. `confusion` has the first one's classes as rows.
 
     For each class, `agreed_share` is the share that both gave it of the cells that either gave it.
@@ -44,12 +45,9 @@ class PairAgreement:
     positive_agreement: dict[str, Estimate]
     agreed_share: dict[str, Estimate]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @dataclass(frozen=True)
-class ReaderAgreement:
+class ReaderAgreement(Result, keys="* -unit -sources resampled=unit", rows="_figures"):
     """Fleiss' kappa is of the `fleiss_n` cells with every reader's vote, alpha of the `n` with two votes."""
 
     name: str
@@ -64,9 +62,12 @@ class ReaderAgreement:
     sources: tuple[Path, ...]
     notes: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        shown = {key: value for key, value in vars(self).items() if key not in ("unit", "sources")}
-        return {**shown, "resampled": self.unit}
+    @property
+    def _figures(self) -> list[dict[str, Any]]:
+        of_all = [(", ".join(self.readers), "fleiss_kappa", self.fleiss_n, self.fleiss_kappa)]
+        of_all.append((", ".join(self.readers), "krippendorff_alpha", self.n, self.krippendorff_alpha))
+        of_pairs = [(", ".join(pair.readers), "cohen_kappa", pair.n, pair.cohen_kappa) for pair in self.pairs]
+        return [{"readers": who, "metric": key, "n": n} | found.to_dict() for who, key, n, found in of_all + of_pairs]
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from histobench.labels.mitotic_score import ScoreChanges, grading_for, score_cha
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
 from histobench.notes import about
+from histobench.results import Result
 from histobench.stats.agreement import count_figures
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Estimate, Floats, ratio, share, unused_option_notes
@@ -36,7 +37,7 @@ _SAME_AREA = 1.1  # the largest case over the smallest
 
 
 @dataclass(frozen=True)
-class GroupScores:
+class GroupScores(Result, keys="model group **_spread undetected"):
     """One model's score for each cell of one group: its highest within the radius, or else 0."""
 
     model: str
@@ -44,20 +45,20 @@ class GroupScores:
     scores: Floats
     undetected: int
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def _spread(self) -> dict[str, Any]:
         quartiles = np.quantile(self.scores, [0.25, 0.5, 0.75]) if len(self.scores) else [None] * 3
-        named = dict(zip(("lower_quartile", "median", "upper_quartile"), quartiles, strict=True))
-        return {
-            "model": self.model,
-            "group": self.group,
-            "n": len(self.scores),
-            **named,
-            "undetected": self.undetected,
-        }
+        named = zip(("lower_quartile", "median", "upper_quartile"), quartiles, strict=True)
+        return {"n": len(self.scores), **dict(named)}
 
 
 @dataclass(frozen=True, eq=False)
-class LabelComparison:
+class LabelComparison(
+    Result,
+    keys="a=a.name b=b.name label radius_{radius.unit}=radius.value agreed only_a only_b only_a_in_b only_b_in_a f1"
+    " agreed_share **count_agreement per_2_mm2 mitotic_score images resampled=unit per_case by_radius "
+    "model_scores notes",
+):
     """`only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them.
 
     `count_agreement` is of each case's counts. `per_2_mm2` has the same figures for the counts per 2 mm² of image,
@@ -106,24 +107,9 @@ class LabelComparison:
         cells = pd.concat([self.intersection.assign(sets="A+B"), others])
         return cells.sort_values(["image", "y", "x"], ignore_index=True)
 
-    def to_dict(self) -> dict[str, Any]:
-        same = ("agreed", "only_a", "only_b", "only_a_in_b", "only_b_in_a", "f1", "agreed_share")
-        return {
-            "a": self.a.name,
-            "b": self.b.name,
-            "label": self.label,
-            f"radius_{self.radius.unit}": self.radius.value,
-            **{name: getattr(self, name) for name in same},
-            **self.count_agreement,
-            "per_2_mm2": self.per_2_mm2,
-            "mitotic_score": self.mitotic_score,
-            "images": len(self.a.images),
-            "resampled": self.unit,
-            "per_case": self.per_case.to_dict("records"),
-            "by_radius": self.by_radius.to_dict("records"),
-            "model_scores": self.model_scores,
-            "notes": self.notes,
-        }
+    @property
+    def images(self) -> int:
+        return len(self.a.images)
 
 
 class _Side:

@@ -3,9 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from histobench.labels.names import resolve
 from histobench.labels.output import check_table_path
 from histobench.labels.reading import Source
 from histobench.notes import Alert, Remark
+from histobench.results import Result
 from histobench.stats.assignment import Indices
 from histobench.stats.consensus import NO_CALL, call_figures, dawid_skene, leading, majority_of_others, tally
 from histobench.stats.intervals import Estimate, Figure, Floats, merged
@@ -30,7 +30,7 @@ _NO_ITEMS = "no item has such a reference"
 
 
 @dataclass(frozen=True)
-class CallScores:
+class CallScores(Result, keys="* -figures"):
     """A reader's or a model's calls on `n` items, against a reference. The last three are of the positive class."""
 
     n: int
@@ -50,12 +50,9 @@ class CallScores:
             int(((calls >= 0) & (reference >= 0)).sum()), agreement, kappa, sensitivity, specificity, f1, figures
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "figures"}
-
 
 @dataclass(frozen=True)
-class ReaderScores:
+class ReaderScores(Result):
     """How well one reader does.
 
     Attributes:
@@ -76,12 +73,13 @@ class ReaderScores:
     agreement: Estimate
     against_others: CallScores
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @dataclass(frozen=True, eq=False)
-class Consensus:
+class Consensus(
+    Result,
+    keys="name=panel.labels.name n classes=panel.classes resampled=panel.unit * -table -panel -calls",
+    rows="table",
+):
     """The labels that readers' votes give, and each reader's scores.
 
     Attributes:
@@ -113,10 +111,14 @@ class Consensus:
     def noun(self) -> str:
         return "patch" if "path" in self.table else "cell"
 
-    def to_dict(self) -> dict[str, Any]:
-        shown = {key: value for key, value in vars(self).items() if key not in ("table", "panel", "calls")}
-        about = {"name": self.panel.labels.name, "n": len(self.table), "classes": self.panel.classes}
-        return {**about, "resampled": self.panel.unit, **shown}
+    @property
+    def n(self) -> int:
+        return len(self.table)
+
+    def to_labels(self, *, every_score: bool = False) -> LabelSet:
+        """Return the cells with their consensus labels and their votes, for the functions that take labels."""
+        labels = self.panel.labels
+        return replace(labels, points=labels.points.assign(label=self.table["label"].to_numpy()))
 
 
 def find_consensus(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,10 +24,11 @@ from histobench.labels.output import check_table_path
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.scoring import above, suppressed
 from histobench.notes import Alert, Remark
+from histobench.results import Result
 
 
 @dataclass(frozen=True)
-class ImageCount:
+class ImageCount(Result):
     """The cells of an image, or of its regions. The area includes any glass. What cannot be known is None."""
 
     case: str
@@ -38,12 +38,9 @@ class ImageCount:
     hot_spot: FullestArea | None
     score: int | None
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @dataclass(frozen=True)
-class CellCounts:
+class CellCounts(Result, keys="* -grading cut_offs=grading.cut_offs hot_spot_mm2=grading.area_mm2", rows="table"):
     """`images` has each image's figures, and `cases` each case's `count` and highest `score`, both by name."""
 
     name: str
@@ -65,10 +62,6 @@ class CellCounts:
             for name, image in self.images.items()
         ]
         return pd.DataFrame(rows).drop(columns="hot_spot").convert_dtypes()
-
-    def to_dict(self) -> dict[str, Any]:
-        shown = {key: value for key, value in vars(self).items() if key != "grading"}
-        return {**shown, "cut_offs": self.grading.cut_offs, "hot_spot_mm2": self.grading.area_mm2}
 
 
 def count_cells(

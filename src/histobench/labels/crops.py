@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +24,7 @@ from histobench.labels.output import check_outside
 from histobench.labels.reading import Source, read_labels
 from histobench.notes import Alert, Remark
 from histobench.progress import progress
+from histobench.results import Result
 
 SIDE_PX = 128
 MAX_SIDE_PX = 4096
@@ -33,7 +33,7 @@ _SAME_SCALE = 1.1
 
 
 @dataclass(frozen=True)
-class Crops:
+class Crops(Result):
     """`table` is the patch table, `counts` has the patches of each label, and `mpp` is theirs, if they share one."""
 
     table: Path
@@ -43,9 +43,6 @@ class Crops:
     size_px: int
     mpp: float | None
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def crop_cells(

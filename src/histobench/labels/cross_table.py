@@ -10,11 +10,12 @@ from typing import Any
 from histobench.errors import InputError, counted
 from histobench.labels.alignment import Distance, align
 from histobench.labels.classes import choose_class, of_class
-from histobench.labels.mitotic_score import grading_for
+from histobench.labels.mitotic_score import ScoreChanges, grading_for
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.scoring import NO_THRESHOLD, PairScore, Protocol, score_pair, suppressed
 from histobench.notes import Alert
+from histobench.results import Result
 from histobench.stats.intervals import Estimate, Figure, unused_option_notes
 
 Grid = list[list[PairScore]]
@@ -23,7 +24,7 @@ _LOW_SCORE = 0.1
 
 
 @dataclass(frozen=True)
-class Difference:
+class Difference(Result):
     """The first minus the second, on the same cases.
 
     Two `detections` with one of `labels` compare models, and the reverse compares label sets. Two of each
@@ -37,24 +38,18 @@ class Difference:
     ap_difference: Estimate
     ap_p_value: float | None
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @dataclass(frozen=True)
-class Winner:
+class Winner(Result):
     """The models of the highest F1 under a label set. It is `clear` if each paired interval is above 0."""
 
     labels: str
     detections: list[str]
     clear: bool
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @dataclass(frozen=True)
-class DetectionScores:
+class DetectionScores(Result, keys="**_first label **protocol images resampled=unit **_crossed notes", rows="_scores"):
     """`table` has each model against each label set, by model. `tp` to `f1` are those of its first entry."""
 
     label: str
@@ -67,33 +62,52 @@ class DetectionScores:
     sources: tuple[Path, ...]
     notes: list[str]
 
-    tp = property(lambda self: self.table[0].tp)
-    fp = property(lambda self: self.table[0].fp)
-    fn = property(lambda self: self.table[0].fn)
-    precision = property(lambda self: self.table[0].precision)
-    recall = property(lambda self: self.table[0].recall)
-    f1 = property(lambda self: self.table[0].f1)
-    mitotic_score = property(lambda self: self.table[0].mitotic_score)
+    @property
+    def tp(self) -> int:
+        return self.table[0].tp
+
+    @property
+    def fp(self) -> int:
+        return self.table[0].fp
+
+    @property
+    def fn(self) -> int:
+        return self.table[0].fn
+
+    @property
+    def precision(self) -> Estimate:
+        return self.table[0].precision
+
+    @property
+    def recall(self) -> Estimate:
+        return self.table[0].recall
+
+    @property
+    def f1(self) -> Estimate:
+        return self.table[0].f1
+
+    @property
+    def mitotic_score(self) -> ScoreChanges | None:
+        return self.table[0].mitotic_score
 
     @property
     def winner_changes(self) -> bool:
         """Whether no model has the highest F1 under every label set."""
         return bool(self.winners) and not set.intersection(*(set(w.detections) for w in self.winners))
 
-    def to_dict(self) -> dict[str, Any]:
-        setting = {
-            "label": self.label,
-            **self.protocol.to_dict(),
-            "images": self.images,
-            "resampled": self.unit,
-        }
-        crossed = {name: getattr(self, name) for name in ("table", "differences", "winners", "winner_changes")}
-        return {
-            **self.table[0].to_dict(),
-            **setting,
-            **(crossed if len(self.table) > 1 else {}),
-            "notes": self.notes,
-        }
+    @property
+    def _first(self) -> PairScore:
+        return self.table[0]
+
+    @property
+    def _crossed(self) -> dict[str, Any]:
+        names = ("table", "differences", "winners", "winner_changes") if len(self.table) > 1 else ()
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def _scores(self) -> list[dict[str, Any]]:
+        names = ("detections", "labels", "threshold", "tp", "fp", "fn", "precision", "recall", "f1", "ap", "froc")
+        return [{name: getattr(score, name) for name in names} for score in self.table]
 
 
 def _contrast(scores: Sequence[PairScore], figure: str) -> Figure:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from histobench.images.regions import Region
 from histobench.labels.cases import Cases
 from histobench.labels.model import MITOSIS, LabelSet
 from histobench.notes import Alert
+from histobench.results import Result
 from histobench.stats.agreement import confusion, weighted_kappa
 from histobench.stats.assignment import Indices
 from histobench.stats.hot_spot import fullest_square
@@ -27,7 +28,7 @@ _PLACES_TRIED = 9
 
 
 @dataclass(frozen=True)
-class FullestArea:
+class FullestArea(Result):
     """The upright rectangle with most cells, in level-0 pixels. `area_mm2` is its part inside the image or region."""
 
     count: int
@@ -36,9 +37,6 @@ class FullestArea:
     y: float
     width_px: float
     height_px: float
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ def area_notes(spots: Mapping[str, FullestArea | None], area_mm2: float) -> list
 
 
 @dataclass(frozen=True, eq=False)
-class ScoreChanges:
+class ScoreChanges(Result, keys="**grading * -grading differ_most"):
     """Each case's mitotic score by one set, A, and by another, B, such as labels and detections.
 
     Attributes:
@@ -185,11 +183,6 @@ class ScoreChanges:
         scores, counts = ((cases[f"{name}_b"] - cases[f"{name}_a"]).abs().to_numpy() for name in ("score", "count"))
         order = np.lexsort((-counts, -scores))
         return cases.iloc[order[counts[order] > 0][:MOST_NAMED]]
-
-    def to_dict(self) -> dict[str, Any]:
-        shown = {key: value for key, value in vars(self).items() if key != "grading"}
-        tables = {name: getattr(self, name).to_dict("records") for name in ("differ_most", "per_case")}
-        return {**asdict(self.grading), **shown, **tables}
 
 
 def grading_for(

@@ -14,6 +14,7 @@ from histobench.labels.alignment import Distance, align, positions
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.comparison import LabelComparison, compare_labels
 from histobench.labels.reading import Source, as_labels
+from histobench.results import Result
 from histobench.stats.intervals import Estimate, share
 from histobench.stats.matching import join_sets
 
@@ -21,7 +22,11 @@ MAX_SETS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class LabelOverlap:
+class LabelOverlap(
+    Result,
+    keys="radius_{radius.unit}=radius.value resampled=unit sets label groups in_all in_any agreed_share pairs notes",
+    rows="sets=_counts",
+):
     """The cells of several label sets, which are called A, B, C and so on.
 
     Attributes:
@@ -50,10 +55,9 @@ class LabelOverlap:
         """The cells that every set has, as a table of points."""
         return self.union[self.union["sets"] == "+".join(self.sets)].drop(columns="sets").reset_index(drop=True)
 
-    def to_dict(self) -> dict[str, Any]:
-        same = ("sets", "label", "groups", "in_all", "in_any", "agreed_share", "pairs", "notes")
-        setting = {f"radius_{self.radius.unit}": self.radius.value, "resampled": self.unit}
-        return {**setting, **{name: getattr(self, name) for name in same}}
+    @property
+    def _counts(self) -> dict[str, Any]:
+        return {sets: {"cells": n} for sets, n in self.groups.items()}
 
 
 def compare_label_sets(

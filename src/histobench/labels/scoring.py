@@ -13,6 +13,7 @@ from histobench.labels.cases import Cases
 from histobench.labels.mitotic_score import Grading, ScoreChanges, score_changes
 from histobench.labels.model import LabelSet
 from histobench.notes import Alert
+from histobench.results import Result
 from histobench.stats.detection import Sweep, rate_figures, rates
 from histobench.stats.hit_rules import RULES, box_overlap
 from histobench.stats.intervals import Estimate, Figure, Floats, recomputed
@@ -25,7 +26,7 @@ _UNDEFINED = {"precision": "there are no detections", "f1": "there are no labels
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Protocol(Result, keys="rule radius_{radius.unit}=radius.value **_nms"):
     """How detections are scored."""
 
     radius: Distance
@@ -39,13 +40,13 @@ class Protocol:
         if self.threshold_step is not None and not 1e-9 <= self.threshold_step < math.inf:
             raise InputError(f"--threshold-step must be at least 1e-9, not {self.threshold_step:g}.")
 
-    def to_dict(self) -> dict[str, Any]:
-        nms = {f"nms_{self.nms.unit}": self.nms.value} if self.nms else {}
-        return {"rule": self.rule, f"radius_{self.radius.unit}": self.radius.value, **nms}
+    @property
+    def _nms(self) -> dict[str, float]:
+        return {f"nms_{self.nms.unit}": self.nms.value} if self.nms else {}
 
 
 @dataclass(frozen=True, eq=False)
-class PairScore:
+class PairScore(Result, keys="* -curve -figures"):
     """The detections that score above `threshold` (None: all) against one label set.
 
     `ap`, `froc` and `curve` are of every threshold. `best` has the highest F1, tuned on this very data.
@@ -69,10 +70,6 @@ class PairScore:
     curve: pd.DataFrame | None
     figures: dict[str, Figure] = field(repr=False)
     mitotic_score: ScoreChanges | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        shown = {key: value for key, value in vars(self).items() if key not in ("curve", "figures")}
-        return {**shown, "per_case": self.per_case.to_dict("records")}
 
 
 def suppressed(detections: LabelSet, nms: Distance | None) -> LabelSet:

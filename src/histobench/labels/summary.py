@@ -1,15 +1,15 @@
 """What a label set holds."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from histobench.cohort.image_table import patients_of
 from histobench.labels.model import NO_IMAGE
 from histobench.labels.reading import Source, as_labels
+from histobench.results import Result
 
 
 @dataclass(frozen=True)
-class LabelSummary:
+class LabelSummary(Result):
     """`counts` maps each class to its points, and `votes` each reader to theirs. `cases` counts the known."""
 
     format: str | None
@@ -21,9 +21,6 @@ class LabelSummary:
     score_range: tuple[float, float] | None
     mpp_range: tuple[float, float] | None
     notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def summarise_labels(source: Source) -> LabelSummary:

@@ -12,13 +12,14 @@ from histobench.errors import InputError, counted, listing
 from histobench.leaderboard.entries import Entry, find_entries, run_folders, without_pretraining
 from histobench.leaderboard.scores import ScoredRun, Standing, score_run
 from histobench.progress import progress
+from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
 from histobench.runs.scoring import METRIC_NAMES, gap_warning, interval_notes
 from histobench.stats.intervals import Estimate, Figure, holm, mean_over_datasets
 
 
 @dataclass(frozen=True)
-class DatasetBoard:
+class DatasetBoard(Result, keys="dataset=name split **_sizes standings warnings notes", rows="standings"):
     """`standings` go from the highest AUROC down."""
 
     name: str
@@ -28,14 +29,13 @@ class DatasetBoard:
     warnings: list[str]
     notes: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        sizes = {key: self.audit["splits"][self.split][key] for key in ("n", "groups")}
-        rest = {"standings": self.standings, "warnings": self.warnings, "notes": self.notes}
-        return {"dataset": self.name, "split": self.split} | sizes | rest
+    @property
+    def _sizes(self) -> dict[str, Any]:
+        return {key: self.audit["splits"][self.split][key] for key in ("n", "groups")}
 
 
 @dataclass(frozen=True)
-class Gain:
+class Gain(Result):
     """An arm minus the same arm from random weights. A `dataset` of None is the mean over `n_datasets`."""
 
     arm: str
@@ -45,12 +45,9 @@ class Gain:
     auroc: Estimate
     f1: Estimate
 
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self)
-
 
 @dataclass(frozen=True)
-class Leaderboard:
+class Leaderboard(Result, keys="runs datasets mean_ranks gains notes", rows="_standings"):
     """`ranks` gives each arm's rank by dataset, for the arms that have an AUROC on every dataset."""
 
     runs: list[dict[str, Any]]
@@ -68,8 +65,9 @@ class Leaderboard:
     def not_finished(self) -> list[dict[str, Any]]:
         return [run for run in self.runs if run["state"] != "finished"]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("runs", "datasets", "mean_ranks", "gains", "notes")}
+    @property
+    def _standings(self) -> list[dict[str, Any]]:
+        return [{"dataset": board.name} | row.to_dict() for board in self.datasets for row in board.standings]
 
 
 def read_leaderboard(root: Path) -> Leaderboard:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.leaderboard.entries import Entry
+from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import figures_of
@@ -20,10 +21,10 @@ METRICS = ("auroc", "f1", "patient_auroc")
 
 def by_agreement(run: RunFolder, predictions: Predictions) -> dict[str, dict[str, float]]:
     """`n` and the metrics for each value of the data's `agreement` column. Empty if it has none."""
-    table = read_table(run.patches_file, ["id"])
+    table = read_own_table(run.patches_file, ["id"])
     if "agreement" not in table:
         return {}
-    known = dict(zip(table.text("id"), table.text("agreement", allow_empty=True), strict=True))
+    known = dict(zip(table["id"], table["agreement"], strict=True))
     levels = pd.Series(predictions.ids).map(known)
     parts = {level: predictions.take((levels == level).to_numpy()) for level in sorted(set(levels) - {""})}
     return {level: {"n": len(p)} | point_metrics(p.labels, p.probabilities) for level, p in parts.items()}
@@ -66,7 +67,9 @@ def _mean(values: list[float | None]) -> float | None:
 
 
 @dataclass
-class Standing:
+class Standing(
+    Result, keys="arm **_figures knn_auroc val_auroc versus_best p_value p_holm verdict training_seconds published"
+):
     """`versus_best` is this arm's AUROC minus the best one's, with `p_value` and, corrected, `p_holm`."""
 
     runs: list[ScoredRun]
@@ -125,17 +128,7 @@ class Standing:
             for level, figures in self.runs[0].by_agreement.items()
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def _figures(self) -> dict[str, Any]:
         figures = {name: self.estimate(name) for name in METRICS} | {f"{name}_sd": self.sd(name) for name in METRICS}
-        shown = (
-            "knn_auroc",
-            "val_auroc",
-            "versus_best",
-            "p_value",
-            "p_holm",
-            "verdict",
-            "training_seconds",
-            "published",
-        )
-        seeds = [run.entry.seed for run in self.runs]
-        return {"arm": self.arm, "seeds": seeds} | figures | {name: getattr(self, name) for name in shown}
+        return {"seeds": [run.entry.seed for run in self.runs]} | figures

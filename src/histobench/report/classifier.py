@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from histobench.datasets.audit import Audit
 from histobench.files.documents import read_yaml
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.images.rgb import read_rgb
 from histobench.leaderboard.scores import by_agreement
 from histobench.report.page import chart, picture_uri, write_page
@@ -32,8 +31,7 @@ def learning_curves(run: RunFolder, scores: dict[str, str]) -> str | None:
     """`scores` names the columns of the history to draw beside the loss."""
     if not run.history_file.exists():
         return None
-    table, kept_epoch = read_table(run.history_file, ["epoch"]), run.record()["kept_epoch"]
-    history = pd.DataFrame({name: table.numbers(name, allow_empty=True) for name in table.cells})
+    history, kept_epoch = read_own_table(run.history_file, ["epoch"], numbers=".*"), run.record()["kept_epoch"]
     panels = {"Loss": {"train_loss": "train", "val_loss": "val"}, "Validation score": scores}
     with chart(9, 3) as drawn:
         for axes, (title, lines) in zip(drawn.figure.subplots(1, 2), panels.items(), strict=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import pandas as pd
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from histobench.files.atomic import write_text
@@ -17,6 +18,7 @@ from histobench.leaderboard.scores import Standing, Verdict
 from histobench.report import leaderboard_tables as tables
 from histobench.report.page import COLOURS, chart, write_page
 from histobench.report.table_formats import to_latex, to_markdown
+from histobench.results import Result
 
 _VERDICT_COLOURS = {
     Verdict.BEST: COLOURS[0],
@@ -99,14 +101,24 @@ def few_shot(board: DatasetBoard) -> str | None:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Result, keys="report=page **_board"):
     """`page` is the HTML file. A single run has no `leaderboard`."""
 
     page: Path
     leaderboard: Leaderboard | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"report": self.page} | (self.leaderboard.to_dict() if self.leaderboard else {"runs": []})
+    @property
+    def _board(self) -> Leaderboard | dict[str, Any]:
+        return self.leaderboard or {"runs": []}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the leaderboard's table or, for a single run, the path of the page."""
+        return self.leaderboard.to_frame() if self.leaderboard else super().to_frame()
+
+    def _remarks(self) -> list[str]:
+        boards = self.leaderboard.datasets if self.leaderboard else []
+        warnings = [f"{board.name}: {note}" for board in boards for note in board.warnings + board.notes]
+        return warnings + (self.leaderboard.notes if self.leaderboard else [])
 
 
 def write_leaderboard(root: Path) -> Report:

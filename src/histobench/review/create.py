@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,6 +15,7 @@ from histobench.labels.classes import canonical
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, read_labels
 from histobench.progress import log
+from histobench.results import Result
 from histobench.review import hot_spots, stages
 from histobench.review.access import new_token
 from histobench.review.doubles import doubles_note
@@ -39,7 +39,7 @@ _ONE_CLASS = (
 
 
 @dataclass(frozen=True)
-class NewProject:
+class NewProject(Result):
     """`fields` are those of one pass, and `cells` the imported ones."""
 
     project: Path
@@ -48,9 +48,6 @@ class NewProject:
     passes: int
     cells: int
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def _people(readers: Sequence[str], panel: Sequence[str]) -> list[tuple[str, str]]:

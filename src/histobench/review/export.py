@@ -15,6 +15,7 @@ from histobench.labels.model import LabelSet, left_out
 from histobench.labels.output import check_free
 from histobench.labels.writing import write_labels
 from histobench.progress import log
+from histobench.results import Result
 from histobench.review.doubles import doubles_note
 from histobench.review.images import stored_images
 from histobench.review.merging import merge_marks
@@ -29,7 +30,7 @@ _NOT_TABLES = (".sqlite", ".sqlite3", ".db", ".json", ".geojson")
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported(Result):
     """`counts` are of the cells in `out`, and `unsettled` of those not settled, written or not."""
 
     out: Path
@@ -38,9 +39,6 @@ class Exported:
     votes: int
     unsettled: int
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def _marks_so_far(store: Store) -> Records:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_json
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.inference.batch import Batch
 from histobench.labels.classes import canonical
 from histobench.labels.model import LabelSet, left_out
@@ -52,9 +52,9 @@ def _counted(table: Path, names: list[str], sought: str) -> LabelSet:
     """The detections that make up each hot spot's count."""
     parts = []
     for name in names:
-        rows = read_table(Batch(table.parent).file(name, ".csv"), ["x", "y", "in_hot_spot"])
-        found = pd.DataFrame({"x": rows.numbers("x"), "y": rows.numbers("y"), "label": list(rows.text("label"))})
-        parts.append(found.assign(image=name)[rows.numbers("in_hot_spot") == 1])
+        file = Batch(table.parent).file(name, ".csv")
+        rows = read_own_table(file, ["x", "y", "label", "in_hot_spot"], numbers="x|y|in_hot_spot")
+        parts.append(rows.loc[rows["in_hot_spot"] == 1, ["x", "y", "label"]].assign(image=name))
     found = LabelSet.build(pd.concat(parts), name=table.resolve().parent.name)
     if others := [label for label in found.counts if canonical(label).casefold() != sought.casefold()]:
         raise InputError(

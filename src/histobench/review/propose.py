@@ -16,6 +16,7 @@ from histobench.labels.classes import of_class
 from histobench.labels.model import LabelSet, left_out, outside_images
 from histobench.labels.reading import Source, as_labels
 from histobench.progress import log
+from histobench.results import Result
 from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import on_images, require_files, stored_images
 from histobench.review.records import Records
@@ -29,7 +30,7 @@ MAX_BATCH = 500
 
 
 @dataclass(frozen=True)
-class Proposed:
+class Proposed(Result):
     """`round` is None if nothing was left to queue. `dropped` and `queued` add up to `detections`."""
 
     round: int | None
@@ -38,9 +39,6 @@ class Proposed:
     queued: int
     classifier: Path | None
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def _next_round(store: Store) -> int:

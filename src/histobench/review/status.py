@@ -9,6 +9,7 @@ import pandas as pd
 
 from histobench.errors import counted
 from histobench.labels.agreement import MaybeMisspelt, reader_agreement
+from histobench.results import Result
 from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import stored_images
 from histobench.review.records import REOPENED, Records
@@ -25,7 +26,7 @@ _FIGURES = (
 
 
 @dataclass(frozen=True)
-class ReviewStatus:
+class ReviewStatus(Result, rows="progress"):
     """`counts` are of settled cells. A round's figures are None until they exist and may be seen."""
 
     name: str
@@ -40,9 +41,6 @@ class ReviewStatus:
     people: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     hot_spots: list[dict[str, Any]] = field(default_factory=list)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def _counts(labels: pd.Series, classes: list[str]) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from histobench.labels.model import left_out
 from histobench.labels.reading import Source, as_labels
 from histobench.labels.scoring import above, suppressed
 from histobench.notes import Alert, about
+from histobench.results import Result
 from histobench.runs.folder import stored_predictions
 from histobench.stats.assignment import Indices
 from histobench.stats.classification import decide, mean_auroc
@@ -23,19 +23,16 @@ from histobench.stats.matching import match_points
 
 
 @dataclass(frozen=True)
-class InPlaceOfReader:
+class InPlaceOfReader(Result):
     """A reader and the model on the same items, against the majority of the other readers."""
 
     reader: CallScores
     model: CallScores
     kappa_difference: Estimate
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @dataclass(frozen=True)
-class ModelAmongReaders:
+class ModelAmongReaders(Result, rows="reader=in_place_of"):
     """Whether a model agrees with readers as well as they agree with each other.
 
     Attributes:
@@ -58,9 +55,6 @@ class ModelAmongReaders:
     auroc: dict[str, Estimate]
     unjudged: int
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import pandas as pd
+
+from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import Scores, score_predictions
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Result, keys="run=path report test **scores"):
     """Scores are computed from the stored predictions when they are first asked for."""
 
     path: Path
@@ -37,5 +39,12 @@ class RunResult:
     def report(self) -> Path:
         return RunFolder(self.path).report_file
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"run": self.path, "report": self.report, "test": None} | self.scores
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each split and metric."""
+        return pd.concat({split: scores.to_frame() for split, scores in self.scores.items()}, names=["split"])
+
+    def _remarks(self) -> list[str]:
+        return self.scores[self.main_split]._remarks()
+
+    def __fspath__(self) -> str:
+        return str(self.path)

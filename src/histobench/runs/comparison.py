@@ -1,15 +1,16 @@
 """Is A better than B? Both are scored on the same patients, so the test is paired."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from histobench.errors import InputError, counted, listing
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.notes import about
+from histobench.results import Result
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
@@ -17,7 +18,7 @@ from histobench.stats.intervals import Estimate, unused_option_notes
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Result, keys="**_differences * -differences", rows="metric=_metrics"):
     """Differences are A minus B. `a`, `b`, `differences` and `p_values` are keyed by metric."""
 
     n: int
@@ -45,9 +46,20 @@ class Comparison:
             return "The AUROCs cannot be told apart: the interval of their difference includes zero."
         return f"{'A' if difference.low > 0 else 'B'} has the higher AUROC: the interval excludes zero."
 
-    def to_dict(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {f"{key}_difference": value for key, value in plain.pop("differences").items()} | plain
+    @property
+    def _differences(self) -> dict[str, Estimate]:
+        return {f"{key}_difference": value for key, value in self.differences.items()}
+
+    @property
+    def _metrics(self) -> dict[str, Any]:
+        return {
+            key: {"a": self.a[key].value, "b": self.b[key].value, "difference": found.value}
+            | {"low": found.low, "high": found.high, "p_value": self.p_values[key]}
+            for key, found in self.differences.items()
+        }
+
+    def _remarks(self) -> list[str]:
+        return [self.verdict(), *super()._remarks()]
 
 
 def align(a: Predictions, b: Predictions) -> tuple[Predictions, Predictions]:
@@ -75,8 +87,8 @@ def _refuse_differences(what: str, ids: list[str]) -> None:
 
 def _named_by_pixels(predictions: Predictions, run: Path) -> Predictions:
     """A folder and a table give one patch different paths. Its file name and its pixels stay the same."""
-    table = read_table(RunFolder(run).patches_file, ["id", "digest"])
-    digests = dict(zip(table.text("id"), table.text("digest"), strict=True))
+    table = read_own_table(RunFolder(run).patches_file, ["id", "digest"])
+    digests = dict(zip(table["id"], table["digest"], strict=True))
     names = pd.Series([f"{name.rpartition('/')[2]} (pixels {digests[name][:12]})" for name in predictions.ids])
     return predictions if names.duplicated().any() else replace(predictions, ids=names.to_numpy(dtype=object))
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from histobench.files.documents import read_yaml
-from histobench.files.tables import read_table
+from histobench.files.tables import read_own_table
 from histobench.labels.alignment import Distance, positions
 from histobench.labels.cross_table import DetectionScores, score_detections
 from histobench.labels.model import LabelSet
+from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.stats.matching import highest_nearby, match_points
 
@@ -21,17 +22,12 @@ MISTAKES_SHOWN = 18
 
 def stored_points(file: Path, images: pd.DataFrame, name: str) -> LabelSet:
     """Points that histobench wrote for exactly these images, perhaps none."""
-    table = read_table(file, ["image", "x", "y", "label"])
-    columns = {
-        key: table.numbers(key) if key in ("x", "y", "score") else table.text(key).to_numpy() for key in table.cells
-    }
-    return LabelSet.build(columns, images, name=name).on_images(images["image"])
+    points = read_own_table(file, ["image", "x", "y", "label"], numbers="x|y|score")
+    return LabelSet.build(points, images, name=name).on_images(images["image"])
 
 
 def stored_images(file: Path) -> pd.DataFrame:
-    table = read_table(file, ["image", "case", "split"])
-    numbers = {key: table.numbers(key, allow_empty=True) for key in ("mpp", "width", "height")}
-    return table.cells.assign(**numbers, case_chosen=True)
+    return read_own_table(file, ["image", "case", "split"], numbers="mpp|width|height").assign(case_chosen=True)
 
 
 def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> DetectionScores:
@@ -40,7 +36,7 @@ def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> Detect
 
 
 @dataclass(frozen=True)
-class DetectorResult:
+class DetectorResult(Result, keys="run=path report threshold test **scores", rows="split=_scores"):
     path: Path
 
     @cached_property
@@ -103,5 +99,12 @@ class DetectorResult:
         missed = cells.points.assign(score=nearby, kind="missed").drop(index=pairs.a).nsmallest(MISTAKES_SHOWN, "score")
         return pd.concat([false, missed], ignore_index=True)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"run": self.path, "report": self.report, "threshold": self.threshold, "test": None} | self.scores
+    @property
+    def _scores(self) -> dict[str, Any]:
+        return {split: scores._scores[0] for split, scores in self.scores.items()}
+
+    def _remarks(self) -> list[str]:
+        return self.scores[self.main_split]._remarks()
+
+    def __fspath__(self) -> str:
+        return str(self.path)

@@ -1,13 +1,14 @@
 """Score stored predictions, with 95% intervals over patients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from histobench.errors import counted, listing
+from histobench.results import Result
 from histobench.runs.folder import stored_predictions
 from histobench.runs.predictions import Predictions
 from histobench.stats import classification
@@ -38,7 +39,7 @@ _FEW_GROUPS_IN_CLASS = 10
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scores(Result, rows="metric=_metrics"):
     """`groups` is how many there are, or None if none are known. `notes` say how to read the figures.
 
     `calibration_interval` and `per_class_intervals` hold `calibration_error` and the rates of `per_class` again,
@@ -63,8 +64,10 @@ class Scores:
     calibration_interval: Estimate
     per_class_intervals: dict[str, dict[str, Estimate]]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    @property
+    def _metrics(self) -> dict[str, Estimate]:
+        found = {key: getattr(self, key) for key in METRIC_NAMES if getattr(self, key)}
+        return found | {"calibration_error": self.calibration_interval}
 
     def estimates(self) -> dict[str, Estimate]:
         """The figures that have intervals, under the names shown to people."""

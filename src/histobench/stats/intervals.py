@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from histobench.errors import counted
+from histobench.results import Result
 
 Floats = NDArray[np.float64]
 Span = tuple[float, float]
@@ -38,7 +40,7 @@ _CHUNK_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Result, keys="value low high"):
     """A figure with its 95% interval. What is undefined is None, and `reason` says why."""
 
     value: float | None
@@ -46,8 +48,17 @@ class Estimate:
     high: float | None = None
     reason: str | None = None
 
-    def to_dict(self) -> dict[str, float | None]:
-        return {"value": self.value, "low": self.low, "high": self.high}
+    def __float__(self) -> float:
+        return math.nan if self.value is None else float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        """A spec of numbers, such as `.2f`, formats the value. One of text, such as `>25`, pads the whole interval."""
+        is_of_numbers = "." in spec or spec.endswith(tuple("eEfFgGn%"))
+        return format(float(self) if is_of_numbers else str(self), spec)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return one row, with `value`, `low` and `high`."""
+        return pd.DataFrame([self.to_dict()], dtype=float)
 
     def __str__(self) -> str:
         if self.value is None:

@@ -15,6 +15,7 @@ from histobench.labels.comparison import LabelComparison, compare_labels
 from histobench.labels.cross_table import DetectionScores
 from histobench.labels.model import LabelSet
 from histobench.labels.second_look import DOUBTED, UNLABELLED, cell_scores, second_look
+from histobench.results import Result
 from histobench.runs.detector import DetectorResult, scored, stored_images, stored_points
 
 FORMAT_VERSION = 1
@@ -22,7 +23,9 @@ STUDY = "study.json"
 
 
 @dataclass(frozen=True)
-class StudyResult:
+class StudyResult(
+    Result, keys="report **_runs cross_table comparisons second_look=_second_look notes", rows="cross_table._scores"
+):
     path: Path
 
     @cached_property
@@ -121,13 +124,11 @@ class StudyResult:
             for name, own in self.cells().items()
         }
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "report": self.report,
-            "runs": self.manifest["runs"],
-            "scored_on": "test" if self.has_test else "folds",
-            "cross_table": self.cross_table,
-            "comparisons": self.comparisons,
-            "second_look": self.second_look_counts(),
-            "notes": self.notes,
-        }
+    @property
+    def _runs(self) -> dict[str, Any]:
+        return {"runs": self.manifest["runs"], "scored_on": "test" if self.has_test else "folds"}
+
+    _second_look = property(second_look_counts)
+
+    def __fspath__(self) -> str:
+        return str(self.path)

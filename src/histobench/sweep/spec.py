@@ -15,6 +15,7 @@ from histobench.files.conventions import distinct_names
 from histobench.files.documents import parse_yaml, read_yaml
 from histobench.leaderboard.entries import NOT_OF_AN_ARM, name_arms
 from histobench.models.sources import check_sources
+from histobench.results import Result
 from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
 from histobench.training.config import CIRCUMSTANCES
@@ -28,7 +29,7 @@ Spec = str | Path | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class PlannedRun:
+class PlannedRun(Result, keys="dataset arm **_settings"):
     """`arm` names the model with its weights and options: a row of the leaderboard. `arm_settings` are those."""
 
     dataset: str
@@ -39,10 +40,10 @@ class PlannedRun:
     def __str__(self) -> str:
         return f"{self.dataset}: {self.arm}, seed {self.config.seed}"
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def _settings(self) -> dict[str, Any]:
         settings = self.config.model_dump(mode="json")
-        shown = {key: settings[key] for key in ("data", "model", "weights", "recipe", "seed")}
-        return {"dataset": self.dataset, "arm": self.arm, **shown, "settings": settings}
+        return {key: settings[key] for key in ("data", "model", "weights", "recipe", "seed")} | {"settings": settings}
 
 
 def plan_sweep(

@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from histobench.classify.config import RECIPES
 from histobench.classify.data import AuditedData
 from histobench.errors import counted
 from histobench.leaderboard.entries import MANIFEST, Entry, refuse_other_files, update_manifest
 from histobench.progress import log
 from histobench.report.leaderboard import Report, write_leaderboard
+from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
 from histobench.sweep import checks
 from histobench.sweep.dispatch import Place, digest, settings_key, slug
@@ -19,7 +22,7 @@ from histobench.training.identity import unchecked
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepResult(Result, keys="**report runs"):
     """`runs` are the runs asked of this call, each with its `folder`, `state`, `error` and `skipped`."""
 
     runs: list[dict[str, Any]]
@@ -29,8 +32,12 @@ class SweepResult:
     def failed(self) -> list[dict[str, Any]]:
         return [run for run in self.runs if run["state"] != "finished"]
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.report.to_dict() | {"runs": self.runs}
+    def to_frame(self) -> pd.DataFrame:
+        """Return the leaderboard: a row for each model on each dataset."""
+        return self.report.to_frame()
+
+    def _remarks(self) -> list[str]:
+        return self.report._remarks()
 
 
 def run_sweep(

@@ -19,13 +19,14 @@ from histobench.images.stitching.offsets import OFFSETS_SUFFIX, name_key, read_o
 from histobench.images.stitching.pyramid import write_pyramid
 from histobench.images.stitching.tiles import Tile
 from histobench.progress import progress
+from histobench.results import Result
 
 MAX_SEARCHED_TILES = 400
 MAX_SIDE_PX = 200_000
 
 
 @dataclass(frozen=True)
-class Stitched:
+class Stitched(Result, rows="tile=_corners"):
     """`tiles` has every tile's corner in `image`. Each tile is in one of `groups`, or else in `set_apart`."""
 
     tiles: dict[str, tuple[int, int]]
@@ -35,8 +36,9 @@ class Stitched:
     offsets: Path
     notes: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+    @property
+    def _corners(self) -> dict[str, Any]:
+        return {name: {"x": x, "y": y} for name, (x, y) in self.tiles.items()}
 
 
 def _tile_files(folder: Path) -> tuple[list[Path], list[str]]:
