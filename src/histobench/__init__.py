@@ -43,6 +43,7 @@ _PUBLIC = {
     "compare_label_sets": "labels.overlap",
     "count_cells": "labels.counting",
     "crop_cells": "labels.crops",
+    "find_suspects": "classify.suspects",
     "find_consensus": "labels.consensus",
     "model_among_readers": "runs.among_readers",
     "write_consensus": "labels.consensus",

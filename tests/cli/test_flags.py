@@ -103,6 +103,11 @@ WALK = {
         | {"--predictions-split": "val", "--detections": "{d}/found.csv --radius-px 5", "--detections-format": "csv"}
         | {"--radius-px": "5", "--radius-um": "5", "--overwrite": "", "--json": ""},
     ),
+    "labels suspects": (
+        "{d}/run --out suspects.csv",
+        {"--out": "other.csv", "--folds": "3", "--seed": "1", "--model": "test_vit --weights none", "--json": ""}
+        | {"--weights": "{d}/absent.pt", "--device": "abacus", "--overwrite": "--out {d}/ranked.csv"},
+    ),
     "labels count": (
         "{d}/found.csv --out counts.csv",
         READING
@@ -183,6 +188,7 @@ def inputs(tmp_path_factory, patches, classifier):
     near.assign(score=rng.random(44)).to_csv(folder / "found.csv", index=False)
     (folder / "offsets.csv").write_text("case,tile,x,y\n1,i00.png,500,0\n1,i01.png,0,500\n")
     (folder / "taken.csv").write_text("")
+    (folder / "ranked.csv").write_text("")
     (folder / "counted.csv").write_text("")
     (folder / "i01.geojson").write_text('{"type": "Polygon", "coordinates": [[[0, 0], [50, 0], [0, 50], [0, 0]]]}')
     (folder / "pictures").mkdir()

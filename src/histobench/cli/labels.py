@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from histobench.cli import cells, consensus
+from histobench.cli import cells, consensus, suspects
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, Source, with_reading
 from histobench.cli.options import BootstrapSeed, Resamples, without_effect
@@ -15,6 +15,7 @@ from histobench.errors import InputError
 app = Typer(no_args_is_help=True, help="Summarise, convert, compare and count labels and readers' votes.")
 app.add_typer(consensus.app)
 app.add_typer(cells.app)
+app.add_typer(suspects.app)
 
 
 @app.command()

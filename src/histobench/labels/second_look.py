@@ -1,15 +1,27 @@
-"""The labels, and the gaps in them, that detectors which never saw those cases speak against."""
+"""The labels, and the gaps in them, that models which never saw those cases speak against."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from histobench.labels.alignment import Distance, positions
 from histobench.labels.model import LabelSet
 from histobench.stats.matching import highest_nearby, near_pairs
 
 DOUBTED, UNLABELLED = "doubted", "unlabelled"
+
+
+def most_doubtful_first(rows: pd.DataFrame, support: ArrayLike) -> pd.DataFrame:
+    """Rank patches or cells by `support`, the out-of-fold probability of the given label. `suspicion` is 1 minus it."""
+    order = np.argsort(np.asarray(support), kind="stable")
+    return rows.assign(suspicion=1 - np.asarray(support)).iloc[order]
+
+
+def ranked_cells(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rank rows of the second-look list. Where a set has no cell, its label is background."""
+    return most_doubtful_first(rows, rows["score"].where(rows["kind"] == DOUBTED, 1 - rows["score"]))
 
 
 def cell_scores(cells: LabelSet, models: Mapping[str, LabelSet], radius: Distance) -> pd.DataFrame:
@@ -44,7 +56,7 @@ def second_look(
             has = pd.DataFrame({other: _near(points, theirs, radius) for other, theirs in cells.items()})
             names = ["; ".join(has.columns[row]) for row in has.to_numpy()]
             rows = points.points.assign(label_set=name, kind=kind, score=score, labelled_by=names)
-            parts.append(rows.sort_values("score", ascending=kind == DOUBTED, kind="stable"))
+            parts.append(ranked_cells(rows))
     return pd.concat(parts, ignore_index=True)[
         ["label_set", "kind", "image", "x", "y", "label", "score", "labelled_by"]
     ]

@@ -1,0 +1,35 @@
+"""A dataset's rows on their way from the list of suspects, through a blind read, to the corrected patch table."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from histobench.cohort.splits import UNSPLIT
+from histobench.datasets.patches import PatchSet
+from histobench.files.columns import names_in_header
+from histobench.files.tables import column_key, read_table, write_table
+
+RANKING = ("suspect_rank", "suspicion", "suspected", "predicted_label", "run_probability", "source_row")
+"""The columns that `labels suspects` adds."""
+SUSPECT, CONTROL, PLAIN = "suspect", "control", "patch"
+"""Why a patch was read, in the column `read_as` of a corrected table."""
+CHANGED, CONFIRMED, UNDECIDED = "changed", "confirmed", "undecided"
+"""What came of it, in the column `read_outcome`."""
+_SET_ASIDE = ("id", "digest", "content")  # a `PatchSet` keeps these names for itself
+
+
+def whole_rows(patches: PatchSet, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """Return every row and column as a patch table has them, but with absolute paths. `columns` is as it was read."""
+    rows = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
+    header = names_in_header(patches.source) if patches.source.is_file() else set()
+    for name in sorted(header.intersection(_SET_ASIDE) - {column_key(name) for name in (columns or {}).values()}):
+        rows[name] = read_table(patches.source, [name]).text(name, allow_empty=True).to_numpy()
+    return rows.drop(columns="split") if patches.splits == [UNSPLIT] else rows
+
+
+def write_rows(path: Path, rows: pd.DataFrame) -> None:
+    """Write such rows as a patch table, with paths relative to it."""
+    folder = path.parent.resolve()
+    write_table(path, rows.assign(path=[os.path.relpath(file, folder).replace(os.sep, "/") for file in rows["path"]]))
