@@ -55,7 +55,7 @@ _EVERYWHERE = ["--out elsewhere", "--json"]
 _MODEL = ["--model resnet14t", "--weights {d}/w.safetensors", "--seed 1", "--epochs 2", "--set lr=0.1"]
 _CELLS = ["--labels {d}/cells/hasty-labels.csv", "--recipe {d}/wider.yaml", "--label lymphocyte", "--mpp 0.4"]
 _CELLS += ["--map lymphocyte=mitosis", "--column x=y --column y=x"]
-_GROUPS = ["--group-pattern 'P(\\w+)_'", "--group-column donor", "--column group=donor"]
+_GROUPS = ["--group-pattern 'P(\\w+)_'", "--group-column owner", "--column group=owner"]
 _OTHER_COLUMN = "--column mpp=finer"
 _SCALE = ["--model-mpp 1", "--patch-px 16", "--test-views 2"]
 _NO_SUCH_DEVICE = ("--device cuda:99", REFUSED)
@@ -153,7 +153,7 @@ def inputs(tmp_path_factory, write_patches, _without_pictures):
     d = tmp_path_factory.mktemp("flags")
     files = sorted(write_patches(d / "patches", {"train": 4, "val": 2, "test": 2}).rglob("*.png"))
     rows = [(file, file.parent.name, file.parts[-3], file.stem.partition("_")[0] + "x") for file in files]
-    pd.DataFrame(rows, columns=["path", "label", "split", "donor"]).to_csv(d / "patches.csv", index=False)
+    pd.DataFrame(rows, columns=["path", "label", "split", "owner"]).to_csv(d / "patches.csv", index=False)
     write_cell_images(d / "cells", n_cases=8, side_px=128, seed=1)
     labels = pd.read_csv(d / "cells/labels.csv").replace({"hard-negative": "lymphocyte"})
     labels.to_csv(d / "cells/labels.csv", index=False)

@@ -6,7 +6,7 @@ from scipy import ndimage
 from histobench.images.slide import Slide
 from histobench.images.tissue import find_tissue, tissue_in
 
-GROUNDS = {"black": (0, 0, 0), "grey": (200, 200, 200), "tinted": (225, 215, 212), "yellow": (235, 225, 195)}
+GROUNDS = {"black": (0, 0, 0), "grey": (200, 200, 200), "tinted": (225, 215, 212), "yellow": (240, 230, 190)}
 # What the rule for white glass alone gives, in level-0 pixels.
 REAL_AREAS = {"cmu-1-small-region.svs": 2_528_064, "tcga-cr-7395-01a-01-ts1.svs": 10_054_720}
 

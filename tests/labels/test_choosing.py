@@ -87,3 +87,11 @@ def test_a_vote_after_the_blind_read_is_nobodys_first(write):
     rows = ["1,Ann,?,blind", "1,Bo,a,blind", "1,Ann,a,reopened", "2,Ann,a,blind", "2,Bo,b,blind", "2,Ann,b,reopened"]
     pair = histobench.reader_agreement(write("votes.csv", "\n".join(["cell,reader,vote,stage", *rows]))).pairs[0]
     assert (pair.n, pair.observed_agreement.value) == (1, 0)
+
+
+@pytest.mark.parametrize(("points", "false"), [(1, 3), (4, 0)])
+def test_a_column_describes_the_images_only_if_that_is_no_chance(write, points, false):
+    rows = [f"i{n},{50 * k},0,{'sure' if n < 3 else 'unsure'}" for n in range(6) for k in range(points)]
+    table = write("labels.csv", "\n".join(["image,x,y,quality", *rows]))
+    scores = histobench.score_detections(table, read_labels(table, where={"quality": "sure"}), radius_px=5)
+    assert (scores.tp, scores.fp) == (3 * points, false)

@@ -93,6 +93,7 @@ def test_coco_boxes_in_fractions_become_pixels(write):
 
 def test_a_coco_polygon_without_a_box_counts_by_its_centroid(write):
     outlined = {"bbox": [], "segmentation": [[0, 0, 90, 0, 0, 60]]}
+    assert read_labels(write("zeros.json", coco(outlined | {"bbox": [0] * 4})), format="coco").xy.tolist() == [[30, 20]]
     assert read_labels(write("a.json", coco(outlined, {"bbox": [10, 10, 40, 40]}))).xy.tolist() == [[30, 20], [30, 30]]
     with pytest.raises(InputError, match=re.escape("annotations[0] has no bbox and no polygon")):
         read_labels(write("b.json", coco({"segmentation": {"counts": "ab", "size": [4, 4]}})))

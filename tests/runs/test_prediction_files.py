@@ -30,6 +30,8 @@ def written(tmp_path, columns, name="p.csv"):
         ({"y_true": TRUTH == 1, "y_pred": SCORE > 0.5, "y_prob": SCORE}, {}),
         ({"slide_id": IDS, "Y": TRUTH * 1.0, "Y_hat": (SCORE > 0.5) * 1.0, "p_0": 1 - SCORE, "p_1": SCORE}, {}),
         ({"label": TRUTH, "probability": SCORE}, {}),
+        ({"label": TRUTH, "prob_0": 1 - SCORE, "prob_1": SCORE}, {"columns": {"score": "prob_0"}}),
+        ({"label": NAMED, "dx_normal": 1 - SCORE}, {"columns": {"score": "dx_normal"}, "positive": "tumour"}),
         ({"label": NAMED, "probability": SCORE}, {}),
         ({"label": np.array(["normal", "atypical"])[TRUTH], "probability": SCORE}, {"positive": "atypical"}),
         ({"tile": IDS, "dx": NAMED, "out": SCORE}, {"columns": {"id": "tile", "label": "dx", "score": "out"}}),
@@ -54,6 +56,26 @@ def test_a_run_keeps_the_positive_class_that_it_was_given(tmp_path, write_patche
 def test_an_error_about_columns_shows_the_flag(tmp_path, columns, advice):
     with pytest.raises(histobench.InputError, match=advice):
         histobench.score(written(tmp_path, columns))
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"y_score": 100 * SCORE}, "percentages"),
+        ({"pred": SCORE > 0.5, "probability": np.maximum(SCORE, 1 - SCORE)}, "confidence in pred"),
+    ],
+)
+def test_a_score_that_is_no_probability_of_one_class_is_refused(tmp_path, columns, cause):
+    with pytest.raises(histobench.InputError, match=cause):
+        histobench.score(written(tmp_path, {"label": TRUTH} | columns))
+
+
+def test_one_positive_patient_gives_no_surer_a_perfect_score_than_two(tmp_path):
+    def lowest(labels):
+        columns = {"patient": range(5), "label": labels, "prob_1": np.multiply(labels, 0.8) + 0.1}
+        return histobench.score(written(tmp_path, columns)).auroc.low
+
+    assert lowest([0, 0, 0, 0, 1]) < lowest([0, 0, 0, 1, 1])
 
 
 def test_split_chooses_the_rows_of_a_file(tmp_path):

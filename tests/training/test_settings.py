@@ -93,8 +93,8 @@ LOOP = {
 }
 PATCHES = {
     "group_pattern": [r"P(\w+)_"],
-    "group_column": ["donor", {"group_pattern": None}],
-    "columns": [{"group": "donor"}, {"group_pattern": None}],
+    "group_column": ["owner", {"group_pattern": None}],
+    "columns": [{"group": "owner"}, {"group_pattern": None}],
     "paper_split": [True],
     "positive": ["normal"],
     "label_fraction": [0.5],
@@ -197,7 +197,7 @@ def inputs(tmp_path_factory, write_patches):
     for file in files:
         Image.open(file).crop((0, 0, 40, 28)).save(file)
     rows = [(file, file.parent.name, file.parts[-3], file.stem.partition("_")[0] + "x") for file in files]
-    pd.DataFrame(rows, columns=["path", "label", "split", "donor"]).to_csv(folder / "patches.csv", index=False)
+    pd.DataFrame(rows, columns=["path", "label", "split", "owner"]).to_csv(folder / "patches.csv", index=False)
     write_cell_images(folder / "cells", n_cases=6, side_px=128, seed=1)
     labels = pd.read_csv(folder / "cells/labels.csv")
     labels.replace({"hard-negative": "lymphocyte"}).to_csv(folder / "cells/labels.csv", index=False)
@@ -373,12 +373,12 @@ WHERE_AND_HOW = {"out", "device", "engine", "batch_size", "model", "weights"}
 ARGUMENTS = {
     "predict": {"mpp": 0.25, "model_mpp": 1, "patch_px": 16, "treat_as": "patches", "min_tissue": 0, "test_views": 2},
     "detect_cells": {"mpp": 0.25, "threshold": 0.9, "hot_spot_mm2": 0.001, "test_views": 2, "tile_px": 32},
-    "evaluate": {"split": "val", "group_pattern": r"P(\w+)_", "group_column": "donor"},
+    "evaluate": {"split": "val", "group_pattern": r"P(\w+)_", "group_column": "owner"},
 }
 ARGUMENTS["predict"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "columns": {"mpp": "finer"}}
 ARGUMENTS["detect_cells"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "format": "coco"}
 ARGUMENTS["detect_cells"] |= {"columns": {"mpp": "finer"}}
-ARGUMENTS["evaluate"] |= {"run": "OTHER", "data": "OTHER", "columns": {"group": "donor"}}
+ARGUMENTS["evaluate"] |= {"run": "OTHER", "data": "OTHER", "columns": {"group": "owner"}}
 
 
 def test_every_argument_has_a_row():

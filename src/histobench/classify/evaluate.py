@@ -67,11 +67,13 @@ def evaluate(
         trained = read_yaml(folder.config_file)
     source, regrouped = (
         data or trained["data"],
-        bool(group_pattern or group_column or {"group", "patient"} & {*(columns or ())}),
+        bool(group_pattern or group_column or {"group", "patient", "case"} & {*(columns or ())}),
     )
     header = names_in_header(Path(source)) if trained.get("columns") and Path(source).is_file() else set()
     inherited = {role: name for role, name in trained.get("columns", {}).items() if column_key(name) in header}
-    inherited = {role: name for role, name in inherited.items() if not (regrouped and role in ("group", "patient"))}
+    inherited = {
+        role: name for role, name in inherited.items() if not (regrouped and role in ("group", "patient", "case"))
+    }
     load = partial(load_patches, source, paper_split=trained["paper_split"], columns=inherited | dict(columns or {}))
     if regrouped:
         patches = load(group_pattern=group_pattern, group_column=group_column)

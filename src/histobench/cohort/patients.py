@@ -7,7 +7,6 @@ names. Commands on patches call the unit a group, and commands on cells a case.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import pandas as pd
 
@@ -17,9 +16,11 @@ from histobench.files.tables import Table
 from histobench.notes import Remark
 
 # From the coarsest level to the finest. A column named `group` can be of any level.
-LEVELS = (("patient", "subject", "participant"), ("case",), ("slide", "wsi"), ("group",))
-_LEVEL_COLUMNS = [re.compile(rf"({'|'.join(words)})(id|name|no|nr|num|number|barcode)?") for words in LEVELS]
-_ANY_LEVEL = len(LEVELS) - 1
+LEVELS = (("patient", "subject", "participant", "donor"), ("case",), ("slide", "wsi"), ("group",))
+_LEVEL_COLUMNS = [
+    re.compile(rf"(bcr)?({'|'.join(words)})((submitter|uu)?id|name|no|nr|num|number|barcode)?") for words in LEVELS
+]
+_PATIENT, _CASE, _SLIDE, _ANY_LEVEL = range(len(LEVELS))
 _TCGA_PATIENT = r"^.*(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})"
 _MITOS_FRAME = r"(?:^|[/\\])[AH](\d\d)_\d\d[A-D]{1,2}(?![A-Z0-9])[^/\\]*$"
 
@@ -71,13 +72,22 @@ def coarsest(levels: Sequence[Patients], rows: pd.Index) -> Patients:
     """Join several columns about the same rows. A row that lacks its patient goes by its case, or else its slide."""
     filled = sorted((level for level in levels if level.known.any()), key=lambda level: level_of(level.column) or 0)
     found = filled[0] if filled else Patients(pd.Series("", index=rows, dtype=object))
-    for above, level in pairwise(filled):
-        rank = level_of(level.column)
-        # Only the values can tell the level of a `group`, or which of `patient` and `patient_id` is the coarser.
-        if rank in (_ANY_LEVEL, level_of(above.column)) and _is_coarser(level.of_row, found.of_row):
+    for level in filled[1:]:
+        if _outranks(level, found):
             found, level = level, found
+            note = f"The column {found.column} is used, and not {level.column}. --column group=NAME chooses another."
+            found = found.noting(note) if level_of(level.column) != _SLIDE else found
         found = replace(found, of_row=_completed(found.of_row, level.of_row, level.column))
     return found
+
+
+def _outranks(level: Patients, found: Patients) -> bool:
+    """Only the values can tell the level of a `group`, or which of `patient` and `patient_id` is the coarser."""
+    rank, other = level_of(level.column), level_of(found.column)
+    if rank == other or (rank, other) == (_ANY_LEVEL, _PATIENT):
+        return _is_coarser(level.of_row, found.of_row)
+    # Slides and cases may be numbered within a patient, and one slide of a tissue microarray holds many patients.
+    return rank == _ANY_LEVEL and (other == _SLIDE or not _is_coarser(found.of_row, level.of_row))
 
 
 def _divides(groups: pd.Series, patients: pd.Series) -> bool:
@@ -88,7 +98,8 @@ def _divides(groups: pd.Series, patients: pd.Series) -> bool:
 
 
 def _is_coarser(groups: pd.Series, patients: pd.Series) -> bool:
-    return not _divides(groups, patients) and _divides(patients, groups)
+    """Two values, such as treated and control, are the arms of a study and not its patients."""
+    return groups.nunique() > 2 and not _divides(groups, patients) and _divides(patients, groups)
 
 
 def _completed(patients: pd.Series, finer: pd.Series, column: str) -> pd.Series:

@@ -1,6 +1,7 @@
 """The patch table: `path,label,split`, with paths relative to the table."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +19,7 @@ from histobench.files.tables import Table, column_key, write_table
 from histobench.images.patch import array_row
 from histobench.images.rgb import is_image_name
 
-ROLES = ("path", "label", "split", "group", "patient", "site", "fold")
+ROLES = ("path", "label", "split", "group", "patient", "case", "site", "fold")
 _OTHER_NAMES = {
     "path": (
         "file_path",
@@ -48,14 +49,14 @@ def read_patch_table(
     table = read_columns(path, ["path", "label"], columns, roles=ROLES, other_names=_OTHER_NAMES)
     if not len(table):
         raise InputError(f"{path} has a header and no patches.")
-    if (group_column or group_pattern) and {"group", "patient"} & set(table.roles):
+    if (group_column or group_pattern) and {"group", "patient", "case"} & set(table.roles):
         raise InputError("--column names the groups, and so does --group-column or --group-pattern. Give one of them.")
     ids = table.text("path").str.replace("\\", "/")
     splits = splits_in(table)
     own = {
         "id": ids,
         "path": _files(table, ids),
-        "label": table.text("label"),
+        "label": _labels(table),
         "split": UNSPLIT if splits is None else splits,
     }
     others = table.cells.loc[:, ~table.cells.columns.duplicated()]
@@ -89,8 +90,16 @@ def _files(table: Table, ids: pd.Series) -> list[str]:
     return [next(iter(beside[name]), path) for name, path in zip(ids, paths, strict=True)]
 
 
+def _labels(table: Table) -> pd.Series:
+    """Where a data frame has saved some of the class `1` as `1.0`, they are one class."""
+    written = table.text("label")
+    spellings = set(written.unique())
+    whole = {label: re.sub(r"^(\d+)\.0+$", r"\1", label) for label in spellings}
+    return written.map({label: short if short in spellings else label for label, short in whole.items()})
+
+
 def _classes(table: Table) -> tuple[str, ...]:
-    labels = table.text("label")
+    labels = _labels(table)
     if "class_index" not in table:
         return class_order(labels.unique(), table.path.parent)
     pairs = pd.DataFrame({"label": labels, "position": table.numbers("class_index")}).drop_duplicates()

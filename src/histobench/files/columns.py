@@ -69,9 +69,8 @@ def read_columns(
         return keys + found
 
     wanted = [columns.get(role, role) for role in required]
-    advice = (
-        "" if is_header else f" Name another column with --column ROLE=NAME, where ROLE is {' or '.join(required)}."
-    )
+    nameable = " or ".join(role for role in required if role in roles)
+    advice = f" Name another column with --column ROLE=NAME, where ROLE is {nameable}." if nameable else ""
     table = read_table(path, wanted, is_header=lambda keys: accepts(with_roles(keys)), advice=advice)
     table = replace(table, cells=table.cells[rows_where(table, where)]) if where else table
     taken = {role: table.text(name, allow_empty=True) for role, name in columns.items()}

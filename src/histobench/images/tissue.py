@@ -18,6 +18,7 @@ _MARGIN_PX = 2
 _COLOURED, _DARK = 10, 205  # glass is bright, and its channels are nearly equal
 _BLOCK_PX, _FLAT = 4, 8  # a block of the thumbnail is flat if its values span no more than this
 _MOST_TINTED, _MOST_PINK = 45, 16  # both haematoxylin and eosin take away green
+_DARKEST_YELLOWED = 160  # old mounting medium takes away blue alone
 _MOST_BACKGROUNDS, _FEWEST_BLOCKS, _SMALLEST_SHARE, _LOOKS = 6, 8, 0.01, 7
 
 
@@ -143,7 +144,8 @@ def _backgrounds(small: Rgb, is_empty: Callable[[int, int], bool] | None) -> Ite
     colours = np.moveaxis(np.asarray(Image.fromarray(whole).reduce(_BLOCK_PX), np.int16), 2, 0).copy()
     greens = np.array([whole[y::_BLOCK_PX, x::_BLOCK_PX, 1] for y, x in np.ndindex(_BLOCK_PX, _BLOCK_PX)])
     red, green, blue = colours
-    unstained = (np.ptp(colours, axis=0) <= _MOST_TINTED) & (np.minimum(red, blue) - green <= _MOST_PINK)
+    yellowed = (blue >= _DARKEST_YELLOWED) & (green > blue) & (red - green <= _MOST_PINK)
+    unstained = ((np.ptp(colours, axis=0) <= _MOST_TINTED) | yellowed) & (np.minimum(red, blue) - green <= _MOST_PINK)
     left = _unlike_white_glass(colours)
     flat = ndimage.binary_erosion((np.ptp(greens, axis=0) <= _FLAT) & unstained, np.ones((3, 3)), border_value=1)
     outside = colours.min(axis=0) == 255

@@ -1,5 +1,6 @@
 """Read a label set in any format."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from histobench.cohort import image_table
+from histobench.cohort.patients import level_of
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import (
     NoSuchRows,
@@ -35,6 +37,12 @@ from histobench.notes import Alert
 
 Source = LabelSet | Path | str
 
+_OF_AN_IMAGE = {
+    *("split", "subset", "set", "partition", "fold", "cohort", "dataset", "batch", "mpp", "magnification", "stain"),
+    *("site", "center", "centre", "hospital", "lab", "institution", "origin", "scanner", "domain", "species", "organ"),
+    *("tissue", "tumor", "tumour", "tumor_type", "tumour_type"),
+}
+_BY_CHANCE = 0.01
 # These tell one point from another, and say nothing of its image.
 _OF_A_POINT = {"x", "y", *points_csv.LOOK_ALIKES, *chain(*points_csv.LOOK_ALIKES.values()), "vote"}
 
@@ -150,6 +158,7 @@ class Reading:
             if not any(column_key(name) in header for header in headers.values()):
                 raise InputError(
                     f"--where chooses rows of a table, and there is no column named {name} in {listing(headers)}."
+                    + " Choose a reader with --readers NAME." * (column_key(name) in votes.READER)
                 )
 
     def _points(
@@ -171,7 +180,7 @@ class Reading:
             return _read_format(path, source.format, replace(options, where={}))
         of_images = {name: value for name, value in where.items() if column_key(name) not in of_a_point}
         if of_images and ("image" in header or "image" in columns):
-            labels = _excluding_images(labels, of_images, columns)
+            labels = _excluding_images(labels, of_images, columns, by_name_only=source.detections)
         return labels
 
     def _facts_of(self, table: image_table.ImageTable | None, names: list[str]) -> pd.DataFrame:
@@ -237,16 +246,30 @@ class Reading:
         return replace(labels, sources=(*labels.sources, *tables)).noting(*_doubts(labels))
 
 
-def _excluding_images(labels: LabelSet, where: Where, columns: Mapping[str, str]) -> LabelSet:
-    """A column with one value for each image, such as `scanner`, chooses whole images and not just their points."""
+def _excluding_images(labels: LabelSet, where: Where, columns: Mapping[str, str], *, by_name_only: bool) -> LabelSet:
+    """A column that describes the images, such as `scanner`, chooses whole images and not just their points.
+
+    With few points on each image, a column about the points can have one value for each image by chance. So it takes a
+    telling name, or too many points for chance.
+    """
     name = columns.get("image", "image")
     table = read_columns(labels.sources[0], [column_key(name)], None, roles=())
-    images = table.text(name, allow_empty=True)
-    whole = {
-        column: value
-        for column, value in where.items()
-        if table.text(column, allow_empty=True).str.casefold().groupby(images).nunique().max() == 1
-    }
+    images, whole = table.text(name, allow_empty=True), {}
+    for column, wanted in where.items():
+        values = table.text(column, allow_empty=True).str.casefold()
+        if values.groupby(images).nunique().max() > 1 or values.nunique() == 1:
+            continue
+        shares, sizes = values.value_counts(normalize=True).to_numpy(), images.value_counts().value_counts()
+        by_chance = math.prod(float((shares**size).sum()) ** count for size, count in sizes.items())
+        is_named = column_key(column) in {*_OF_AN_IMAGE, column_key(name)} or level_of(column) is not None
+        if is_named or (by_chance < _BY_CHANCE and not by_name_only):
+            whole[column] = wanted
+        elif not by_name_only:
+            note = (
+                f"--where {column} chooses points, and the other images stay, with no point. If it describes the "
+                "images, make it a column of an image table, and pass that as --images."
+            )
+            labels = labels.noting(Alert(note))
     return replace(labels, excluded_images=tuple(images[~rows_where(table, whole)].unique()))
 
 

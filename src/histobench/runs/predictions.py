@@ -15,12 +15,12 @@ from histobench.cohort.splits import SPLITS, rows_of_split, split_key
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header, read_columns
 from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling
-from histobench.files.tables import Table, write_table
+from histobench.files.tables import Table, column_key, write_table
 from histobench.notes import Alert
 from histobench.stats.classification import Indices, softmax
 from histobench.stats.intervals import Floats
 
-ROLES = ("id", "label", "score", "split", "group", "patient")
+ROLES = ("id", "label", "score", "split", "group", "patient", "case")
 _OTHER_NAMES = {
     "id": ("path", "file_path", "filepath", "file", "filename", "file_name", "image", "image_id", "image_name"),
     "label": ("y_true", "true_label", "ground_truth", "truth", "target", "class"),
@@ -31,6 +31,7 @@ _PREFIXES = {
     "probability|proba": False,
     r"p(?=[_ ]\d+$)": False,
 }  # and if they are logits
+_CALLS = ("pred", "prediction", "predicted", "predicted_label", "predicted_class", "y_pred", "y_hat")
 _LONE_SCORES = ("score", "probability", "prob", "proba", "y_score", "y_prob", "y_proba", "logit")
 _SUM_TOLERANCE = 0.02
 
@@ -112,7 +113,12 @@ def read_predictions(
         ids.to_numpy(), labels, probabilities, classes, None if groups is None else groups.to_numpy(), notes
     )
     # A run writes its positive class last, whichever that is. Elsewhere, prob_1 may well stand before prob_0.
-    return found.in_class_order(tuple(in_natural_order(classes))) if are_numbers(classes) and not is_ours else found
+    ordered = tuple(in_natural_order(classes)) if are_numbers(classes) and not is_ours else classes
+    if len(classes) == 2 and positive is None and (ordered != classes or classes[0].casefold() in ("positive", "pos")):
+        why = "as the higher number" if ordered != classes else "as its column comes second"
+        note = f"{ordered[1]} is the positive class, {why}. Pass --positive {ordered[0]} for the other."
+        found = replace(found, notes=(note, *notes))
+    return found.in_class_order(ordered)
 
 
 def _other_names(path: Path) -> dict[str, tuple[str, ...]]:
@@ -164,13 +170,25 @@ def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...],
     column = next((name for name in _LONE_SCORES if name in table), None)
     if column is None:
         raise InputError(
-            f"{table.path} needs a column prob_<class> (or logit_<class>) for each class. It has: "
-            f"{listing(table.cells.columns, 20)}. If one scores the positive class, pass --column score=NAME."
+            f"{table.path} needs a column prob_<class> (or logit_<class>) for each class. Beside the label it has: "
+            f"{listing(table.cells.columns.difference(['label']), 20)}. "
+            "If one scores the positive class, pass --column score=NAME."
         )
-    values, scored = table.numbers(column)[:, None], _scored_class(table, positive)
-    are_logits = column == "logit" or ("prob" not in column and bool(((values < 0) | (values > 1)).any()))
-    kind = "logit" if are_logits else "probability"
-    note = f"The column {table.roles.get(column, column)} is read as the {kind} of {scored}."
+    written = table.roles.get(column, column)
+    values, scored = table.numbers(column)[:, None], _scored_class(table, written, positive)
+    if values.min() >= 0 and values.max() > 1 and column != "logit":
+        raise InputError(
+            f"{table.path}: {written} goes from {values.min():g} to {values.max():g}, so it holds neither "
+            "probabilities nor logits. Divide percentages by 100, or name the column logit if it holds logits."
+        )
+    called = next((name for name in _CALLS if name in table), None)
+    if called and values.min() >= 0.5 and table.text(called).nunique() > 1:
+        raise InputError(
+            f"{table.path}: {written} is never below 0.5, so it seems to be the confidence in {called}, and not one "
+            "class's probability. Give a column prob_<class>."
+        )
+    are_logits = column == "logit" or ("prob" not in column and bool(values.min() < 0))
+    note = f"The column {written} is read as the {'logit' if are_logits else 'probability'} of {scored}."
     return *_checked(table, (scored,), values, are_logits), [note + " --positive names another class." * (not positive)]
 
 
@@ -179,8 +197,11 @@ def _plain_labels(table: Table) -> pd.Series:
     return table.text("label").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
 
 
-def _scored_class(table: Table, positive: str | None) -> str:
+def _scored_class(table: Table, column: str, positive: str | None) -> str:
+    """The class that the column's name ends in, or else the positive one."""
     classes = in_natural_order(in_one_spelling(_plain_labels(table), "Labels")[0])
+    if named := [name for name in classes if f"_{column_key(column)}".endswith(f"_{column_key(name)}")]:
+        return max(named, key=len)
     if positive is None and len(classes) == 1:
         return "1" if classes == ["0"] else classes[0]
     return positive or classes[-1]

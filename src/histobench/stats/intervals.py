@@ -181,8 +181,9 @@ class Figure:
             return abs(self.value), abs(self.value)  # what is left is rounding
         if self.is_constant and self.span == UNBOUNDED:
             return 0.0, 0.0
-        if self.is_constant:  # the largest share of quite different groups that a sample this small could miss
-            unseen = 1 - _TAIL ** (1 / self._support)
+        lone_class = self.unknown_sd and self.pair is None and self.variance < _NO_VARIANCE
+        if self.is_constant or lone_class:  # the largest share of quite different groups that such a sample could miss
+            unseen = 1 - _TAIL ** (1 if lone_class else 1 / self._support)
             return unseen * below, unseen * above
         if self.pair is None:
             return self._bent(below, above), self._bent(above, below)

@@ -71,6 +71,8 @@ _OVERHANG = 1.05  # a box in fractions may reach a little beyond its image
 def parse(path: Path, content: object = None) -> tuple[Document, list[str]]:
     """Every annotation gets a box in pixels: an outline without one gets a box of no size at its centre."""
     document = validated(_DOCUMENT, read_json(path) if content is None else content, str(path))
+    for entry in document.annotations:
+        entry.bbox = None if entry.segmentation and not any(entry.bbox or ()) else entry.bbox
     boxed, notes = [entry for entry in document.annotations if entry.bbox], []
     values = np.abs([entry.bbox or () for entry in boxed])
     if boxed and values.max() <= _OVERHANG and (values % 1).any():

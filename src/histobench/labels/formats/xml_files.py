@@ -185,7 +185,11 @@ def read(format_name: str, path: Path, options: ReadOptions) -> LabelSet:
             name = own.removesuffix(file.stem) + found[0].name
             renamed.append(f"{file.name} says {stated} and is read as {name}")
         if owners.setdefault(name, file) != file:
-            raise InputError(f"{owners[name]} and {file} both hold labels of the image {name}.")
+            raise InputError(
+                f"{owners[name]} and {file} both hold labels of the image {name}. "
+                "If a name inside a file is stale, correct it, "
+                "or put each file beside the image of its own name."
+            )
         facts = {key: value for key, value in sheet.facts.items() if value}
         images.append(validated(_IMAGE, facts | {"file_name": name}, str(file)).facts())
         marks += [Mark(name, *shape, may_be_region=format_name != "voc") for shape in sheet.shapes]
