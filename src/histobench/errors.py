@@ -5,23 +5,54 @@ from difflib import get_close_matches
 
 
 class HistobenchError(Exception):
-    """The command line prints the message, without a traceback, and exits with `exit_status`."""
+    """The base of every error that a user can act on.
+
+    The command line prints the message, without a traceback, and exits with `exit_status`.
+
+    Example:
+        >>> try:
+        ...     open_run("absent")
+        ... except HistobenchError as error:
+        ...     print(error)
+        There is no run folder absent.
+    """
 
     exit_status = 1
 
 
-class InputError(HistobenchError):
-    """A file, option or argument cannot be used as given."""
+class InputError(HistobenchError, ValueError):
+    """A file, option or argument cannot be used as given. It is also a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     score([0, 1, 1], [0.2, 0.9])
+        ... except InputError as error:
+        ...     print(error)
+        The lengths differ: `labels` has 3, `probabilities` has 2.
+    """
 
     exit_status = 2
 
 
 class CheckFailed(HistobenchError):
-    """The input was read, and a check on it failed."""
+    """The input was read, and a check on it failed, as when a patient is in both train and test.
+
+    Example:
+        >>> try:
+        ...     train("patches", "runs/leaky", group_pattern="patient")
+        ... except CheckFailed:
+        ...     print("The splits share a patient.")
+        The splits share a patient.
+    """
 
 
 class RunFailed(HistobenchError):
-    """Work started and could not finish."""
+    """Work started and could not finish, as when the loss becomes NaN or the disk is full.
+
+    Example:
+        >>> issubclass(RunFailed, HistobenchError)
+        True
+    """
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -77,15 +77,17 @@ class Result:
         return by_weight(getattr(self, "notes", ()))
 
     def _repr_html_(self) -> str:
-        frame = self.to_frame()
-        table = frame.to_html(
-            index=frame.index.names != [None], float_format="{:.3f}".format, na_rep="", max_rows=_ROWS_SHOWN
-        )
         facts = [f"{key}: {value}" for key, value in _fields(self).items() if isinstance(value, int | str | Path)]
-        notes = "".join(f"<li>{escape(note)}</li>" for note in self._remarks())
-        title = f"<b>{type(self).__name__}</b> {escape(', '.join(facts))}"
-        # Jupyter would take the text between two dollar signs for a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{title}</p>{table}<ul>{notes}</ul></div>'
+        return as_html(f"{type(self).__name__} ({', '.join(facts)})", self.to_frame(), self._remarks())
+
+
+def as_html(title: str, frame: pd.DataFrame, notes: list[str]) -> str:
+    """A table for a notebook, with its notes below it. All text is escaped."""
+    named = frame.index.names != [None]
+    table = frame.to_html(index=named, float_format="{:.3f}".format, na_rep="", max_rows=_ROWS_SHOWN)
+    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    # Jupyter would take the text between two dollar signs for a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(title)}</p>{table}<ul>{items}</ul></div>'
 
 
 def _fields(value: Any) -> dict[str, Any]:

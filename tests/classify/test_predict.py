@@ -114,7 +114,7 @@ def test_no_resolution_is_guessed(cli, classifier, patches, tiny, mosaic, real_d
     assert outcome.status == 2 and "--mpp" in outcome.err and not (tmp_path / "out").exists()
     unknown = train(patches, tmp_path / "run", epochs=1, **tiny)
     slide = write_pyramid(tmp_path / "s.tif", mosaic[0], 0.5)
-    with pytest.raises(InputError, match="Give their micrometres per pixel with --model-mpp"):
+    with pytest.raises(InputError, match="Give their micrometres per pixel with `model_mpp`"):
         on(slide, unknown, tmp_path / "out")
     assert on(slide, unknown, tmp_path / "out", model_mpp=0.5).slides["s.tif"]["patches"] == 24
 
@@ -340,5 +340,5 @@ def test_results_are_not_taken_for_images(classifier, patches, tmp_path):
 
 def test_options_for_slides_say_that_patches_have_no_use_for_them(classifier, patches, tmp_path):
     notes = on(patches / "val", classifier, tmp_path, treat_as="auto", mpp=0.25, min_tissue=0.1).notes
-    assert [note.partition(" has no effect")[0] for note in notes[:2]] == ["--mpp", "--min-tissue"]
+    assert [note.partition(" has no effect")[0] for note in notes[:2]] == ["`mpp`", "`min_tissue`"]
     assert "trained at 0.5 um/px, and is given 12 patches at 0.25" in notes[2]

@@ -104,7 +104,7 @@ def test_no_test_split_means_no_test_score(cli, as_flags, tmp_path, write_patche
 
 def test_leakage_stops_a_run_or_stays_in_its_report(tmp_path, patches, tiny):
     leaking = tiny | {"group_pattern": r"(\d)_"}
-    with pytest.raises(CheckFailed, match=r"(?s)6 groups are in both train and test.*--allow-leakage"):
+    with pytest.raises(CheckFailed, match=r"(?s)6 groups are in both train and test.*`allow_leakage`"):
         train(patches, tmp_path / "run", **leaking)
     result = train(patches, tmp_path / "run", epochs=1, allow_leakage=True, **leaking)
     assert "Leakage: 6 groups" in result.report.read_text() and "Leakage" in result.test.notes[0]
@@ -119,7 +119,7 @@ def test_many_classes_and_mixed_sizes(tmp_path, write_patches, tiny):
 
 
 def test_a_nan_loss_says_what_to_change(tmp_path, patches, tiny):
-    with pytest.raises(RunFailed, match=r"loss became nan.*--set lr="):
+    with pytest.raises(RunFailed, match=r"loss became nan.*\(lr="):
         train(patches, tmp_path / "run", epochs=3, opt="sgd", lr=1e30, **tiny)
 
 

@@ -49,8 +49,8 @@ def test_barcodes_give_the_site_of_data_that_is_not_split(real_data, tmp_path):
     ("options", "message"),
     [
         ({"folds": 1}, "from 2 to the 17 patients"),
-        ({"folds": 3, "val": 0.2}, "do not go with --folds"),
-        ({"preserve": "site"}, "goes with --folds"),
+        ({"folds": 3, "val": 0.2}, "do not go with `folds`"),
+        ({"preserve": "site"}, "goes with `folds`"),
         ({"folds": 3, "preserve": "site"}, "no such column"),
     ],
 )

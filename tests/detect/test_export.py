@@ -17,7 +17,7 @@ def test_the_onnx_model_finds_the_same_cells(detector, cells, tmp_path, views):
     ours = detect_cells(detector.path, tmp_path / "a.png", tmp_path / "ours", mpp=0.5, test_views=views, engine="torch")
     exported = export_model(detector.path, tmp_path / "out", to="onnx", test_views=views)
     for notes in (ours.notes, exported.notes):
-        assert any("threshold was chosen with --test-views 1" in note for note in notes) == (views != 1)
+        assert any("threshold was chosen with `test_views` 1" in note for note in notes) == (views != 1)
     facts = json.loads((tmp_path / "out/model.json").read_text())
     assert (facts["classes"], facts["mpp"], facts["threshold"]) == (["mitosis"], 0.5, detector.threshold)
     session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")

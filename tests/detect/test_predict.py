@@ -98,7 +98,7 @@ def test_a_damaged_image_does_not_stop_the_others(cli, detector, cells, tmp_path
 
 
 def test_an_image_without_a_resolution_names_the_option(detector, cells, tmp_path):
-    with pytest.raises(InputError, match="--mpp"):
+    with pytest.raises(InputError, match="`mpp`"):
         detect_cells(detector.path, cells / "case-11.png", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
@@ -109,7 +109,7 @@ def test_a_tiffs_own_resolution_is_used_and_replacing_it_is_said(detector, cells
     own = detect_cells(detector.path, tmp_path / "i.csv", tmp_path / "own")
     assert own.cells.images["mpp"].to_dict() == {"first": 0.5}
     other = detect_cells(detector.path, tmp_path / "a.tif", tmp_path / "other", mpp=0.25)
-    assert "--mpp 0.25 replaces the 0.5 um/px" in other.notes[0]
+    assert "`mpp` 0.25 replaces the 0.5 um/px" in other.notes[0]
 
 
 def test_nothing_is_found_on_glass_beside_tissue(detector, cells, tmp_path):

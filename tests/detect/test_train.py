@@ -84,7 +84,7 @@ def test_tupac_learns_another_class_in_pixels_alone(copy, tmp_path, small):
     [
         ("images.csv", lambda t: t.replace({"case-11": "CASE-00"}), CheckFailed, "more than one split: case-00"),
         ("images.csv", lambda t: t.replace({"test": "holdout"}), InputError, "line 9: the split is holdout"),
-        ("images.csv", lambda t: t.drop(columns="mpp"), InputError, "--mpp"),
+        ("images.csv", lambda t: t.drop(columns="mpp"), InputError, "`mpp`"),
         ("images.csv", lambda t: t[1:], InputError, "does not list: case-00.png"),
         ("images.csv", lambda t: t.assign(case="one", split="train"), InputError, "at least two cases"),
         ("labels.csv", lambda t: t.assign(x=t["x"].mask(t.index == 0, 999)), InputError, r"1 label outside .*\(999,"),

@@ -83,7 +83,7 @@ def test_predict_leaves_such_a_model_to_pytorch(untraceable, patches, tmp_path):
 
 def test_what_is_missing_is_named(classifier, patches, tiny, tmp_path, monkeypatch):
     unknown = train(patches, tmp_path / "run", epochs=1, **tiny)
-    with pytest.raises(InputError, match="--model-mpp"):
+    with pytest.raises(InputError, match="`model_mpp`"):
         export_model(unknown.path, tmp_path / "out", to="wsinfer")
     with pytest.raises(InputError, match="new or empty folder"):
         export_model(classifier.path, tmp_path / "run", to="wsinfer")

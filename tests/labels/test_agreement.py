@@ -84,7 +84,7 @@ def test_with_missing_votes_fleiss_uses_the_complete_cells_and_alpha_all(three_r
 def test_a_tie_breaker_leaves_fleiss_kappa_undefined(three_readers):
     result = three_readers(lambda votes: votes["A"] != votes["B"])
     assert result.fleiss_kappa.value is None
-    assert any("--readers" in note and "breaks ties" in note for note in result.notes)
+    assert any("`readers`" in note and "breaks ties" in note for note in result.notes)
 
 
 def test_intervals_resample_cases_and_are_wider_than_those_of_cells(write):
@@ -109,7 +109,7 @@ def test_kappa_of_one_class_is_undefined_with_the_reason(write):
         ("yes,no\nyes,yes\nno,no\n", "has no header"),
         ("Ann,Ann\n1,0\n", "more than one column named Ann"),
         (lines("Ann,Bo,size", "{a},{b},1{n}"), "the column size does not hold the same classes"),
-        ("reader,vote\nAnn,1\nBo,1\n", "--column cell=NAME"),
+        ("reader,vote\nAnn,1\nBo,1\n", 'columns={"cell": "NAME"}'),
         ("cell,reader,vote\n1,Ann,1\n2,Bo,1\n", "No cell of votes.csv has votes from two"),
         ("cell,reader,vote\n1,Ann,1\n", "gives those of Ann"),
         (WIDE + "Total,4,4\n", "line 9: the row Total holds totals"),
@@ -151,4 +151,4 @@ def test_resamples_and_seed_are_said_to_have_no_effect(write, made):
         compare_labels(points, points, radius_px=1, seed=0),
         score_detections(points, points, radius_px=1, seed=0),
     ]
-    assert all(result.notes[-1].startswith("--seed has no effect") for result in results)
+    assert all(result.notes[-1].startswith("`seed` has no effect") for result in results)

@@ -45,7 +45,7 @@ def test_a_radius_in_micrometres_uses_each_images_mpp(made):
     a, b = made(("fine", 0, 0), ("coarse", 0, 0), images=images), made(("fine", 30, 0), ("coarse", 30, 0))
     result = compare_labels(a, b, radius_um=7.5)
     assert result.per_case.set_index("case")["agreed"].to_dict() == {"coarse": 0, "fine": 1}
-    with pytest.raises(InputError, match="--mpp"):
+    with pytest.raises(InputError, match=r"mpp=..."):
         compare_labels(b, b, radius_um=7.5)
 
 
@@ -57,7 +57,7 @@ def test_sets_that_differ_on_an_images_mpp_are_refused(made):
 
 @pytest.mark.parametrize("radius", [{}, {"radius_px": 1, "radius_um": 1}, {"radius_px": -1}, {"radius_px": np.nan}])
 def test_one_valid_radius_is_needed(made, radius):
-    with pytest.raises(InputError, match="--radius-px"):
+    with pytest.raises(InputError, match="`radius_px`"):
         compare_labels(made(("i", 0, 0)), made(("i", 0, 0)), **radius)
 
 
@@ -66,12 +66,12 @@ def test_any_class_can_be_compared(made):
     b = made(("i", 0, 0, "Lymphocyte"), ("i", 50, 0, "Lymphocyte"))
     result = compare_labels(a, b, radius_px=5, label="lymphocyte")
     assert (counts(result), result.only_b_in_a) == ((1, 0, 1), {"tumour": 1})
-    with pytest.raises(InputError, match="Choose a class with --label"):
+    with pytest.raises(InputError, match="Choose a class with `label`"):
         compare_labels(a, b, radius_px=5)
 
 
 def test_another_name_for_the_class_never_passes_as_disagreement(made):
-    with pytest.raises(InputError, match="--map NAME=mitosis"):
+    with pytest.raises(InputError, match=r'classes={"NAME": "mitosis"}'):
         compare_labels(made(("i", 0, 0, M)), made(("i", 0, 0, "MF")), radius_px=5)
     result = compare_labels(made(("i", 0, 0, M)), made(("i", 0, 0, M), ("i", 9, 9, "mitossis")), radius_px=5)
     assert any("not counted as mitosis: 1 mitossis" in note for note in result.notes)

@@ -98,7 +98,7 @@ def test_a_tie_breaker_is_called_out(real_data):
         ({"method": "mean"}, "no method"),
         ({"method": "dawid-skene", "readers": ["Ann", "Bo"]}, "takes three votes"),
         ({"ties": "c"}, "no class c"),
-        ({"min_votes": 4}, "--min-votes"),
+        ({"min_votes": 4}, "`min_votes`"),
     ],
 )
 def test_what_cannot_be_done_is_refused(write, options, message):

@@ -65,7 +65,7 @@ def test_own_cut_offs_a_threshold_and_cases(made, tmp_path):
     result = count_cells(cells, tmp_path / "counts.csv", cut_offs=[2, 4, 6], area_mm2=1, threshold=0.5)
     assert pd.read_csv(tmp_path / "counts.csv")[["count", "score"]].to_numpy().tolist() == [[5, 3], [2, 2], [0, 1]]
     assert result.cases == {"P": {"count": 7, "score": 3}}
-    assert "no --threshold" in count_cells(cells).notes[0]
+    assert "no `threshold`" in count_cells(cells).notes[0]
 
 
 def test_other_cells_get_no_mitotic_score(made):

@@ -56,7 +56,7 @@ def test_the_box_convention_is_taken_from_the_file(write, document, format, cent
 def test_what_could_be_read_two_ways_needs_the_format(write, name, content, readings):
     path = write(name, content)
     for format, centre in readings.items():
-        with pytest.raises(InputError, match=f"--format {format}"):
+        with pytest.raises(InputError, match=f"`format` {format}"):
             read_labels(path)
         assert read_labels(path, format=format).xy.tolist() == [centre]
 
@@ -169,7 +169,7 @@ def test_a_midog_submission_is_in_millimetres(made, tmp_path):
         {"point": [0.01, 0, 0], "probability": 0.5, "name": "non-mitotic figure"},
     ]
     assert json.loads((tmp_path / "out/b.json").read_text())["points"] == []
-    with pytest.raises(InputError, match="--mpp"):
+    with pytest.raises(InputError, match=r"read_labels\(mpp="):
         write_labels(made(*points), tmp_path / "other", format="midog-submission")
 
 

@@ -188,7 +188,7 @@ def test_a_yolo_dataset_brings_its_images_and_names(write, tmp_path, rows):
     write("set/data.yaml", "train: images/train\nnames:\n  0: mitosis\n")
     write("set/labels/train/a.txt", "0 0.5 0.25 0.1 0.1 0.75\n")
     write("set/labels/train/b.txt", "")
-    with pytest.raises(InputError, match=r"no size is known for train/a. Pass --images"):
+    with pytest.raises(InputError, match=r"no size is known for train/a. Pass `images`"):
         read_labels(tmp_path / "set")
     image(tmp_path / "set/images/train/a.jpg")
     labels = read_labels(tmp_path / "set")

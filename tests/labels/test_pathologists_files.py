@@ -17,16 +17,16 @@ def test_micrometres_are_not_taken_for_pixels(write, column):
 def test_a_viewers_table_of_one_image(write, rows):
     path = write("points.tsv", "x\ty\tclass\tname\tcolor\n102\t200\tMitosis\t\t-65536\n")
     assert rows(read_labels(path, image_name="a.svs")) == [("a.svs", 102, 200, "mitosis")]
-    with pytest.raises(InputError, match="--image-name"):
+    with pytest.raises(InputError, match="`image_name`"):
         read_labels(path)
-    with pytest.raises(InputError, match="--column image="):
+    with pytest.raises(InputError, match=r'columns={"image"'):
         read_labels(write("several.csv", "file,x,y\na,1,2\nb,1,2\n"), image_name="a.svs")
 
 
 def test_a_class_column_of_an_unknown_name_is_pointed_out(write):
     path = write("cells.csv", "image,x,y,case,Diagnosis\na,1,1,P1,mitosis\na,90,90,P1,hard negative\n")
     assert read_labels(path).notes == (
-        "Columns not read: Diagnosis. If one holds the class, pass --column label=NAME.",
+        'Columns not read: Diagnosis. If one holds the class, pass `columns={"label": "NAME"}`.',
     )
     assert read_labels(path, columns={"label": "Diagnosis"}).notes == ()
 
@@ -42,7 +42,7 @@ def test_no_advice_to_drop_the_images_where_a_model_found_nothing(write):
     found, truth = write("found.csv", "image,x,y,score\na,1,1,0.9\n"), write("truth.csv", "image,x,y\na,1,1\nb,1,1\n")
     notes = " ".join(score_detections(found, truth, radius_px=5).notes)
     assert "found.csv does not name 1 image" in notes
-    assert "--common-images" not in notes and "must come first" not in notes
+    assert "common_images" not in notes and "must come first" not in notes
 
 
 def test_swapped_arguments_are_pointed_out(made):
@@ -70,7 +70,7 @@ def test_cells_read_on_two_scanners_are_pointed_out(write):
 
 def test_readers_own_clicks_are_not_pooled_in_silence(write):
     path = write("clicks.csv", "image,x,y,label,annotator\na,100,100,mitosis,Ann\na,103,101,mitosis,Bo\n")
-    assert "--where annotator=NAME" in read_labels(path).notes[-1]
+    assert 'where={"annotator": "NAME"}' in read_labels(path).notes[-1]
     assert read_labels(path, where={"annotator": "Bo"}).xy.tolist() == [[103, 101]]
     with pytest.raises(InputError, match="labels compare"):
         reader_agreement(path)

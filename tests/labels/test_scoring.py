@@ -76,10 +76,10 @@ def test_ap_froc_and_the_best_threshold_do_not_depend_on_the_threshold(ranked):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"threshold": 0.5}, "--threshold needs scores"),
-        ({"nms_px": 5}, "--nms-px needs scores"),
+        ({"threshold": 0.5}, "`threshold` needs scores"),
+        ({"nms_px": 5}, "`nms_px` needs scores"),
         ({"threshold": [0.5, 0.6]}, "once or for each"),
-        ({"threshold": np.nan}, "Give --threshold a number"),
+        ({"threshold": np.nan}, "Give `threshold` a number"),
         ({"rule": "greedy"}, "The rules are: optimal, midog, tupac-paper"),
     ],
 )

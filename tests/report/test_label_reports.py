@@ -121,7 +121,7 @@ def test_an_earlier_report_is_replaced_only_when_asked_and_leaves_nothing_behind
     write_label_report(compare_labels("a.csv", "b.csv", radius_px=5), "out")
     Path("out/mine.txt").write_text("kept")
     same = compare_labels("a.csv", "a.csv", radius_px=5)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite`"):
         write_label_report(same, "out")
     write_label_report(same, "out", overwrite=True)
     assert not list(Path("out").rglob("*.geojson"))

@@ -74,7 +74,7 @@ def test_marks_can_be_had_during_screening_but_only_as_unsettled_votes(study, sp
     project["reader-a"].mark(spots[0], MF)
     with pytest.raises(InputError, match="No cell is settled"):
         export_review(project.path, tmp_path / "labels.csv", unsettled="unclassified")
-    with pytest.raises(InputError, match="need --unblind"):
+    with pytest.raises(InputError, match="need `unblind`"):
         export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified")
     export_review(project.path, tmp_path / "votes.csv", to="votes", unsettled="unclassified", unblind=True)
     so_far = read_labels(tmp_path / "votes.csv", format="votes")
@@ -136,11 +136,11 @@ def test_blind_votes_are_exported_only_on_request(study, spots, points, tmp_path
         stages = pd.read_csv(result.votes_out)["stage"].tolist()
         assert len(read_labels(out).votes) == (2 if unsettled == "omit" else len(stages))
         assert result.unsettled == 1
-        return stages[2:], [note for note in result.notes if "--unblind" in note]
+        return stages[2:], [note for note in result.notes if "`unblind`" in note]
 
     propose_cells(project.path, points({spots[1]: 0.9}))
     project["reader-a"].judge(MF)
-    assert exported() == ([], ["Left out: 1 vote still blind (--unblind)."])
+    assert exported() == ([], ["Left out: 1 vote still blind (`unblind`)."])
     assert exported(unblind=True) == (["search"], [])
     project["reader-b"].judge(HN)
     project["c"].judge(HN)
@@ -150,7 +150,7 @@ def test_blind_votes_are_exported_only_on_request(study, spots, points, tmp_path
 
 def test_an_export_is_what_its_name_and_options_say(study, spots, tmp_path, cli):
     project = study({spots[0]: MF}, labels_as="settled")
-    with pytest.raises(InputError, match="with --to"):
+    with pytest.raises(InputError, match="with `to`"):
         export_review(project.path, tmp_path / "labels.sqlite")
     with pytest.raises(InputError, match="no votes"):
         export_review(project.path, tmp_path / "votes.csv", to="votes")

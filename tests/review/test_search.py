@@ -103,7 +103,7 @@ def test_detections_that_cannot_be_used_open_no_search(study, spots, points, tmp
         "none of the project's images": (points({("z.png", 1, 1): 0.5}), {}),
         "128 x 128 px": (halved, {}),
         "not a detector's": (tmp_path / "run", {}),
-        "--batch": (points({spots[1]: 0.5}), {"batch": 0}),
+        "`batch`": (points({spots[1]: 0.5}), {"batch": 0}),
         "at least 5 settled": (tmp_path / "run", {"rescore": True}),
     }
     for message, (source, options) in problems.items():

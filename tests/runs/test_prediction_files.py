@@ -51,9 +51,9 @@ def test_a_run_keeps_the_positive_class_that_it_was_given(tmp_path, write_patche
 
 @pytest.mark.parametrize(
     ("columns", "advice"),
-    [({"dx": TRUTH, "probability": SCORE}, "--column ROLE=NAME"), ({"label": TRUTH, "out": SCORE}, "--column score=")],
+    [({"dx": TRUTH, "probability": SCORE}, 'columns={"ROLE"'), ({"label": TRUTH, "out": SCORE}, 'columns={"score"')],
 )
-def test_an_error_about_columns_shows_the_flag(tmp_path, columns, advice):
+def test_an_error_about_columns_shows_the_argument(tmp_path, columns, advice):
     with pytest.raises(histobench.InputError, match=advice):
         histobench.score(written(tmp_path, columns))
 

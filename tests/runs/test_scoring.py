@@ -177,7 +177,7 @@ def test_a_model_does_not_differ_from_itself(saved):
         (predictions()[1:], "1 id only in A"),
         (predictions().assign(label="no"), "different labels"),
         (predictions().assign(group="one"), "different groups"),
-        (predictions()[["id", "label", "prob_yes", "prob_no"]], "--positive"),
+        (predictions()[["id", "label", "prob_yes", "prob_no"]], "`positive`"),
     ],
 )
 def test_compare_refuses_different_patches(saved, other, message):

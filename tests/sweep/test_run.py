@@ -49,7 +49,7 @@ def test_one_failure_does_not_stop_the_rest(cli, spec, tmp_path):
 
 def test_a_magnification_is_no_resolution_in_any_run(spec, tmp_path):
     datasets = [{"name": name, "data": spec["datasets"][0], "mpp": mpp} for name, mpp in (("a", 0.5), ("b", 20))]
-    with pytest.raises(InputError, match=r"--mpp must be .* not 20"):
+    with pytest.raises(InputError, match=r"`mpp` must be .* not 20"):
         run_sweep(spec | {"datasets": datasets}, tmp_path)
     assert not predictions(tmp_path)
 

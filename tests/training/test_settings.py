@@ -429,7 +429,7 @@ def test_stored_predictions_answer_no_other_question(answer, tmp_path, function,
     try:
         found = call(function, shutil.copytree(stored(function), tmp_path / "old"), **given)
     except InputError as refusal:
-        assert "--out" in str(refusal)
+        assert "`out`" in str(refusal)
     else:
         assert found == call(function, tmp_path / "new", **given)
 

@@ -26,6 +26,7 @@ from histobench.datasets.tasks import get_task
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header
 from histobench.files.documents import read_yaml, write_yaml
+from histobench.files.frames import Place
 from histobench.files.tables import column_key, read_own_table
 from histobench.progress import log
 from histobench.runs.classifier import RunResult
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    run: str | Path,
+    run: Place,
     *,
     data: str | Path | None = None,
     split: str | None = None,
@@ -51,10 +52,25 @@ def evaluate(
     weights: str | None = None,
     device: str = "auto",
 ) -> Scores:
-    """Evaluate a run of ours or of ChampKit, always with the preprocessing that it was trained with.
+    """Score a trained classifier, ours or ChampKit's, with the preprocessing that it was trained with.
 
-    `split` is test by default, or all of `data` if that is not split. New predictions and their report go to
-    `out`, by default under the run's `evaluations/`. The run's own results are never changed.
+    The run's own results are never changed.
+
+    Args:
+        run: A finished run or its folder, or the folder of a ChampKit run.
+        data: Other patches: a folder, a patch table or a task's name. By default, the run's own.
+        split: "train", "val", "test" or "all". By default test, or all of `data` if that is not split.
+        out: The folder for new predictions and their report. By default, one under the run's `evaluations/`.
+        group_pattern: A regular expression that finds the patient in a patch's path.
+        group_column: The table's column that names the patient.
+        columns: The table's column for a role, such as `{"label": "diagnosis"}`.
+        model: For a model that your own code builds, `FILE.py:FUNCTION`. Code runs only if it is named here.
+        weights: Where a probe's encoder weights are, if they have moved.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Example:
+        >>> evaluate("runs/classifier", data="patches", out="evaluation").n
+        10
     """
     folder = RunFolder(Path(run))
     split = split and (split_name(split) or split.lower())

@@ -18,7 +18,7 @@ from histobench.images.ahead import work_ahead
 from histobench.images.slide import Rgb
 from histobench.inference.engine import Network, choose_engine, converted, trial_images
 from histobench.inference.onnx_models import INPUT
-from histobench.models.devices import World, explaining_memory, full_precision
+from histobench.models.devices import World, choose_device, explaining_memory, full_precision
 from histobench.models.seeding import Use, seed_globals
 from histobench.progress import progress
 from histobench.stats.classification import softmax
@@ -75,6 +75,42 @@ def outputs(
             results.append(over_views(classifier, network, images, views or preprocessing.views).cpu().numpy())
             bar.update(len(images))
     return np.concatenate([result for part in world.gather(results) for result in part])
+
+
+class _Embedding(nn.Module):
+    """Gives what the classifier's head is given, whatever the architecture."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        if not classifier.head:
+            raise InputError(
+                f"An embedding is the input of the last nn.Linear, and {classifier.config.model} has none."
+            )
+        self.network, self.head = classifier.module, classifier.head[0]
+
+    def forward(self, images: Tensor) -> Tensor:
+        seen: list[Tensor] = []
+        with self.network.get_submodule(self.head).register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            self.network(images)
+        features = seen[-1]
+        if features.ndim != 2 and (features.ndim != 4 or features.shape[2:] != (1, 1)):
+            raise InputError("This model's head is applied before pooling, so it has no one embedding for a patch.")
+        return features.flatten(1)
+
+
+def outputs_in_memory(
+    classifier: Classifier, patches: Sequence[Rgb], device: str, *, embed: bool
+) -> NDArray[np.float32]:
+    """The logits or the embedding of patches of any size, averaged over the views."""
+    classifier.move_to(chosen := choose_device(device))
+    network = (_Embedding(classifier) if embed else classifier.module).eval()
+    preprocessing, size, results = classifier.preprocessing, classifier.config.batch_size, []
+    with torch.no_grad(), full_precision(), progress(what="Predicting", unit="patches", total=len(patches)) as bar:
+        for start in range(0, len(patches), size):
+            images = torch.from_numpy(np.stack([preprocessing.fit(patch) for patch in patches[start : start + size]]))
+            results.append(over_views(classifier, network, images.to(chosen), preprocessing.views).cpu().numpy())
+            bar.update(len(images))
+    return np.concatenate(results)
 
 
 class Viewed(nn.Module):

@@ -16,6 +16,7 @@ from histobench.classify.slides import class_counts, classify_slide, wsinfer_tab
 from histobench.classify.storage import trained_classifier
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import write_json
+from histobench.files.frames import Place
 from histobench.files.tables import read_own_table, write_table
 from histobench.images.ahead import read_ahead
 from histobench.images.rgb import read_rgb
@@ -153,7 +154,7 @@ class Classified(Result, rows="slide=slides"):
 
 
 def predict(
-    run: str | Path,
+    run: Place,
     images: Sources,
     out: str | Path,
     *,
@@ -171,7 +172,32 @@ def predict(
     engine: str = "auto",
     device: str = "auto",
 ) -> Classified:
-    """Classify patch files whole, and the tissue of slides patch by patch. The same call resumes."""
+    """Classify patch files whole, and the tissue of slides patch by patch. The same call resumes.
+
+    For images in memory, see `open_run`.
+
+    Args:
+        run: A finished run, or its folder.
+        images: Images or slides: a file, a folder, an image table, or a list of them.
+        out: The folder for the predictions and their report.
+        mpp: The images' micrometres per pixel, in place of what their files or the table say.
+        model_mpp: The micrometres per pixel of the training patches, if the run does not know them.
+        patch_px: The side of a training patch in pixels, in place of the run's.
+        treat_as: "patches", "slides", or "auto", which takes an image of over 1024 px for a slide.
+        min_tissue: The share of a slide's patch that must be tissue.
+        split: Take only this split of an image table.
+        columns: The image table's column for a role, such as `{"image": "slide_id"}`.
+        test_views: Average over 1, 2, 4 or 8 flips and turns of each image. By default, as in the run.
+        batch_size: The patches in a batch.
+        model: For a model that your own code builds, `FILE.py:FUNCTION`. Code runs only if it is named here.
+        weights: Where a probe's encoder weights are, if they have moved.
+        engine: "torch", "onnx", or "auto" for the quicker of those that are installed.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Example:
+        >>> len(predict("runs/classifier", "patches/test", "predicted", engine="torch").to_frame())
+        10
+    """
     if treat_as not in ("auto", "patches", "slides"):
         raise InputError(f"--as takes auto, patches or slides, not {treat_as}.")
     if not 0 <= min_tissue <= 1:

@@ -15,11 +15,13 @@ from histobench.datasets.patches import PatchSet
 from histobench.datasets.split import patch_folds
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_yaml
-from histobench.files.tables import read_table, write_table
+from histobench.files.frames import Place
+from histobench.files.tables import read_own_table, write_table
 from histobench.labels.output import check_table_path
 from histobench.labels.second_look import most_doubtful_first, ranked_cells
 from histobench.models.sources import model_source
 from histobench.notes import Alert, Remark
+from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.runs.patch_lists import RANKING, whole_rows, write_rows
 
@@ -30,7 +32,7 @@ _LITTLE_BETTER = 0.1  # than chance, in balanced accuracy
 
 
 @dataclass(frozen=True)
-class Suspects:
+class Suspects(Result, rows="suspects"):
     """The labels that deserve a second look.
 
     Attributes:
@@ -49,12 +51,9 @@ class Suspects:
     groups: list[dict[str, Any]]
     notes: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 def find_suspects(
-    run: str | Path,
+    run: Place,
     *,
     out: str | Path | None = None,
     folds: int | None = None,
@@ -80,9 +79,9 @@ def find_suspects(
         overwrite: Replace an earlier table.
 
     Example:
-        >>> found = find_suspects("runs/resnet18")  # doctest: +SKIP
-        >>> [(row["path"], row["label"]) for row in found.suspects[:1]]  # doctest: +SKIP
-        [('train/normal/P7_1.png', 'normal')]
+        >>> run = train("patches", "runs/mine", model="test_resnet", weights="none", epochs=1)
+        >>> find_suspects(run, folds=4).ranked
+        16
     """
     folder = RunFolder(Path(run))
     table = Path(out) if out else folder.path / "suspects.csv"
@@ -140,9 +139,9 @@ def _probe_config(trained: dict[str, Any], model: str | None, weights: str | Non
 
 
 def _has_changed(run: RunFolder, data: AuditedData) -> bool:
-    table, rows = read_table(run.patches_file, ["id", "label", "digest"]), data.patches.rows
+    table, rows = read_own_table(run.patches_file, ["id", "label", "digest"]), data.patches.rows
     now = zip(rows["id"], rows["label"], data.pixels.digests, strict=True)
-    return set(now) != set(zip(*(table.text(name) for name in ("id", "label", "digest")), strict=True))
+    return set(now) != set(zip(*(table[name] for name in ("id", "label", "digest")), strict=True))
 
 
 def _of_the_run(run: RunFolder, patches: PatchSet) -> pd.Series:
@@ -198,8 +197,7 @@ def _of_study(study: Path, out: Path, overwrite: bool) -> Suspects:
     if not source.is_file():
         raise InputError(f"The study in {study} has not finished. Repeat its command to resume it.")
     check_table_path(out, [source], overwrite)
-    table = read_table(source, ["label_set", "kind", "image", "x", "y", "score"])
-    rows = ranked_cells(table.cells.assign(**{name: table.numbers(name) for name in ("x", "y", "score")}))
+    rows = ranked_cells(read_own_table(source, ["label_set", "kind", "image", "x", "y", "score"], numbers="x|y|score"))
     rows.insert(0, "suspect_rank", np.arange(1, len(rows) + 1))
     write_table(out, rows)
     groups = _by_group(rows.assign(suspected=True), "image")

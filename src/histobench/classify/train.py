@@ -20,6 +20,7 @@ from histobench.classify.inference import outputs
 from histobench.classify.model import Classifier, build_classifier, describe_own_model
 from histobench.classify.probe import ProbeFit
 from histobench.classify.results import ClassifierFit
+from histobench.classify.run import ClassifierRun
 from histobench.classify.storage import save_classifier
 from histobench.classify.task import ClassificationTask
 from histobench.datasets.tasks import named_task
@@ -27,7 +28,6 @@ from histobench.errors import InputError
 from histobench.models.devices import World
 from histobench.models.seeding import Use, seed_globals
 from histobench.progress import log
-from histobench.runs.classifier import RunResult
 from histobench.runs.folder import RunFolder
 from histobench.stats.classification import softmax
 from histobench.training.identity import unwraps
@@ -111,8 +111,26 @@ def train(
     seed: int | None = None,
     epochs: int | None = None,
     **settings: Any,
-) -> RunResult:
-    """Train, resume, or return the finished run in `out`. `settings` are any other keys of the recipe."""
+) -> ClassifierRun:
+    """Check the data, train a patch classifier, test it and write a report.
+
+    The same call resumes a run that was interrupted, and returns one that has finished.
+
+    Args:
+        data: A folder of patches, a patch table or a task's name.
+        out: The run's folder.
+        recipe: "fast", "champkit", "champkit-code", "probe" or a YAML file of settings.
+        model: A timm name, a preset or `FILE.py:FUNCTION`. By default resnet18.
+        weights: "imagenet" (the default), "none", a timm tag, "ssl-ciga", a file or a URL.
+        seed: The seed of the first weights, the order of the patches and their augmentation.
+        epochs: How often to go through the training patches. By default, the recipe decides.
+        **settings: Any other settings of the recipe, such as `lr` or `batch_size`.
+
+    Example:
+        >>> run = train("patches", "runs/mine", model="test_resnet", weights="none", epochs=1)
+        >>> len(run.predictions("test"))
+        10
+    """
     named = {"model": model, "weights": weights and str(weights), "seed": seed, "epochs": epochs}
     given = {key: value for key, value in named.items() if value is not None}
     config = make_config(recipe, settings | given | {"data": str(data.absolute() if isinstance(data, Path) else data)})
@@ -125,12 +143,12 @@ def train(
     return run_training(config, training_data(config), Path(out))
 
 
-def run_training(config: ClassifierConfig, data: AuditedData, out: Path) -> RunResult:
+def run_training(config: ClassifierConfig, data: AuditedData, out: Path) -> ClassifierRun:
     source = config.data if named_task(config.data) else str(data.patches.source)
     config = config.model_copy(update={"data": source})
     own_model = describe_own_model(config, len(data.patches.classes), data.native_px)
     run_once(config, data.fingerprint, out, partial(_plan, data, RunFolder(out)), own_model)
-    return RunResult(out)
+    return ClassifierRun(out)
 
 
 def _plan(data: AuditedData, run: RunFolder, config: Any, world: World) -> Fit:

@@ -108,8 +108,6 @@ def score(
     )
     if radius_um is None and nms_um is None and result.mitotic_score is None:
         without_effect("every distance is in pixels, and there is no mitotic score", mpp=reading.mpp)
-    if not any(score.best for score in result.table):
-        without_effect("the detections have no scores", threshold_step=threshold_step)
     shared.save(result, out, overwrite=overwrite)
     sections = tables.score_sections(result) + change_sections(result)
     sections += tables.score_case_sections(result) if per_case else []

@@ -119,7 +119,7 @@ def compare(
         without_effect("there are no --detections", detections_format=detections_format)
     if format_a and format_b and not more:
         without_effect("--format-a and --format-b name both formats", format=reading.format)
-    if out is None or reading.images is None:
+    if out is None:
         without_effect("cells are shown with --images and --out", crops=crops)
     sources = [(a, format_a or reading.format, False), (b, format_b or reading.format, False)]
     sources += [(path, reading.format, False) for path in more or []]
@@ -137,7 +137,7 @@ def compare(
         pairs, lines, sections = {"A+B": result}, tables.comparison_lines(result), tables.comparison_sections(result)
     if radius_um is None and pairs["A+B"].mitotic_score is None and pairs["A+B"].a.images["width"].isna().all():
         without_effect("the radius is in pixels, and there is no mitotic score and no image's size", mpp=reading.mpp)
-    shared.save(result, out, overwrite=overwrite, **{} if crops is None else {"crops": crops})
+    shared.save(result, out, overwrite=overwrite, crops=crops)
     sections += count_tables.change_sections(result)
     if per_case:
         titles = {name: f"Each {result.unit}" + f": {name}" * bool(more) for name in pairs}

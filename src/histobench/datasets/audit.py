@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ import pandas as pd
 from histobench.cohort.folds import MAX_FOLDS
 from histobench.cohort.leakage import in_several_splits, leaked_patients
 from histobench.cohort.splits import UNSPLIT
-from histobench.datasets.load import load_patches
+from histobench.datasets.arrays import Data, Images, open_patches, table_and_pixels
 from histobench.datasets.patches import PatchSet
-from histobench.datasets.pixels import Pixels, scan
+from histobench.datasets.pixels import Pixels
 from histobench.datasets.tasks import get_task
 from histobench.errors import counted, listing
 from histobench.files.conventions import in_natural_order, loosely
+from histobench.files.frames import Values
 from histobench.results import Result
 from histobench.stats.intervals import Estimate
 from histobench.stats.sites import label_from_site
@@ -65,20 +65,49 @@ class Audit(Result, rows="split=splits"):
 
 
 def audit_data(
-    data: str | Path,
+    data: Data,
     *,
+    labels: Values | None = None,
+    groups: Values | None = None,
+    splits: Values | None = None,
+    pixels: Images | None = None,
     group_pattern: str | None = None,
     group_column: str | None = None,
     paper_split: bool = False,
     columns: Mapping[str, str] | None = None,
 ) -> Audit:
-    """Check a dataset without training on it."""
-    patches = load_patches(
-        data, group_pattern=group_pattern, group_column=group_column, paper_split=paper_split, columns=columns
+    """Check a dataset without training on it: for leakage, copies, unreadable files and the balance of its classes.
+
+    Args:
+        data: A folder of patches, a patch table, a task's name, a DataFrame with `label` and perhaps `path` and
+            `patient`, or the patches as a uint8 array of shape (patches, height, width, 3).
+        labels: With an array, each patch's class.
+        groups: With an array, each patch's patient.
+        splits: With an array, each patch's split: "train", "val" or "test".
+        pixels: With a DataFrame, its patches as an array or as PIL images, in place of files.
+        group_pattern: A regular expression that finds the patient in a patch's path.
+        group_column: The table's column that names the patient.
+        paper_split: For the MSI tasks, check the split of ChampKit's paper.
+        columns: The table's column for a role, such as `{"label": "diagnosis"}`.
+
+    Example:
+        >>> table = {"label": ["a", "b", "a"], "patient": [1, 2, 2], "split": ["train", "train", "test"]}
+        >>> audit_data(table).leakage
+        ['1 group is in both train and test: 2.']
+    """
+    table, pixels = table_and_pixels(data, pixels, labels=labels, groups=groups, splits=splits)
+    patches, scanned = open_patches(
+        data,
+        table,
+        pixels,
+        group_pattern=group_pattern,
+        group_column=group_column,
+        paper_split=paper_split,
+        columns=columns,
     )
     if paper_split and not (patches.task and get_task(patches.task).layout == "msi"):
         patches = patches.with_note("--paper-split has no effect: only the MSI tasks have another split.")
-    return audit_patches(patches, scan(patches.rows["path"].tolist(), keep_pixels=False))
+    return audit_patches(patches, scanned)
 
 
 def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:

@@ -70,17 +70,18 @@ class PatchSet:
         return replace(self, classes=(*(name for name in self.classes if name != positive), positive))
 
 
-def class_order(labels: Iterable[str], folder: Path) -> tuple[str, ...]:
+def class_order(labels: Iterable[str], folder: Path | None) -> tuple[str, ...]:
     """The order of the folder's `classmap.txt`, or else natural order."""
     found = in_natural_order(labels)
-    classmap = next((path for path in folder.iterdir() if path.name.lower() == CLASSMAP), None)
+    classmap = next((path for path in (folder.iterdir() if folder else ()) if path.name.lower() == CLASSMAP), None)
     if classmap is None:
         spellings = pd.Series(found)
         clashes = spellings[loosely(spellings).duplicated(keep=False)]
         if len(clashes):
             raise InputError(
                 f"The classes {listing(clashes)} differ only in letter case or in how they are typed. "
-                f"Spell them alike, or list each in {folder / CLASSMAP} if they are different classes."
+                "Spell them alike"
+                + (f", or list each in {folder / CLASSMAP} if they are different classes." if folder else ".")
             )
         return tuple(found)
     listed = [line.strip() for line in read_text(classmap).splitlines() if line.strip()]

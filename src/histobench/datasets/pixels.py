@@ -103,6 +103,15 @@ def scan(paths: Sequence[str], *, keep_pixels: bool) -> Pixels:
     return Pixels(list(paths), rows, mapped, unreadable, entry if mapped else None)
 
 
+def in_memory(names: list[str], images: Sequence[NDArray[np.uint8]] | None) -> Pixels:
+    """The digests of patches that are no files. Without `images`, no patch counts as a copy of another."""
+    index = np.zeros(len(names), dtype=_INDEX)
+    index["digest"] = index["content"] = np.arange(len(names)).astype("S32")
+    for row, pixels in enumerate(images or ()):
+        index[row] = (_digest(pixels), _content(pixels), *pixels.shape[:2], 0)
+    return Pixels(names, index, None, [])
+
+
 def _key(files: list[str]) -> str:
     key = hashlib.sha256(_LAYOUT.encode())
     for path in files:

@@ -46,7 +46,18 @@ class Prepared(Result):
 def prepare_task(
     name: str, *, source: str | Path | None = None, verify: bool = True, keep_archives: bool = False
 ) -> Prepared:
-    """Download a task, or take it from `source`: a folder of its archives, or one that ChampKit prepared."""
+    """Download a built-in task's data, or take it from a folder, and make it ready for `train`.
+
+    Args:
+        name: The task, as `list_tasks` names it.
+        source: A folder that holds its archives, or one that ChampKit prepared. By default, they are downloaded.
+        verify: Check the archives against their checksums.
+        keep_archives: Keep the downloaded archives afterwards.
+
+    Example:
+        >>> prepare_task("pcam").sizes_match_paper  # doctest: +SKIP
+        True
+    """
     task = get_task(name)
     if source is None and task.form and not task.marker.exists():
         raise InputError(task.how_to_get())

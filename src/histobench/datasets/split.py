@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,15 @@ from numpy.typing import NDArray
 
 from histobench.cohort.folds import Folds, column_of, draw_folds, folds_in_column
 from histobench.cohort.splits import UNSPLIT, linked_units, share_out
+from histobench.datasets.arrays import Data, Images, open_patches, table_and_pixels
 from histobench.datasets.audit import Audit, audit_patches
-from histobench.datasets.load import load_patches
 from histobench.datasets.patches import PatchSet
-from histobench.datasets.pixels import scan
-from histobench.datasets.table import write_patch_table
+from histobench.datasets.table import names_files, write_patch_table
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import Frame, Values
+from histobench.files.tables import column_key
+from histobench.notes import Remark
+from histobench.progress import log
 
 HELD_OUT_SHARE = 0.15
 _SHARE_TOLERANCE = 0.1
@@ -80,10 +84,32 @@ def patch_folds(
     return draw_folds(units, amounts, folds, seed=seed, sites=sites)
 
 
+class _Options(TypedDict, total=False):
+    labels: Values | None
+    groups: Values | None
+    pixels: Images | None
+    group_pattern: str | None
+    group_column: str | None
+    val: float | None
+    test: float | None
+    keep_test: bool
+    seed: int
+    columns: Mapping[str, str] | None
+    folds: int | None
+    preserve: str | None
+
+
+@overload
+def split_data(data: Data, out: None = None, **options: Unpack[_Options]) -> pd.DataFrame: ...
+@overload
+def split_data(data: Data, out: str | Path, **options: Unpack[_Options]) -> Audit: ...
 def split_data(
-    data: str | Path,
-    out: str | Path,
+    data: Data,
+    out: str | Path | None = None,
     *,
+    labels: Values | None = None,
+    groups: Values | None = None,
+    pixels: Images | None = None,
     group_pattern: str | None = None,
     group_column: str | None = None,
     val: float | None = None,
@@ -93,14 +119,18 @@ def split_data(
     columns: Mapping[str, str] | None = None,
     folds: int | None = None,
     preserve: str | None = None,
-) -> Audit:
-    """Write a patch table with a new split or with folds, and return its audit.
+) -> Audit | pd.DataFrame:
+    """Draw a new split or folds. Return the table with its `split` or `fold`, or with `out` write it and audit it.
 
     Each patient, and each set of copies of a patch, stays on one side. Each side gets its share of every class.
 
     Args:
-        data: A folder of patches, a patch table or a task's name.
-        out: The CSV file to write. It must not exist.
+        data: A folder of patches, a patch table, a task's name, a DataFrame with `label` and perhaps `path` and
+            `patient`, or the patches as a uint8 array of shape (patches, height, width, 3).
+        out: The CSV file to write. It must not exist, and the patches must be files.
+        labels: With an array, each patch's class.
+        groups: With an array, each patch's patient.
+        pixels: With a DataFrame, its patches as an array or as PIL images, in place of files.
         group_pattern: A regular expression that finds the patient in a patch's path.
         group_column: The table's column that names the patient.
         val: The share of the patches for validation. By default 0.15.
@@ -110,9 +140,16 @@ def split_data(
         columns: The table's column for a role, such as `{"label": "diagnosis"}`.
         folds: Write a column `fold` with this many folds, in place of a new split.
         preserve: With `folds`, a column such as "site". Each of its values lies in one fold.
+
+    Example:
+        >>> table = pd.DataFrame({"patient": np.arange(40) // 2, "label": ["normal", "tumour"] * 20})
+        >>> split_data(table, val=0.2, test=0.2)["split"].value_counts().sort_index().to_dict()
+        {'test': 8, 'train': 24, 'val': 8}
     """
-    out = Path(out)
-    if out.exists():
+    given, pixels = table_and_pixels(data, pixels, labels=labels, groups=groups)
+    if out is not None and given is not None and (pixels is not None or not names_files(Frame.of(given), columns)):
+        raise InputError("A patch table lists files, and these patches are none. Leave `out` out to get a DataFrame.")
+    if out is not None and Path(out).exists():
         raise InputError(f"{out} exists. Runs may depend on it: choose another --out, or delete it first.")
     if folds is not None and (val is not None or test is not None):
         raise InputError("--val and --test do not go with --folds. Training draws validation inside each fold.")
@@ -121,23 +158,41 @@ def split_data(
     shares = {name: HELD_OUT_SHARE if share is None else share for name, share in (("val", val), ("test", test))}
     if not (min(shares.values()) >= 0 and 0 < shares["val"] + shares["test"] * (not keep_test) < 1 and seed >= 0):
         raise InputError("--val and --test are shares such as 0.15 that add up to less than 1; --seed is 0 or more.")
-    patches = load_patches(data, group_pattern=group_pattern, group_column=group_column, columns=columns)
+    patches, scanned = open_patches(
+        data, given, pixels, group_pattern=group_pattern, group_column=group_column, columns=columns
+    )
     if keep_test and not {"train", "test"} <= set(patches.splits):
-        raise InputError(f"--keep-test needs a train and a test split, which {data} does not have.")
+        raise InputError(
+            f"--keep-test needs a train and a test split, which {data if given is None else 'the table'} does not have."
+        )
     if keep_test and test is not None:
         patches = patches.with_note("--test has no effect, since --keep-test leaves the test split as it is.")
-    pixels = scan(patches.rows["path"].tolist(), keep_pixels=False)
-    pixels.refuse_unreadable()
+    scanned.refuse_unreadable()
     rows = np.flatnonzero(patches.rows["split"] != "test") if keep_test else np.arange(len(patches))
     if folds is not None:
         chosen = replace(patches, rows=patches.rows.iloc[rows])
-        drawn = patch_folds(chosen, pixels.contents[rows], folds, preserve=preserve, seed=seed)
+        drawn = patch_folds(chosen, scanned.contents[rows], folds, preserve=preserve, seed=seed)
         table = patches.rows.assign(fold=drawn.of_row.reindex(patches.rows.index, fill_value=""))
         patches = replace(patches, rows=table, notes=(*patches.notes, *drawn.notes))
     else:
         if patches.splits != [UNSPLIT] and not keep_test:
             patches = patches.with_note("The data was split already. All of it is pooled and split anew.")
         shares = {name: share for name, share in shares.items() if share and not (keep_test and name == "test")}
-        patches = resplit(patches, rows, pixels.contents, {"train": 1 - sum(shares.values())} | shares, seed)
-    write_patch_table(out, patches)
-    return audit_patches(patches, pixels)
+        patches = resplit(patches, rows, scanned.contents, {"train": 1 - sum(shares.values())} | shares, seed)
+    audit = audit_patches(patches, scanned)
+    if out is not None:
+        write_patch_table(Path(out), patches)
+        return audit
+    for note in [*audit.leakage, *audit.warnings, *audit.notes]:
+        (log.info if isinstance(note, Remark) else log.warning)(note)
+    return _as_table(patches, given, "split" if folds is None else "fold")
+
+
+def _as_table(patches: PatchSet, given: pd.DataFrame | None, drawn: str) -> pd.DataFrame:
+    """The caller's own DataFrame with one more column, or else the rows of a patch table."""
+    values = patches.rows[drawn]
+    values = values.mask(values == "").astype("Int64") if drawn == "fold" else values
+    if given is None:
+        given = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
+        given = given.drop(columns="split") if patches.splits == [UNSPLIT] else given
+    return given.loc[:, [column_key(str(name)) != drawn for name in given.columns]].assign(**{drawn: values.array})

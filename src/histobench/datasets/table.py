@@ -14,7 +14,8 @@ from histobench.cohort.patients import from_pattern, stated_for_patches
 from histobench.cohort.splits import UNSPLIT, splits_in
 from histobench.datasets.patches import PatchSet, class_order
 from histobench.errors import InputError, listing
-from histobench.files.columns import read_columns
+from histobench.files.columns import names_in_header, read_columns
+from histobench.files.frames import Frame, TableSource
 from histobench.files.tables import Table, column_key, write_table
 from histobench.images.patch import array_row
 from histobench.images.rgb import is_image_name
@@ -39,13 +40,26 @@ _SPELLED_AS_WE_DO = ("site", "fold", "votes", "agreement")
 _OUR_OWN = ("id", "path", "label", "split", "group", "class_index", "digest", "content")
 
 
+def names_files(frame: Frame, columns: Mapping[str, str] | None) -> bool:
+    """Whether a DataFrame says where its patches are. A bare id is a file's name only if the user says so."""
+    return bool({"path", *_OTHER_NAMES["path"]} - {"id", "image_id"} & {*names_in_header(frame), *(columns or {})})
+
+
 def read_patch_table(
-    path: Path,
+    path: TableSource,
     group_column: str | None = None,
     group_pattern: str | None = None,
     columns: Mapping[str, str] | None = None,
+    *,
+    on_disk: bool = True,
 ) -> PatchSet:
-    """The patches with their groups, and with the table's other columns as text."""
+    """The patches with their groups, and with the table's other columns as text.
+
+    A DataFrame's paths start from the working directory. Unless its patches are `on_disk`, it needs none.
+    """
+    if isinstance(path, Frame) and not {"path", *_OTHER_NAMES["path"]} & {*names_in_header(path), *(columns or {})}:
+        names = path.index if path.index.is_unique else range(len(path.index))
+        path = replace(path, cells=path.cells.assign(path=[f"index {name}" for name in names]))
     table = read_columns(path, ["path", "label"], columns, roles=ROLES, other_names=_OTHER_NAMES)
     if not len(table):
         raise InputError(f"{path} has a header and no patches.")
@@ -55,7 +69,7 @@ def read_patch_table(
     splits = splits_in(table)
     own = {
         "id": ids,
-        "path": _files(table, ids),
+        "path": _files(table, ids) if on_disk else ids,
         "label": _labels(table),
         "split": UNSPLIT if splits is None else splits,
     }
@@ -69,7 +83,7 @@ def read_patch_table(
     stated = (
         stated_for_patches(table, group_column) if group_pattern is None else from_pattern(ids, group_pattern, "group")
     )
-    patches = PatchSet(path, rows, _classes(table), table.notes).with_groups(stated)
+    patches = PatchSet(table.path, rows, _classes(table), table.notes).with_groups(stated)
     return replace(patches, rows=patches.rows.join(others).reset_index(drop=True))
 
 
@@ -101,7 +115,7 @@ def _labels(table: Table) -> pd.Series:
 def _classes(table: Table) -> tuple[str, ...]:
     labels = _labels(table)
     if "class_index" not in table:
-        return class_order(labels.unique(), table.path.parent)
+        return class_order(labels.unique(), table.path.parent if table.index is None else None)
     pairs = pd.DataFrame({"label": labels, "position": table.numbers("class_index")}).drop_duplicates()
     clashing = pairs["label"].duplicated() | pairs["position"].duplicated()
     if clashing.any():

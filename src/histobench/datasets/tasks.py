@@ -97,7 +97,12 @@ def tasks() -> dict[str, Task]:
 
 
 def list_tasks() -> list[Task]:
-    """The built-in tasks, each with its state, size, licence and citation."""
+    """Return the built-in tasks, each with its state, size, licence and citation.
+
+    Example:
+        >>> list_tasks()[0].name
+        'pcam'
+    """
     return list(tasks().values())
 
 

@@ -40,7 +40,14 @@ def run_demo(
 ) -> DemoResult:
     """Pretrain a small ResNet on synthetic patches, then compare it with one from random weights.
 
-    The comparison is on two synthetic tasks, or on `data`, which is split first if need be.
+    Args:
+        out: The folder for the data, the runs and the reports.
+        data: Your own patches to compare on, which are split first if need be. By default, two synthetic tasks.
+        group_pattern: A regular expression that finds the patient in a patch's path.
+
+    Example:
+        >>> run_demo("demo").report.page.name  # doctest: +SKIP
+        'report.html'
     """
     root = Path(out).absolute()
     refuse_other_files(root)

@@ -19,6 +19,7 @@ from histobench.detect.storage import TrainedDetector, load_detector
 from histobench.errors import InputError, listing
 from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.documents import write_json
+from histobench.files.frames import Place
 from histobench.files.tables import read_own_table
 from histobench.inference.batch import Batch, check_out, open_batch
 from histobench.inference.engine import Network, choose_engine, converted, trial_images
@@ -98,7 +99,7 @@ def find_cells(run: Path, images: pd.DataFrame, *, threshold: float | None = Non
 
 
 def detect_cells(
-    run: str | Path,
+    run: Place,
     images: Sources,
     out: str | Path,
     *,
@@ -113,9 +114,29 @@ def detect_cells(
     engine: str = "auto",
     device: str = "auto",
 ) -> Detections:
-    """Detect in images, slides, folders of them or an image table, and find each slide's hot spot.
+    """Find the cells in images and slides, and each slide's hot spot. The same call resumes.
 
-    The cells are written in any label format. The same call resumes.
+    For images in memory, see `open_run`.
+
+    Args:
+        run: A detector's finished run, or its folder.
+        images: Images or slides: a file, a folder, an image table, or a list of them.
+        out: The folder for the detections and their report.
+        format: The label format to write, such as "csv", "geojson" or "coco".
+        mpp: The images' micrometres per pixel, in place of what their files or the table say.
+        split: Take only this split of an image table.
+        columns: The image table's column for a role, such as `{"image": "slide_id"}`.
+        threshold: Keep the scores above this. By default, the run's own.
+        hot_spot_mm2: The hot spot's area. By default 2, and none on small images.
+        test_views: Average over 1, 2, 4 or 8 flips and turns of each image. By default, as in the run.
+        tile_px: The side of the tiles that the model sees, a multiple of 32. Smaller ones take less memory.
+        engine: "torch", "onnx", or "auto" for the quicker of those that are installed.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Example:
+        >>> found = detect_cells("runs/detector", "cells/images.csv", "detected", engine="torch")
+        >>> list(found.counts)
+        ['case-00.png', 'case-01.png', 'case-02.png', 'case-03.png']
     """
     sources, out, writable = (
         as_paths(images),

@@ -10,6 +10,7 @@ from histobench.detect.data import DetectionData, detection_data
 from histobench.detect.inference import in_images
 from histobench.detect.model import build_detector
 from histobench.detect.pictures import Picture
+from histobench.detect.run import DetectorRun
 from histobench.detect.storage import TrainedDetector, save_detector
 from histobench.detect.task import DetectionTask
 from histobench.detect.threshold import best_threshold
@@ -19,7 +20,6 @@ from histobench.labels.reading import Source
 from histobench.models.devices import World
 from histobench.models.seeding import Use, seed_globals
 from histobench.progress import log, progress
-from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
 from histobench.stats.intervals import Estimate
 from histobench.training.identity import unwraps
@@ -36,8 +36,25 @@ def train_detector(
     *,
     recipe: str | Path = "fast",
     **settings: Any,
-) -> DetectorResult:
-    """Train, resume, or return the finished run in `out`. `settings` are keys of the recipe."""
+) -> DetectorRun:
+    """Train a cell detector, choose its threshold, test it and write a report.
+
+    The same call resumes a run that was interrupted, and returns one that has finished.
+
+    Args:
+        images: An image table, with each image's case and split.
+        labels: Point labels: a label set, or a file or folder in any label format.
+        out: The run's folder.
+        recipe: The name of a built-in recipe, or a YAML file of settings.
+        **settings: Any other settings of the recipe, such as `model`, `epochs` or `label`.
+
+    Example:
+        >>> quick = {"model": "test_resnet", "weights": "none", "epochs": 1, "model_mpp": "native", "test_views": 1}
+        >>> quick |= {"crops_per_epoch": 8, "batch_size": 8, "crop_px": 64, "jitter_px": 8, "deepest_stride": 8}
+        >>> run = train_detector("cells/images.csv", "cells/labels.csv", "runs/mine", **quick)
+        >>> run.report.name
+        'report.html'
+    """
     sources = labels.sources if isinstance(labels, LabelSet) else [labels]
     places = {"data": str(Path(images).absolute()), "labels": str(Path(sources[0]).absolute()) if sources else ""}
     config = make_config(recipe, {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()} | places)
@@ -48,12 +65,12 @@ def train_detector(
     return run_detector(config, detection_data(config, labels), Path(out))
 
 
-def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorResult:
+def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorRun:
     def plan(begun: DetectorConfig, world: World) -> DetectorFit:
         return DetectorFit(begun, data, world, unwrap=unwraps(RunFolder(out)))
 
     run_once(config, data.fingerprint, out, plan)
-    return DetectorResult(out)
+    return DetectorRun(out)
 
 
 class DetectorFit:

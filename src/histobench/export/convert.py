@@ -9,6 +9,7 @@ from histobench.detect.predict import trained_detector
 from histobench.errors import InputError
 from histobench.export import to_onnx, to_wsinfer
 from histobench.files.atomic import new_folder, require_empty
+from histobench.files.frames import Place
 from histobench.inference.onnx_models import require_onnx
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
@@ -27,7 +28,7 @@ class Exported(Result):
 
 
 def export_model(
-    run: str | Path,
+    run: Place,
     out: str | Path,
     *,
     to: str,
@@ -37,7 +38,22 @@ def export_model(
     model: str | None = None,
     weights: str | None = None,
 ) -> Exported:
-    """Write a classifier or a detector as ONNX, or a classifier for WSInfer."""
+    """Write a classifier or a detector as ONNX, or a classifier for WSInfer, and check it against the original.
+
+    Args:
+        run: A finished run, or its folder.
+        out: The folder for the exported files.
+        to: "onnx" or "wsinfer".
+        model_mpp: The micrometres per pixel of the training patches, if the run does not know them.
+        patch_px: The side of a training patch in pixels, in place of the run's.
+        test_views: Average over 1, 2, 4 or 8 flips and turns of each image. By default, as in the run.
+        model: For a model that your own code builds, `FILE.py:FUNCTION`. Code runs only if it is named here.
+        weights: Where a probe's encoder weights are, if they have moved.
+
+    Example:
+        >>> export_model("runs/classifier", "exported", to="wsinfer", model_mpp=0.5, patch_px=32).format
+        'wsinfer'
+    """
     run, out, to = Path(run), Path(out), to.lower()
     if to not in FORMATS:
         raise InputError(f"A model cannot be exported to {to}. Choose from: {', '.join(FORMATS)}.")

@@ -55,7 +55,15 @@ class Cleared(Result, keys="* freed_bytes", rows="removed"):
 
 
 def list_cache(kind: str | None = None) -> CacheContents:
-    """The cache's entries, or those of one kind, the last used first."""
+    """List what the cache holds, the last used first.
+
+    Args:
+        kind: "pixels", "embeddings", "images" or "weights". By default, all of them.
+
+    Example:
+        >>> list_cache("weights").entries
+        []
+    """
     if not (folders := _folders(kind)):
         return CacheContents(cache_root(), [])
     with gate(cache_root()):
@@ -63,7 +71,16 @@ def list_cache(kind: str | None = None) -> CacheContents:
 
 
 def clear_cache(kind: str | None = None, *, older_than_days: float = 0) -> Cleared:
-    """Remove the entries, or those of one kind, that have not been used for so long and that no job is using."""
+    """Remove entries from the cache. Those that a running job uses are left.
+
+    Args:
+        kind: "pixels", "embeddings", "images" or "weights". By default, all of them.
+        older_than_days: Remove only what has not been used for this many days.
+
+    Example:
+        >>> clear_cache("pixels", older_than_days=30).freed_bytes
+        0
+    """
     if not older_than_days >= 0:
         raise InputError(f"--older-than-days must be 0 or more, not {older_than_days:g}.")
     if not (folders := _folders(kind)):

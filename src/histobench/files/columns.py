@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
 from histobench.errors import InputError, listing
+from histobench.files.frames import TableSource
 from histobench.files.tables import Table, column_key, first_rows, read_table
 
 Where = Mapping[str, str | Sequence[str]]
@@ -22,12 +22,14 @@ def check_roles(columns: Mapping[str, str], roles: Collection[str]) -> None:
         raise InputError(f"--column has no role {unknown[0]}. The roles are: {', '.join(roles)}.")
 
 
-def names_in_header(path: Path) -> set[str]:
+def names_in_header(path: TableSource) -> set[str]:
     """The `column_key` of whatever may be a column's name, without reading the table itself."""
     return {column_key(cell) for row in first_rows(path) for cell in row}
 
 
-def columns_by_table(columns: Mapping[str, str], headers: Mapping[Path, set[str]]) -> dict[Path, dict[str, str]]:
+def columns_by_table(
+    columns: Mapping[str, str], headers: Mapping[TableSource, set[str]]
+) -> dict[TableSource, dict[str, str]]:
     """Share a command's `--column` options out: each goes to the tables that have the column, and one must."""
     for role, name in columns.items():
         if not any(column_key(name) in header for header in headers.values()):
@@ -39,7 +41,7 @@ def columns_by_table(columns: Mapping[str, str], headers: Mapping[Path, set[str]
 
 
 def read_columns(
-    path: Path,
+    path: TableSource,
     required: Sequence[str],
     columns: Mapping[str, str] | None,
     *,
@@ -51,7 +53,7 @@ def read_columns(
     """Read a table, with each column under the name of its role.
 
     Args:
-        path: The file.
+        path: The file, or a DataFrame in its place.
         required: The roles that the table must have.
         columns: The user's column for each role. The result's `roles` repeats them.
         roles: Every role that this kind of table has.

@@ -40,8 +40,9 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
     except RecursionError as error:

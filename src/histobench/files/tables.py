@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ from numpy.typing import NDArray
 
 from histobench.errors import InputError, listing
 from histobench.files.atomic import replacing
+from histobench.files.frames import Frame, TableSource
 from histobench.files.text import read_text
+from histobench.python_calls import keep_as_written
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
@@ -48,6 +51,8 @@ class Table:
     roles: Mapping[str, str] = field(default_factory=dict)
     """The columns that the user chose, by the role under which `cells` has them."""
     notes: tuple[str, ...] = ()
+    index: pd.Index | None = None
+    """Of a table that was a DataFrame, its index. That of `cells` is then the position in it."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -55,8 +60,9 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return any(column_key(column) == column_key(name) for column in self.cells.columns)
 
-    def error(self, line: object, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {line}: {problem}")
+    def error(self, line: Any, problem: str) -> InputError:
+        place = f"line {line}" if self.index is None else f"index {self.index[line]}"
+        return InputError(f"{self.path}, {place}: {problem}")
 
     def text(self, name: str, *, allow_empty: bool = False) -> pd.Series:
         """A column by its exact name, or else by its name in any letter case.
@@ -212,13 +218,19 @@ def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
     return sorted(found, key=lambda row: (row[0], -len(row[2])))
 
 
-def first_rows(path: Path) -> list[list[str]]:
+def first_rows(path: TableSource) -> list[list[str]]:
     """The rows where a header could stand, in each way of splitting them: to tell kinds of table apart."""
+    if isinstance(path, Frame):
+        return [list(path.cells.columns)]
     return [cells for _, _, cells in _opening(path, read_text(path))]
 
 
 def read_table(
-    path: Path, required: Sequence[str], *, is_header: Callable[[list[str]], bool] | None = None, advice: str = ""
+    path: TableSource,
+    required: Sequence[str],
+    *,
+    is_header: Callable[[list[str]], bool] | None = None,
+    advice: str = "",
 ) -> Table:
     """Read a table, skipping empty rows and any title above the header.
 
@@ -226,8 +238,15 @@ def read_table(
     with no fixed columns passes `is_header`, which gets each row's `column_key`s; `required` then only
     words the error.
     """
-    text = read_text(path)
     accepts = is_header or {column_key(name) for name in required}.issubset
+    if isinstance(path, Frame):
+        if not accepts([column_key(name) for name in path.cells.columns]):
+            has = listing(path.cells.columns, 20) or "none"
+            raise InputError(f"{path} needs the columns {', '.join(required)}.{advice} It has: {has}.")
+        _refuse_totals(table := Table(Path(path.name), path.cells, ",", index=path.index))
+        return table
+    text = read_text(path)
+    keep_as_written(text)
     opening = _opening(path, text)
     headers = [row for row in opening if accepts([column_key(cell) for cell in row[2]])]
     if not headers:

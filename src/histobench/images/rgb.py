@@ -130,6 +130,8 @@ def _opened(path: Path) -> Iterator[Image.Image | Tiff]:
         raise InputError(f"{path}: damaged, or not an image in a known format") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels") from error
+    except InputError:
+        raise
     except (OSError, ValueError, SyntaxError, EOFError, imagecodecs.PngError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 

@@ -99,6 +99,8 @@ class Slide:
     def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
+        except InputError:
+            raise
         except (openslide.OpenSlideError, OSError, ValueError, IndexError, RuntimeError) as error:
             raise InputError(f"{self.path} is a damaged or unsupported slide: {error}.") from error
 

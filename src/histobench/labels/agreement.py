@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from scipy.stats import fisher_exact
 
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import Values
 from histobench.labels.alignment import Distance, follow, positions
+from histobench.labels.arrays import HoldsLabels, Labels, votes_table
 from histobench.labels.cases import cases_of
 from histobench.labels.model import NO_IMAGE, LabelSet, left_out
-from histobench.labels.reading import Source, as_labels, holds_table, read_labels
+from histobench.labels.reading import as_labels, holds_table, read_labels
 from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.stats.agreement import confusion, pair_figures, panel_figures
@@ -165,13 +168,19 @@ def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
     return np.arange(len(labels.points)), "cell", [note + hint, *filter(None, [few])]
 
 
-def _as_votes(source: Source, readers: Sequence[str]) -> LabelSet:
-    if isinstance(source, LabelSet):
-        return source
-    return read_labels(source, format="votes" if holds_table(Path(source)) else None, readers=readers)
+def _as_votes(source: Labels, readers: Sequence[str], groups: Values | None = None) -> LabelSet:
+    if groups is not None and isinstance(source, LabelSet | HoldsLabels | str | PathLike):
+        raise InputError("`groups` goes with an array or a DataFrame of votes. Other sources name their own cases.")
+    if isinstance(source, LabelSet | HoldsLabels):
+        return as_labels(source)
+    table = Path(source) if isinstance(source, str | PathLike) else votes_table(source, groups)
+    labels = read_labels(table, format="votes" if holds_table(table) else None, readers=readers)
+    if not labels.sources and (labels.votes["label"] == "-1").any():
+        labels = labels.noting("The vote -1 counts as a class. Mark a missing vote with NaN or None.")
+    return labels
 
 
-def panel_of(source: Source, readers: Sequence[str], *, by_cell: bool) -> Panel:
+def panel_of(source: Labels, readers: Sequence[str], *, by_cell: bool) -> Panel:
     """Gather the first votes of these readers, or of all the independent ones. Some item must have two."""
     labels = _as_votes(source, readers)
     chosen, notes = _choose_readers(labels, readers)
@@ -234,11 +243,12 @@ def _pair(readers: tuple[str, str], votes: Indices, classes: list[str], group: I
 
 
 def reader_agreement(
-    source: Source,
+    source: Labels,
     *,
+    groups: Values | None = None,
     readers: Sequence[str] = (),
     by_cell: bool = False,
-    not_in: Source | None = None,
+    not_in: Labels | None = None,
     radius_px: float | None = None,
     radius_um: float | None = None,
     resamples: int | None = None,
@@ -247,7 +257,9 @@ def reader_agreement(
     """Cohen's kappa of each pair of readers, Fleiss' kappa and Krippendorff's alpha, on first votes.
 
     Args:
-        source: Votes, or a file that holds them. To choose rows, read it with `read_labels(..., where=...)`.
+        source: Votes: a file, a label set, a DataFrame, or an array with a row for each cell and a column for each
+            reader, in which NaN or None is no vote. To choose rows, read them with `read_labels(..., where=...)`.
+        groups: With an array or a DataFrame, each row's case.
         readers: The readers to compare. By default, all the independent ones.
         by_cell: Take single cells as the independent units of the intervals, not cases.
         not_in: An earlier set. Only the cells that it lacks are used, such as the candidates that a search added.
@@ -255,8 +267,13 @@ def reader_agreement(
         radius_um: The same in micrometres.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
+
+    Example:
+        >>> votes = [[1, 1], [1, 0], [0, 0], [0, 0]]
+        >>> f"{reader_agreement(votes).pairs[0].cohen_kappa:.2f}"
+        '0.50'
     """
-    source = _as_votes(source, readers)
+    source = _as_votes(source, readers, groups)
     in_place = radius_px is None and radius_um is None
     if not_in is not None:
         source = _not_in(source, as_labels(not_in), Distance.of("radius", 0 if in_place else radius_px, radius_um))

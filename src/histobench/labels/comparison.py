@@ -10,11 +10,12 @@ import pandas as pd
 
 from histobench.errors import InputError, counted, listing
 from histobench.labels.alignment import BETWEEN_IMAGES, Distance, align, follow, positions, scores_of
+from histobench.labels.arrays import Labels, several
 from histobench.labels.cases import Cases
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.mitotic_score import ScoreChanges, grading_for, score_changes
 from histobench.labels.model import LabelSet
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.notes import about
 from histobench.results import Result
 from histobench.stats.agreement import count_figures
@@ -233,13 +234,13 @@ def _pairs(a: _Side, b: _Side, pairs: Pairs, unit: str) -> pd.DataFrame:
 
 
 def compare_labels(
-    a: Source,
-    b: Source,
+    a: Labels,
+    b: Labels,
     *,
     radius_px: float | None = None,
     radius_um: float | None = None,
     label: str | None = None,
-    detections: Source | Sequence[Source] = (),
+    detections: Labels | Sequence[Labels] = (),
     common_images: bool = False,
     cut_offs: Sequence[int] | None = None,
     area_mm2: float | None = None,
@@ -249,7 +250,8 @@ def compare_labels(
     """Match two sets' points of one class: as many as possible, each at most once and within the radius.
 
     Args:
-        a: A label set, or a file or folder that holds one.
+        a: A label set, a file or folder that holds one, a consensus, a DataFrame with `image`, `x` and `y`, or an array
+            with a row of x and y for each point of one image.
         b: Other labels of the same images.
         radius_px: How near two points must be, in pixels.
         radius_um: The same in micrometres. Give one of the two.
@@ -261,9 +263,14 @@ def compare_labels(
         area_mm2: The area of the hot spot that is scored, by default 2.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
+
+    Example:
+        >>> found = compare_labels([[10, 10], [90, 90]], [[12, 9]], radius_px=5)
+        >>> found.agreed, found.only_a, found.only_b
+        (1, 1, 0)
     """
     radius = Distance.of("radius", radius_px, radius_um)
-    given = [as_labels(a), as_labels(b)]
+    given = [as_labels(a, name="A"), as_labels(b, name="B")]
     aligned = align(given, common_images=common_images)
     label, notes = choose_class(aligned.sets, label)
     one, other = (_Side(labels, label, radius.unit) for labels in aligned.sets)
@@ -283,7 +290,7 @@ def compare_labels(
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
         near = "within the radius of a point that is paired with another"
         notes.append(f"Among the unmatched: {counted(crowded, 'point')} {near}.")
-    models = [as_labels(m, allow_empty=True) for m in ([detections] if isinstance(detections, Source) else detections)]
+    models = [as_labels(model, name="detections", allow_empty=True, every_score=True) for model in several(detections)]
     model_scores, cell_scores = [], None
     if models:
         groups = _groups(one, other, (pairs.a, pairs.b), radius.value)

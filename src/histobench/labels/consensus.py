@@ -14,11 +14,11 @@ from histobench.errors import InputError, counted, listing
 from histobench.files.conventions import are_numbers, in_natural_order
 from histobench.files.tables import column_key, read_table, write_table
 from histobench.labels.agreement import Panel, panel_of
+from histobench.labels.arrays import Labels
 from histobench.labels.classes import class_among
 from histobench.labels.model import MITOSIS, NO_IMAGE, UNCLASSIFIED, LabelSet, left_out
 from histobench.labels.names import resolve
 from histobench.labels.output import check_table_path
-from histobench.labels.reading import Source
 from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.stats.assignment import Indices
@@ -122,7 +122,7 @@ class Consensus(
 
 
 def find_consensus(
-    source: Source,
+    source: Labels,
     *,
     method: str = "majority",
     readers: Sequence[str] = (),

@@ -15,13 +15,14 @@ from histobench.images.regions import Region, read_outlines
 from histobench.images.slide import check_mpp
 from histobench.labels import mitotic_score
 from histobench.labels.alignment import Distance
+from histobench.labels.arrays import Labels
 from histobench.labels.cases import cases_of
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.mitotic_score import FullestArea, Grading
 from histobench.labels.model import MITOSIS, UNCLASSIFIED, LabelSet
 from histobench.labels.names import resolve
 from histobench.labels.output import check_table_path
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.labels.scoring import above, suppressed
 from histobench.notes import Alert, Remark
 from histobench.results import Result
@@ -65,7 +66,7 @@ class CellCounts(Result, keys="* -grading cut_offs=grading.cut_offs hot_spot_mm2
 
 
 def count_cells(
-    source: Source,
+    source: Labels,
     out: Path | str | None = None,
     *,
     label: str | None = None,

@@ -16,12 +16,13 @@ from histobench.files.atomic import new_folder, require_empty, writing
 from histobench.files.tables import column_key, write_table
 from histobench.images.slide import Slide, check_mpp
 from histobench.labels.agreement import independent_readers
+from histobench.labels.arrays import HoldsLabels, Labels
 from histobench.labels.classes import class_among
 from histobench.labels.image_facts import with_images
 from histobench.labels.model import UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.names import output_paths, split_suffix
 from histobench.labels.output import check_outside
-from histobench.labels.reading import Source, read_labels
+from histobench.labels.reading import read_labels
 from histobench.notes import Alert, Remark
 from histobench.progress import progress
 from histobench.results import Result
@@ -46,7 +47,7 @@ class Crops(Result):
 
 
 def crop_cells(
-    source: Source,
+    source: Labels,
     images: Path | str,
     out: Path | str,
     *,
@@ -81,6 +82,7 @@ def crop_cells(
         raise InputError(f"--size-px must be from 1 to {MAX_SIDE_PX:,}, not {size_px}.")
     check_mpp(crop_mpp, "--crop-mpp")
     require_empty(out)
+    source = source.to_labels() if isinstance(source, HoldsLabels) else source
     cells = source if isinstance(source, LabelSet) else read_labels(source, images=images, columns=columns)
     table = None if images.is_dir() else read_image_table(images, columns_for(images, columns or {}))
     if images not in cells.sources and not (table is None and (cells.images["file"] != "").any()):

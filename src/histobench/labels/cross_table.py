@@ -9,10 +9,10 @@ from typing import Any
 
 from histobench.errors import InputError, counted
 from histobench.labels.alignment import Distance, align
+from histobench.labels.arrays import HoldsLabels, Labels, several
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.mitotic_score import ScoreChanges, grading_for
-from histobench.labels.model import LabelSet
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.labels.scoring import NO_THRESHOLD, PairScore, Protocol, score_pair, suppressed
 from histobench.notes import Alert
 from histobench.results import Result
@@ -149,16 +149,7 @@ def _winner(column: Sequence[PairScore]) -> Winner:
     return Winner(column[0].labels, [score.detections for score in best], all((e.low or 0) > 0 for e in leads))
 
 
-def _several(sources: Source | Sequence[Source], *, allow_empty: bool) -> list[LabelSet]:
-    given = [sources] if isinstance(sources, Source) else sources
-    if not given:
-        raise InputError("Scoring takes at least one set of detections and one of labels.")
-    return [as_labels(source, allow_empty=allow_empty) for source in given]
-
-
-def _thresholds(threshold: float | Sequence[float] | None, n_models: int) -> list[float | None]:
-    if threshold is None:
-        return [None] * n_models
+def _thresholds(threshold: float | Sequence[float], n_models: int) -> list[float | None]:
     given = list(threshold) if isinstance(threshold, Sequence) else [threshold]
     if len(given) not in (1, n_models) or not all(map(math.isfinite, given)):
         raise InputError(f"Give --threshold a number, once or for each of the {counted(n_models, 'detection file')}.")
@@ -166,8 +157,8 @@ def _thresholds(threshold: float | Sequence[float] | None, n_models: int) -> lis
 
 
 def score_detections(
-    detections: Source | Sequence[Source],
-    labels: Source | Sequence[Source],
+    detections: Labels | Sequence[Labels],
+    labels: Labels | Sequence[Labels],
     *,
     radius_px: float | None = None,
     radius_um: float | None = None,
@@ -186,12 +177,14 @@ def score_detections(
     """Count hits, false positives and misses, for one or several models against one or several label sets.
 
     Args:
-        detections: One model's detections, or several models'.
-        labels: One label set, or several.
+        detections: One model's detections, or a list of several models'. Each is a file, a label set, a detector's
+            run, a DataFrame with `image`, `x`, `y` and `score`, or an array with a row of x, y and score for
+            each point of one image.
+        labels: One label set or a list of several, in the same forms. A consensus is one too.
         radius_px: How near a detection must be to a label, in pixels.
         radius_um: The same in micrometres. Give one of the two.
         rule: What counts as a hit: "optimal", "midog" or "tupac-paper".
-        threshold: Detections that score above it count. One for all models, or one each.
+        threshold: Detections that score above it count. One for all models, or one each. A run has its own.
         nms_px: First drop each detection within this distance of a stronger one that is kept.
         nms_um: The same in micrometres.
         threshold_step: Limits the search for the best threshold to its multiples.
@@ -202,11 +195,23 @@ def score_detections(
         area_mm2: The area of the hot spot that is scored, by default 2.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
+
+    Example:
+        >>> detections = {"image": "a.png", "x": [12, 50], "y": [9, 50], "score": [0.9, 0.2]}
+        >>> labels = {"image": "a.png", "x": [10, 90], "y": [10, 90]}
+        >>> found = score_detections(detections, labels, radius_px=5, threshold=0.5)
+        >>> found.tp, found.fp, found.fn
+        (1, 0, 1)
     """
     nms = None if nms_px is None and nms_um is None else Distance.of("nms", nms_px, nms_um)
     protocol = Protocol(Distance.of("radius", radius_px, radius_um), rule, nms, threshold_step)
-    truths, models = _several(labels, allow_empty=False), _several(detections, allow_empty=True)
-    thresholds = _thresholds(threshold, len(models))
+    given = several(detections)
+    truths = [as_labels(source, name="labels") for source in several(labels)]
+    models = [as_labels(source, name="detections", allow_empty=True, every_score=True) for source in given]
+    if not truths or not models:
+        raise InputError("Scoring takes at least one set of detections and one of labels.")
+    own = [getattr(source, "threshold", None) if isinstance(source, HoldsLabels) else None for source in given]
+    thresholds = own if threshold is None else _thresholds(threshold, len(models))
     aligned = align(truths + models, common_images=common_images)
     label, notes = choose_class(aligned.sets, label)
     sets = [points.select(of_class(points, label)) for points in aligned.sets]
@@ -216,8 +221,10 @@ def score_detections(
         [score_pair(model, truth, cut, aligned.cases, protocol, grading) for truth in truths]
         for model, cut in zip(models, thresholds, strict=True)
     ]
-    if threshold is None and any(row[0].best for row in grid):
+    if any(row[0].best and row[0].threshold is None for row in grid):
         notes.insert(0, NO_THRESHOLD)
+    if threshold_step is not None and not any(row[0].best for row in grid):
+        notes.insert(0, Alert("--threshold-step has no effect: the detections have no scores."))
     notes += [
         f"{model.name} has no score below {lowest:.3g}. If it was cut at a threshold, as `detect predict` does without "
         "--threshold 0.01, then AP and FROC are too low, and the best threshold may lie below."

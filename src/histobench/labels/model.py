@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from histobench.cohort.image_table import IMAGE_FACTS
 from histobench.errors import InputError, counted, listing
+from histobench.notes import by_weight
+from histobench.results import as_html
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Floats
 
@@ -59,6 +61,10 @@ class LabelSet:
     that reading moved points from tiles onto stitched images. `excluded_images` are those that `split` or `where`
     left out: whatever is compared with this set leaves them out too. `unread` names the source's columns that have no
     place here, and `other_columns` holds those of a vote table, as text, with a row for each point.
+
+    Example:
+        >>> LabelSet.build({"image": "a.png", "x": [10, 90], "y": [10, 90], "label": "mitosis"}).counts
+        {'mitosis': 2}
     """
 
     images: pd.DataFrame
@@ -86,7 +92,16 @@ class LabelSet:
         readers: Iterable[str] = (),
         notes: Iterable[str] = (),
     ) -> "LabelSet":
-        """Make a set from columns or rows, with any of the columns above. `images` has an `image` column."""
+        """Make a set from columns or rows, with any of the columns above. `images` has an `image` column.
+
+        Args:
+            points: A row for each point.
+            images: A row for each image. Those that only `points` names are added.
+            votes: A row for each vote.
+            name: What messages and tables call the set.
+            readers: The readers' names, if some gave no vote.
+            notes: What a reader of its results should be told.
+        """
         marks = _frame(points, POINT_COLUMNS)
         listed = pd.DataFrame(images)
         named = listed["image"].astype(str) if len(listed) else pd.Series([], dtype=str)
@@ -171,6 +186,13 @@ class LabelSet:
                 f"{self.name} does not say where its cells are. Name its columns with "
                 "--column image=NAME --column x=NAME --column y=NAME."
             )
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each point, with its image's `case` and `mpp`."""
+        return self.points.join(self.images[["case", "mpp"]], on="image")
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self)[1:-1], self.to_frame(), by_weight(self.notes))
 
     def __repr__(self) -> str:
         classes = listing(f"{n:,} {label}" for label, n in self.counts.items())

@@ -11,9 +11,10 @@ import pandas as pd
 
 from histobench.errors import InputError
 from histobench.labels.alignment import Distance, align, positions
+from histobench.labels.arrays import Labels
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.comparison import LabelComparison, compare_labels
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.results import Result
 from histobench.stats.intervals import Estimate, share
 from histobench.stats.matching import join_sets
@@ -61,7 +62,7 @@ class LabelOverlap(
 
 
 def compare_label_sets(
-    sets: Sequence[Source],
+    sets: Sequence[Labels],
     *,
     radius_px: float | None = None,
     radius_um: float | None = None,
@@ -90,7 +91,7 @@ def compare_label_sets(
     """
     if not 2 <= len(sets) <= MAX_SETS:
         raise InputError(f"From 2 to {MAX_SETS} label sets are compared at once, not {len(sets)}.")
-    radius, given = Distance.of("radius", radius_px, radius_um), [as_labels(source) for source in sets]
+    radius, given = Distance.of("radius", radius_px, radius_um), [as_labels(source, name="table") for source in sets]
     aligned = align(given, common_images=common_images)
     label, notes = choose_class(aligned.sets, label)
     letters = ascii_uppercase[: len(given)]

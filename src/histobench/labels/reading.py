@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,8 +23,10 @@ from histobench.files.columns import (
     read_columns,
     rows_where,
 )
+from histobench.files.frames import Frame, Place, TableSource, Values
 from histobench.files.tables import column_key, first_rows
 from histobench.labels import image_facts
+from histobench.labels.arrays import ONE_IMAGE, HoldsLabels, Labels, points_table, votes_table
 from histobench.labels.classes import has_class, with_class_names
 from histobench.labels.formats import geojson, points_csv, votes
 from histobench.labels.formats.options import ReadOptions
@@ -51,12 +55,28 @@ _OF_A_POINT = {"x", "y", *points_csv.LOOK_ALIKES, *chain(*points_csv.LOOK_ALIKES
 class SourceFile:
     """One of the sources that a command reads. Detections have no readers, and may be empty."""
 
-    path: Path
+    path: TableSource
     format: str | None = None
     detections: bool = False
 
 
-def _read_format(path: Path, name: str | None, options: ReadOptions) -> LabelSet:
+def _read_frame(frame: Frame, name: str | None, options: ReadOptions) -> LabelSet:
+    """A table in memory is of points or of votes. Points that name no image are all on one."""
+    keys = [*map(column_key, frame.cells.columns), *options.columns]
+    of_votes = options.readers or votes.is_vote_header(keys) or votes.has_cells_without_positions(keys)
+    name = name or ("votes" if of_votes else "csv")
+    if name not in ("csv", "votes"):
+        raise InputError(f"{frame} is a table, so its format is csv or votes, not {name}.")
+    options = replace(options, image_name=options.image_name or ONE_IMAGE)
+    labels = (votes if name == "votes" else points_csv).read(frame, options)
+    if labels.images.empty and "image" not in keys and name == "csv":
+        labels = LabelSet.build([], {"image": [options.image_name]})
+    return replace(labels, name=frame.name, format=name)
+
+
+def _read_format(path: TableSource, name: str | None, options: ReadOptions) -> LabelSet:
+    if isinstance(path, Frame):
+        return _read_frame(path, name, options)
     try:
         name = name or recognise(path, options)
         reader = format_named(name).read
@@ -79,7 +99,7 @@ def _doubts(labels: LabelSet) -> list[str]:
 
 
 def read_labels(
-    source: Path | str,
+    source: Place | Values | Mapping[str, Any] | Frame,
     *,
     format: str | None = None,
     classes: Mapping[str, str] | None = None,
@@ -94,22 +114,41 @@ def read_labels(
     readers: Sequence[str] = (),
     allow_empty: bool = False,
 ) -> LabelSet:
-    """Read labels, votes or detections. The format is recognised unless `format` names it.
+    """Read labels, votes or detections, from a file in any label format or from a table in memory.
 
-    - `classes` renames classes. The public spellings of the mitosis classes need no entry.
-    - `images` is an image table or a folder of images. `split` keeps one split of the table.
-    - `mpp` sets every image's micrometres per pixel. `case_pattern` finds the case in each image's name.
-    - `offsets` is a table of tile positions: points on tiles move to the stitched images.
-    - `image_name` names the image of a source that has only one, such as a QuPath export.
-    - For tables: `columns` maps roles to column names, and `where` keeps the rows with these values.
-    - `readers` keeps these readers' votes, and their classes in place of the settled ones. In a table with a column
-      for each reader, it names those columns.
-    - `allow_empty` accepts a source with no image at all, as from a detector that found nothing.
+    Args:
+        source: A file or a folder, a DataFrame with `image`, `x` and `y`, or an array with a row of x and y for each
+            point of one image.
+        format: The label format. By default, it is recognised.
+        classes: New names for classes, such as `{"1": "mitosis"}`. The public spellings of the mitosis classes need
+            none.
+        images: An image table or a folder of images, which gives their cases, sizes and resolution.
+        split: Keep only this split of the image table.
+        mpp: Every image's micrometres per pixel.
+        case_pattern: A regular expression that finds the case in an image's name.
+        offsets: A table of tile positions. Points on tiles move to the stitched images.
+        image_name: The name of the image, for a source that has only one, such as a QuPath export.
+        columns: The table's column for a role, such as `{"label": "diagnosis"}`.
+        where: Keep only the rows of a table that have these values, such as `{"scanner": "A"}`.
+        readers: Keep these readers' votes, and their classes in place of the settled ones. In a table with a column for
+            each reader, they name those columns.
+        allow_empty: Accept a source with no image at all, as from a detector that found nothing.
+
+    Example:
+        >>> read_labels("cells/labels.csv", images="cells/images.csv").counts
+        {'hard-negative': 8, 'mitosis': 13}
     """
     options = Reading(
         classes or {}, images, split, mpp, case_pattern, offsets, image_name, columns or {}, where or {}, readers
     )
-    return options.read([SourceFile(Path(source), format)], allow_empty=allow_empty)[0]
+    path: TableSource
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+    elif isinstance(source, Frame):
+        path = source
+    else:
+        path = votes_table(source) if format == "votes" else points_table(source, "the table")
+    return options.read([SourceFile(path, format)], allow_empty=allow_empty)[0]
 
 
 @dataclass(frozen=True)
@@ -149,11 +188,11 @@ class Reading:
         sets[0] = sets[0].noting(*self._without_effect(raw))
         return [self._on_images(labels, table) for labels in sets]
 
-    def _header(self, path: Path) -> set[str]:
+    def _header(self, path: TableSource) -> set[str]:
         needed = self.columns or self.where or self.readers
         return names_in_header(path) if needed and (holds_table(path) or not path.exists()) else set()
 
-    def _check_where(self, headers: Mapping[Path, set[str]]) -> None:
+    def _check_where(self, headers: Mapping[TableSource, set[str]]) -> None:
         for name in self.where:
             if not any(column_key(name) in header for header in headers.values()):
                 raise InputError(
@@ -180,7 +219,7 @@ class Reading:
             return _read_format(path, source.format, replace(options, where={}))
         of_images = {name: value for name, value in where.items() if column_key(name) not in of_a_point}
         if of_images and ("image" in header or "image" in columns):
-            labels = _excluding_images(labels, of_images, columns, by_name_only=source.detections)
+            labels = _excluding_images(labels, path, of_images, columns, by_name_only=source.detections)
         return labels
 
     def _facts_of(self, table: image_table.ImageTable | None, names: list[str]) -> pd.DataFrame:
@@ -194,7 +233,7 @@ class Reading:
         facts = known.images.reindex([found.get(name) for name in names]).set_axis(names)
         return facts if self.mpp is None else facts.assign(mpp=float(self.mpp))
 
-    def _holds_votes(self, path: Path, header: set[str], columns: Mapping[str, str]) -> bool:
+    def _holds_votes(self, path: TableSource, header: set[str], columns: Mapping[str, str]) -> bool:
         if not (self.readers and header):
             return False
         rows = ([*map(column_key, row), *columns] for row in first_rows(path))
@@ -246,14 +285,16 @@ class Reading:
         return replace(labels, sources=(*labels.sources, *tables)).noting(*_doubts(labels))
 
 
-def _excluding_images(labels: LabelSet, where: Where, columns: Mapping[str, str], *, by_name_only: bool) -> LabelSet:
+def _excluding_images(
+    labels: LabelSet, path: TableSource, where: Where, columns: Mapping[str, str], *, by_name_only: bool
+) -> LabelSet:
     """A column that describes the images, such as `scanner`, chooses whole images and not just their points.
 
     With few points on each image, a column about the points can have one value for each image by chance. So it takes a
     telling name, or too many points for chance.
     """
     name = columns.get("image", "image")
-    table = read_columns(labels.sources[0], [column_key(name)], None, roles=())
+    table = read_columns(path, [column_key(name)], None, roles=())
     images, whole = table.text(name, allow_empty=True), {}
     for column, wanted in where.items():
         values = table.text(column, allow_empty=True).str.casefold()
@@ -273,10 +314,18 @@ def _excluding_images(labels: LabelSet, where: Where, columns: Mapping[str, str]
     return replace(labels, excluded_images=tuple(images[~rows_where(table, whole)].unique()))
 
 
-def as_labels(source: Source, *, allow_empty: bool = False) -> LabelSet:
-    return source if isinstance(source, LabelSet) else read_labels(source, allow_empty=allow_empty)
+def as_labels(
+    source: Labels, *, name: str = "the table", allow_empty: bool = False, every_score: bool = False
+) -> LabelSet:
+    """`name` is for a source that has none. With `every_score`, a run gives its detections below the threshold too."""
+    if isinstance(source, LabelSet):
+        return source
+    if isinstance(source, HoldsLabels):
+        return source.to_labels(every_score=every_score)
+    given = source if isinstance(source, str | PathLike) else points_table(source, name)
+    return read_labels(given, allow_empty=allow_empty)
 
 
-def holds_table(path: Path) -> bool:
+def holds_table(path: TableSource) -> bool:
     """Whether a source is one table, which may then be read for its votes."""
-    return path.is_file() and kind_of_file(path) == "table"
+    return isinstance(path, Frame) or (path.is_file() and kind_of_file(path) == "table")

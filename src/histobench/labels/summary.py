@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from histobench.cohort.image_table import patients_of
+from histobench.labels.arrays import Labels
 from histobench.labels.model import NO_IMAGE
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.results import Result
 
 
@@ -23,8 +24,16 @@ class LabelSummary(Result):
     notes: tuple[str, ...]
 
 
-def summarise_labels(source: Source) -> LabelSummary:
-    """Count a set's images, cases, points of each class, and votes of each reader."""
+def summarise_labels(source: Labels) -> LabelSummary:
+    """Count a set's images, cases, points of each class, and votes of each reader.
+
+    Args:
+        source: A label set, a file or folder that holds one, or a DataFrame of points.
+
+    Example:
+        >>> summarise_labels("cells/labels.csv").images
+        4
+    """
     labels = as_labels(source)
     images = labels.images.drop(NO_IMAGE, errors="ignore")
     scores, mpp = (

@@ -6,11 +6,12 @@ from pathlib import Path
 from histobench.cohort.image_table import known, write_image_table
 from histobench.errors import InputError, counted, listing
 from histobench.files.atomic import new_folder
+from histobench.labels.arrays import Labels
 from histobench.labels.formats.options import BOX_PX, WriteOptions
 from histobench.labels.formats.registry import FORMATS, format_named
 from histobench.labels.model import LabelSet
 from histobench.labels.output import check_free, check_outside
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.labels.tiles import unstitch
 
 _WITH_IDS = ("coco", "midog")
@@ -42,7 +43,7 @@ def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) ->
 
 
 def write_labels(
-    labels: Source,
+    labels: Labels,
     out: Path | str,
     *,
     format: str,
@@ -53,14 +54,24 @@ def write_labels(
     ids_from: Path | str | None = None,
     overwrite: bool = False,
 ) -> list[str]:
-    """Write labels, or convert a source. Returns notes on what was dropped or made up.
+    """Write labels in a format, and return notes on what was dropped or made up.
 
-    - `images_out` also gets the image table, which keeps the facts that a format has no place for.
-    - `offsets` is the table of tile positions by which stitched images are taken apart.
-    - `box_px`, for `coco` and `midog`, is the side of each point's square.
-    - `threshold`, for `midog-submission`, is the score above which a point is named a mitotic figure.
-    - `ids_from`, for `coco`, `coco-results` and `midog`, is a COCO or MIDOG file whose ids the images and classes get.
-      By default it is the source, if that is such a file.
+    Args:
+        labels: A label set, a file or folder that holds one, or a DataFrame of points.
+        out: The file to write, or a new folder for a format with a file for each image.
+        format: The label format, such as "csv", "geojson" or "coco".
+        images_out: Also write the image table to this file. It keeps the facts that a format has no place for.
+        offsets: A table of tile positions, by which stitched images are taken apart.
+        box_px: For coco and midog, the side of each point's square.
+        threshold: For midog-submission, the score above which a point is named a mitotic figure.
+        ids_from: For coco, coco-results and midog, a COCO or MIDOG file whose ids the images and classes get. By
+            default it is the source, if that is such a file.
+        overwrite: Replace earlier output.
+
+    Example:
+        >>> notes = write_labels("cells/labels.csv", "for-qupath", format="geojson")
+        >>> len(read_labels("for-qupath").points)
+        21
     """
     target, out = format_named(format), Path(out)
     if target.write is None:

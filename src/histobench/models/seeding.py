@@ -1,6 +1,8 @@
 """Randomness that depends on the position in a run and on nothing before it, so resuming is exact."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -30,3 +32,15 @@ def seed_globals(seed: int, use: Use, *position: int) -> None:
     torch.default_generator.manual_seed(value)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(value)
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Building a model seeds and draws from the global generators. The caller's own draws must go on as before."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

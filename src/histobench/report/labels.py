@@ -15,6 +15,7 @@ from histobench.labels.disagreements import write_geojson
 from histobench.labels.output import check_free, check_outside
 from histobench.labels.overlap import LabelOverlap
 from histobench.notes import by_weight
+from histobench.progress import log
 from histobench.report import count_tables
 from histobench.report import label_charts as charts
 from histobench.report import label_tables as tables
@@ -147,19 +148,30 @@ def write_label_report(
     result: LabelComparison | LabelOverlap | ReaderAgreement | DetectionScores,
     out: Path | str,
     *,
-    crops: int = CROPS,
+    crops: int | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write `report.html`, `result.json` and the result's tables into a folder, and return the page's path.
 
-    A comparison whose sets were read with `images` shows up to `crops` cells of each kind of dispute.
+    Args:
+        result: What `compare_labels`, `compare_label_sets`, `reader_agreement` or `score_detections` returned.
+        out: The folder.
+        crops: How many cells of each kind of dispute are shown, by default 24. It is for a comparison of two sets that
+            were read with `images`.
+        overwrite: Replace earlier output.
+
+    Example:
+        >>> write_label_report(reader_agreement([[1, 1], [1, 0], [0, 0]]), "agreement").name
+        'report.html'
     """
     out = Path(out)
     check_report_folder(out, result.sources, overwrite=overwrite)
     if (out / "result.json").exists() and (out / "report.html").exists():
         _clear(out)
+    if crops is not None and not (isinstance(result, LabelComparison) and (result.a.images["file"] != "").any()):
+        log.warning("--crops has no effect: cells are shown when two sets are compared that were read with --images.")
     if isinstance(result, LabelComparison):
-        _comparison(result, out, crops)
+        _comparison(result, out, CROPS if crops is None else crops)
     elif isinstance(result, LabelOverlap):
         _overlap(result, out)
     elif isinstance(result, ReaderAgreement):

@@ -46,6 +46,11 @@ def revoke_link(project: str | Path, reader: str) -> str:
     Args:
         project: The project file.
         reader: The name of a reader, or of a member of the panel.
+
+    Example:
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"])
+        >>> revoke_link("study.review", "Ann") != revoke_link("study.review", "Ann")
+        True
     """
     token = new_token()
     with Project(project).writing() as store:

@@ -164,6 +164,10 @@ def init_review(
         task: What readers are told that they are to do.
         meanings: What readers are told that each class means.
         columns: The column of the image table, or of a table of labels, for a role, such as `{"image": "filename"}`.
+
+    Example:
+        >>> init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"]).images
+        4
     """
     out, table, people = Path(out), Path(images), _people(readers, panel)
     radius = Distance.of("radius", PAPER_RADIUS_PX if radius_px is radius_um is None else radius_px, radius_um)

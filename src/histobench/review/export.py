@@ -132,6 +132,12 @@ def export_review(
         offsets: A table of tile positions, by which stitched images are taken apart.
         box_px: For coco and midog, the side of each point's square. The default is 50.
         overwrite: Replace earlier output.
+
+    Example:
+        >>> labels = {"labels": "cells/labels.csv", "labels_as": "settled"}
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"], **labels)
+        >>> export_review("study.review", "settled.csv").counts["mitosis"]
+        13
     """
     check_choice("--unsettled", unsettled, UNSETTLED)
     opened, out = Project(project), Path(out)

@@ -62,6 +62,11 @@ def describe_review(
         project: The project file.
         task: What the readers are to do. Empty text brings the usual words back.
         meanings: What each of these classes means. The others keep their meanings.
+
+    Example:
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"])
+        >>> describe_review("study.review", task="Mark every mitosis.")["task"]
+        'Mark every mitosis.'
     """
     opened, changing = Project(project), task is not None or bool(meanings)
     with opened.writing() if changing else opened.reading() as store:

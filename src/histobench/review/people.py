@@ -98,6 +98,11 @@ def add_reader(project: str | Path, name: str, *, panel: bool = False) -> Status
         project: The project file.
         name: The new reader's name, or that of one who was dropped and comes back.
         panel: Add them to the panel, which settles the disputes.
+
+    Example:
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"])
+        >>> len(add_reader("study.review", "Cy").people)
+        3
     """
     opened, token, notes = Project(project), new_token(), []
     with opened.writing() as store:
@@ -152,6 +157,11 @@ def drop_reader(project: str | Path, name: str) -> ReviewStatus:
     Args:
         project: The project file.
         name: A reader, or a member of the panel. Their link ends at once, and their votes are kept.
+
+    Example:
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo", "Cy"])
+        >>> drop_reader("study.review", "Cy").stage
+        'screening'
     """
     opened = Project(project)
     with opened.writing() as store:

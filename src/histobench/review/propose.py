@@ -108,6 +108,13 @@ def propose_cells(
         limit: Queue only this many, of the highest scores.
         batch: Cells are shuffled in batches of this many.
         device: Where a detector's run and the classifier are run.
+
+    Example:
+        >>> labels = {"labels": "cells/labels.csv", "labels_as": "settled"}
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"], **labels)
+        >>> found = LabelSet.build({"image": ["case-02.png"], "x": [150], "y": [150], "score": [0.9]})
+        >>> propose_cells("study.review", found, threshold=0.5).detections
+        1
     """
     _check_options(threshold, limit, batch, rescore, training)
     if device != "auto" and not rescore and (isinstance(source, LabelSet) or not RunFolder(Path(source)).exists()):

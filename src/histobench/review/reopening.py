@@ -74,6 +74,10 @@ def reopen_review(
         stage: "screening", "read", "search", "panel" or "consensus". The default is the one that closed last.
         readers: Only these have to hand in again, and anyone who has new work. The default is everyone.
         reason: Why, for the history.
+
+    Example:
+        >>> reopen_review("in-consensus.review", stage="panel", reason="Handed in too early.").stage
+        'panel'
     """
     opened = Project(project)
     with opened.writing() as store:
@@ -141,6 +145,12 @@ def correct_cell(
         label: The right class, or None to exclude the cell from the labels.
         by: The reader or member of the panel who decided it, for the vote table and the history.
         reason: Why, for the history.
+
+    Example:
+        >>> labels = {"labels": "cells/labels.csv", "labels_as": "settled"}
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"], **labels)
+        >>> correct_cell("study.review", 1, "mitosis", reason="Seen at higher power.").counts["mitosis"]
+        14
     """
     opened = Project(project)
     with opened.writing() as store:

@@ -83,6 +83,9 @@ def serve_review(
         key: The certificate's private key.
         images: The image table, if the images have moved.
         on_ready: Is called with each reader's link, by name, once the server listens.
+
+    Example:
+        >>> serve_review("study.review", port=8765)  # doctest: +SKIP
     """
     opened = Project(project)
     if key and not certificate:

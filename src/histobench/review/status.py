@@ -196,5 +196,10 @@ def review_status(project: str | Path, *, unblind: bool = False) -> ReviewStatus
         project: The project file.
         unblind: Also count the votes of a round that is still blind. Whoever runs a project is often one of its
             readers, so they are hidden by default.
+
+    Example:
+        >>> _ = init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"])
+        >>> review_status("study.review").stage
+        'screening'
     """
     return status_of(Project(project), unblind=unblind)

@@ -134,6 +134,8 @@ class Project:
                     raise InputError(f"{path} is damaged: it has no schema version.")
                 stored = connection.execute("SELECT key, value FROM project")
                 self.settings = Settings(**{key: json.loads(value) for key, value in stored})
+        except InputError:
+            raise
         except (sqlite3.Error, TypeError, ValueError) as error:
             raise InputError(f"{path} cannot be opened as a review project: {error}.") from error
 

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import Frame, Place, TableSource, is_table
 from histobench.labels.alignment import Distance, follow, positions
+from histobench.labels.arrays import HoldsLabels, Labels
 from histobench.labels.classes import canonical, of_class
 from histobench.labels.consensus import CallScores, Consensus, same_patches
 from histobench.labels.model import left_out
-from histobench.labels.reading import Source, as_labels
+from histobench.labels.reading import as_labels
 from histobench.labels.scoring import above, suppressed
 from histobench.notes import Alert, about
 from histobench.results import Result
@@ -71,8 +74,8 @@ class _Calls:
 def model_among_readers(
     consensus: Consensus,
     *,
-    predictions: Path | str | None = None,
-    detections: Source | None = None,
+    predictions: Place | pd.DataFrame | None = None,
+    detections: Labels | None = None,
     split: str | None = None,
     threshold: float | None = None,
     radius_px: float | None = None,
@@ -109,7 +112,8 @@ def model_among_readers(
     if predictions is not None and detections is None:
         if any(distance is not None for distance in (radius_px, radius_um, nms_px, nms_um)):
             raise InputError("A radius and --nms-px or --nms-um are for --detections, not for --predictions.")
-        model = _classifier_calls(consensus, Path(predictions), split, threshold)
+        source = Frame.of(predictions, "the predictions") if is_table(predictions) else Path(predictions)
+        model = _classifier_calls(consensus, source, split, threshold)
     elif detections is not None and predictions is None:
         if split is not None:
             raise InputError("split chooses rows of predictions. For detections, read the votes with that split.")
@@ -168,7 +172,7 @@ def _auroc(labels: Indices, probabilities: Floats, group: Indices, rows: np.ndar
     return mean_auroc(labels[rows], probabilities[rows], groups).estimate(why)
 
 
-def _classifier_calls(consensus: Consensus, source: Path, split: str | None, threshold: float | None) -> _Calls:
+def _classifier_calls(consensus: Consensus, source: TableSource, split: str | None, threshold: float | None) -> _Calls:
     classes, name = consensus.panel.classes, consensus.panel.labels.name
     others = consensus.panel.labels.other_columns
     if others is None or "path" not in others:
@@ -199,11 +203,13 @@ def _classifier_calls(consensus: Consensus, source: Path, split: str | None, thr
 
 
 def _detector_calls(
-    consensus: Consensus, source: Source, radius: Distance, nms: Distance | None, threshold: float | None
+    consensus: Consensus, source: Labels, radius: Distance, nms: Distance | None, threshold: float | None
 ) -> _Calls:
     cells, label = consensus.panel.labels, consensus.positive
     cells.require_positions()
-    given = as_labels(source, allow_empty=True)
+    given = as_labels(source, name="detections", allow_empty=True, every_score=True)
+    if threshold is None and isinstance(source, HoldsLabels):
+        threshold = getattr(source, "threshold", None)
     (model,) = follow([given], cells)
     if len(model.points) and not of_class(model, label).any():
         raise InputError(f"{model.name} has no {label}, only {listing(model.counts)}. See --positive and --map.")

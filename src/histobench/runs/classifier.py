@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from histobench.cohort.splits import split_key
+from histobench.files.tables import read_own_table
+from histobench.python_calls import with_argument_names
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import Scores, score_predictions
@@ -38,6 +41,31 @@ class RunResult(Result, keys="run=path report test **scores"):
     @property
     def report(self) -> Path:
         return RunFolder(self.path).report_file
+
+    @with_argument_names
+    def predictions(self, split: str | None = None) -> pd.DataFrame:
+        """Return a row for each patch: `id`, `label`, `group`, `prob_<class>` and the data table's other columns.
+
+        Args:
+            split: "test", "val" or another of `scores`. By default test, or else val.
+
+        Example:
+            >>> table = open_run("runs/classifier").predictions("test")
+            >>> score(table).n
+            10
+        """
+        run = RunFolder(self.path)
+        stored = run.scored_splits()
+        split = split or next(name for name in ("test", "val", "all", "train") if name in stored)
+        found = run.predictions(split)
+        table = found.to_frame()
+        if run.patches_file.exists():
+            patches = read_own_table(run.patches_file, ["id", "split"])
+            own = patches[patches["split"] == split_key(split).removeprefix("knn-")]
+            others = [name for name in patches if name not in (*table, "digest", "content")]
+            table = table.join((own if len(own) else patches).drop_duplicates("id").set_index("id")[others], on="id")
+        table.attrs["positive"] = found.classes[1] if len(found.classes) == 2 else None
+        return table
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each split and metric."""

@@ -1,6 +1,6 @@
 """Is A better than B? Both are scored on the same patients, so the test is paired."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import pandas as pd
 
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import TableSource, Values, columns_of
 from histobench.files.tables import read_own_table
 from histobench.notes import about
 from histobench.results import Result
+from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
@@ -94,11 +96,15 @@ def _named_by_pixels(predictions: Predictions, run: Path) -> Predictions:
 
 
 def compare(
-    a: str | Path,
-    b: str | Path,
+    a: Scorable,
+    b: Scorable,
     *,
+    labels: Values | None = None,
+    groups: Values | None = None,
+    classes: Sequence[object] | None = None,
+    logits: bool = False,
     split: str | None = None,
-    positive: str | None = None,
+    positive: str | int | None = None,
     columns: Mapping[str, str] | None = None,
     resamples: int | None = None,
     seed: int | None = None,
@@ -106,23 +112,46 @@ def compare(
     """Compare two models on the same patches, by paired differences over patients.
 
     Args:
-        a: A run folder or a predictions file.
-        b: Another. Differences are A minus B.
+        a: A run or its folder, or a predictions file, DataFrame or dict as for `score`. With `labels`, it is an array
+            of probabilities.
+        b: Another. Differences are A minus B. Rows are paired by their `id`, or else by a DataFrame's index.
+        labels: With arrays, the true label of each patch.
+        groups: With arrays, each patch's patient. Without them, intervals take the patches as independent.
+        classes: With arrays, the class of each column. By default 0, 1 and so on, or else the labels in sorted order.
+        logits: The arrays hold logits, and not probabilities.
         split: Which predictions of a run folder, or which rows of a file with a `split` column.
         positive: The positive one of two classes. By default, the second.
         columns: The column of a file for a role, such as {"label": "diagnosis"}.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
+
+    Example:
+        >>> found = compare([0.1, 0.2, 0.7, 0.8], [0.1, 0.4, 0.35, 0.8], labels=[0, 0, 1, 1])
+        >>> float(found.auroc_difference)
+        0.25
     """
-    first, second = paired_predictions([Path(a), Path(b)], split, positive, columns)
-    if set(first.ids) != set(second.ids) and Path(a).is_dir() and Path(b).is_dir():
-        first, second = _named_by_pixels(first, Path(a)), _named_by_pixels(second, Path(b))
+    sources: list[TableSource] = []
+    notes: list[str] = []
+    if labels is not None and all(isinstance(given, pd.Series | pd.DataFrame) for given in (a, b)):
+        columns_of(a=pd.DataFrame(a).iloc[:, 0], b=pd.DataFrame(b).iloc[:, 0])  # refuses rows in different orders
+    for name, given in (("a", a), ("b", b)):
+        if labels is None:
+            advice = "For arrays, call `compare(a, b, labels=labels)`."
+            sources.append(stored_or_table(given, name.upper(), advice, groups=groups, classes=classes, logits=logits))
+        else:
+            frame, about_classes = from_arrays(labels, given, name, groups, classes, logits)
+            sources.append(frame)
+            notes += about_classes
+    first, second = paired_predictions(sources, split, positive_of(positive, a, b, classes=classes), columns)
+    runs = [source for source in sources if isinstance(source, Path) and source.is_dir()]
+    if set(first.ids) != set(second.ids) and len(runs) == 2:
+        first, second = _named_by_pixels(first, runs[0]), _named_by_pixels(second, runs[1])
     first, second = align(first, second)
     of_a, of_b = figures_of(first), figures_of(second)
     paired = {key: of_a[key] - of_b[key] for key in of_a}
     reason = why_undefined(first)
     differences = {key: result.estimate(reason) for key, result in paired.items()}
-    notes = about("A", first.notes) + about("B", second.notes)
+    notes += about("A", first.notes) + about("B", second.notes)
     notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in paired.items()})
     notes.append("This compares two trained models. Another seed of either would score differently.")
     return Comparison(

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.splits import split_key
+from histobench.errors import InputError, listing
 from histobench.files.documents import read_yaml
 from histobench.files.tables import read_own_table
 from histobench.labels.alignment import Distance, positions
@@ -63,6 +65,37 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
         """Those below the threshold too."""
         file = RunFolder(self.path).predictions_file(split)
         return stored_points(file, self.images[self.images["split"] == split], "detections")
+
+    def predictions(self, split: str | None = None, *, threshold: float | None = None) -> pd.DataFrame:
+        """Return a row for each detection: `image`, `x`, `y`, `label`, `score`, and its image's `case` and `mpp`.
+
+        Args:
+            split: "test" or "val". By default test, or else val.
+            threshold: Keep the scores above this. By default, the run's own. With 0, all that were stored are kept.
+
+        Example:
+            >>> run = open_run("runs/detector")
+            >>> bool(run.predictions("val")["score"].min() > run.threshold)
+            True
+        """
+        split, stored = split_key(split or self.main_split), RunFolder(self.path).scored_splits()
+        if split not in stored:
+            raise InputError(f"{self.path} has no {split} detections. It has: {listing(stored)}.")
+        found = self.detections(split)
+        points = found.points[found.points["score"] > (self.threshold if threshold is None else threshold)]
+        return points.join(found.images[["case", "mpp"]], on="image").reset_index(drop=True)
+
+    def to_labels(self, *, every_score: bool = False) -> LabelSet:
+        """Return the test detections, or else val's. Whatever they are compared with leaves the other images out.
+
+        Args:
+            every_score: Keep those below the run's threshold too.
+        """
+        found = self.detections(self.main_split)
+        others = tuple(name for name in self.images["image"] if name not in found.images.index)
+        note = f"These are its detections on the {self.main_split} images. Its threshold is {self.threshold:g}."
+        found = replace(found, name=self.path.resolve().name, excluded_images=others).noting(note)
+        return found if every_score else found.select(found.points["score"] > self.threshold)
 
     @cached_property
     def scores(self) -> dict[str, DetectionScores]:

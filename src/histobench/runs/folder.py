@@ -14,6 +14,7 @@ from histobench.errors import InputError, listing
 from histobench.files.atomic import sole_writer
 from histobench.files.columns import columns_by_table, names_in_header
 from histobench.files.documents import read_record, write_json
+from histobench.files.frames import Frame, TableSource
 from histobench.files.text import read_text
 from histobench.notes import Alert
 from histobench.runs.predictions import Predictions, read_predictions
@@ -122,10 +123,10 @@ class RunFolder:
 
 
 def stored_predictions(
-    source: Path, split: str | None, positive: str | None = None, columns: Mapping[str, str] | None = None
+    source: TableSource, split: str | None, positive: str | None = None, columns: Mapping[str, str] | None = None
 ) -> Predictions:
     """Read a predictions file, or one split of a finished run: by default test."""
-    if not source.is_dir():
+    if isinstance(source, Frame) or not source.is_dir():
         return read_predictions(source, split=split, positive=positive, columns=columns).with_positive(positive)
     if columns:
         raise InputError(f"--column names a table's columns, and {source} is a run.")
@@ -135,7 +136,7 @@ def stored_predictions(
 
 
 def paired_predictions(
-    sources: Sequence[Path], split: str | None, positive: str | None, columns: Mapping[str, str] | None
+    sources: Sequence[TableSource], split: str | None, positive: str | None, columns: Mapping[str, str] | None
 ) -> list[Predictions]:
     """The same split of each source. Beside a run, or a file that has splits, a file with none is taken whole."""
     headers = {source: set() if source.is_dir() else names_in_header(source) for source in sources}

@@ -15,6 +15,7 @@ from histobench.cohort.splits import SPLITS, rows_of_split, split_key
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header, read_columns
 from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling
+from histobench.files.frames import TableSource
 from histobench.files.tables import Table, column_key, write_table
 from histobench.notes import Alert
 from histobench.stats.classification import Indices, softmax
@@ -71,18 +72,21 @@ class Predictions:
             raise InputError(f"--positive {positive} must be one of two classes, not of {listing(self.classes)}.")
         return self.in_class_order((*(name for name in self.classes if name != positive), positive))
 
+    def to_frame(self) -> pd.DataFrame:
+        columns = {"id": self.ids, "label": np.array(self.classes)[self.labels]}
+        if self.groups is not None:
+            columns["group"] = self.groups
+        for name, values in zip(self.classes, self.probabilities.T, strict=True):
+            columns[f"prob_{name}"] = values
+        return pd.DataFrame(columns)
+
 
 def write_predictions(path: Path, predictions: Predictions) -> None:
-    columns = {"id": predictions.ids, "label": np.array(predictions.classes)[predictions.labels]}
-    if predictions.groups is not None:
-        columns["group"] = predictions.groups
-    for name, values in zip(predictions.classes, predictions.probabilities.T, strict=True):
-        columns[f"prob_{name}"] = values
-    write_table(path, pd.DataFrame(columns))
+    write_table(path, predictions.to_frame())
 
 
 def read_predictions(
-    path: Path,
+    path: TableSource,
     *,
     split: str | None = None,
     positive: str | None = None,
@@ -99,8 +103,9 @@ def read_predictions(
     whole = read_columns(path, ["label"], columns, roles=ROLES, other_names=_other_names(path))
     if not len(whole):
         raise InputError(f"{path} has a header and no predictions.")
-    is_ours = path.parent.name == "predictions" and (path.parent.parent / "run.json").is_file()
-    if is_ours and split is not None and split_key(split) == path.stem:
+    folder = whole.path.parent
+    is_ours = folder.name == "predictions" and (folder.parent / "run.json").is_file()
+    if is_ours and split is not None and split_key(split) == whole.path.stem:
         split = None
     table = whole if split is None else replace(whole, cells=whole.cells[rows_of_split(whole, split)])
     ids, about_ids = _ids(table)
@@ -121,7 +126,7 @@ def read_predictions(
     return found.in_class_order(ordered)
 
 
-def _other_names(path: Path) -> dict[str, tuple[str, ...]]:
+def _other_names(path: TableSource) -> dict[str, tuple[str, ...]]:
     """CLAM calls the label `Y`. Without its `Y_hat`, that is a coordinate."""
     is_clam = {"y", "y_hat"} <= names_in_header(path)
     return _OTHER_NAMES | ({"label": (*_OTHER_NAMES["label"], "y")} if is_clam else {})
@@ -131,6 +136,10 @@ def _ids(table: Table) -> tuple[pd.Series, list[str]]:
     """A table of slides, as CLAM writes, is named by its slides, and one with no names by its rows."""
     column = "id" if "id" in table else finest_column(table)
     if column is None or (column != "id" and table.text(column, allow_empty=True).duplicated().any()):
+        if table.index is not None and table.index.is_unique:  # a DataFrame's rows are paired by its index
+            keys = table.index[table.cells.index].tolist()
+            names = [f"row {key + 1}" if isinstance(key, int) else str(key) for key in keys]
+            return pd.Series(names, index=table.cells.index, dtype=object), []
         numbers = pd.Series([f"row {n}" for n in range(1, len(table) + 1)], index=table.cells.index, dtype=object)
         return numbers, ["No column names the rows, so a comparison pairs them by their order. See --column id=NAME."]
     ids = table.text(column)

@@ -1,14 +1,15 @@
 """Score stored predictions, with 95% intervals over patients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from histobench.errors import counted, listing
+from histobench.files.frames import Values
 from histobench.results import Result
+from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import stored_predictions
 from histobench.runs.predictions import Predictions
 from histobench.stats import classification
@@ -213,10 +214,14 @@ def score_predictions(predictions: Predictions) -> Scores:
 
 
 def score(
-    predictions: str | Path,
+    predictions: Scorable,
+    probabilities: Values | None = None,
     *,
+    groups: Values | None = None,
+    classes: Sequence[object] | None = None,
+    logits: bool = False,
     split: str | None = None,
-    positive: str | None = None,
+    positive: str | int | None = None,
     columns: Mapping[str, str] | None = None,
     resamples: int | None = None,
     seed: int | None = None,
@@ -224,12 +229,29 @@ def score(
     """Score a classifier's predictions, with 95% intervals over patients.
 
     Args:
-        predictions: A predictions file from any model, or a run folder.
+        predictions: A run or its folder, or a CSV file, DataFrame or dict with the columns `label`, `prob_<class>` and
+            perhaps `id` and `patient`. With `probabilities`, it is the true label of each patch.
+        probabilities: An array or a tensor with a column for each class, or a single one for the positive class.
+        groups: With arrays, each patch's patient. Without them, intervals take the patches as independent.
+        classes: With arrays, the class of each column. By default 0, 1 and so on, or else the labels in sorted order.
+        logits: The arrays hold logits, and not probabilities.
         split: Which predictions of a run folder, or which rows of a file with a `split` column.
         positive: The positive one of two classes. By default, the second.
         columns: The column of a file for a role, such as {"label": "diagnosis"}.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
+
+    Example:
+        >>> scores = score([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8], groups=["a", "b", "c", "d"])
+        >>> float(scores.auroc)
+        0.75
     """
-    scores = score_predictions(stored_predictions(Path(predictions), split, positive, columns))
-    return replace(scores, notes=scores.notes + unused_option_notes(resamples, seed))
+    notes: list[str] = []
+    if probabilities is None:
+        advice = "For arrays, call `score(labels, probabilities)`."
+        source = stored_or_table(predictions, "the table", advice, groups=groups, classes=classes, logits=logits)
+    else:
+        source, notes = from_arrays(predictions, probabilities, "probabilities", groups, classes, logits)
+    positive = positive_of(positive, predictions, probabilities, classes=classes)
+    scores = score_predictions(stored_predictions(source, split, positive, columns))
+    return replace(scores, notes=notes + scores.notes + unused_option_notes(resamples, seed))

@@ -41,7 +41,19 @@ _CHUNK_VALUES = 2_000_000
 
 @dataclass(frozen=True)
 class Estimate(Result, keys="value low high"):
-    """A figure with its 95% interval. What is undefined is None, and `reason` says why."""
+    """A figure with its 95% interval. `float` gives its value, and NaN if it is undefined.
+
+    Attributes:
+        value: The figure, or None if it is undefined.
+        low: The lower end of the interval, or None if there is none.
+        high: Its upper end.
+        reason: Why the value or the interval is missing.
+
+    Example:
+        >>> auroc = Estimate(0.8125, 0.7, 0.9)
+        >>> float(auroc), f"{auroc:.1%}", str(auroc)
+        (0.8125, '81.2%', '0.812 [0.700, 0.900]')
+    """
 
     value: float | None
     low: float | None = None

@@ -49,9 +49,26 @@ def run_study(
     devices: list[str] | None = None,
     **settings: Any,
 ) -> StudyResult:
-    """Train on each label set and score against each, skipping finished runs and resuming broken ones.
+    """Train a detector on each label set, and score each against every set.
 
-    `folds` is their number, or a file that gives each case's. The test cases, if any, are in no fold.
+    The same call skips finished runs and resumes interrupted ones.
+
+    Args:
+        images: An image table, with each image's case. Its test cases, if any, are in no fold.
+        labels: The label sets, or files or folders that hold them.
+        out: The study's folder.
+        folds: The number of folds, or a file that gives each case's.
+        recipe: The name of a built-in recipe, or a YAML file of settings.
+        ray: The address of a Ray cluster that runs the jobs.
+        devices: Devices that each run one job at a time, such as `["cuda:0", "cuda:1"]`.
+        **settings: Any other settings of the recipe, such as `lr` or `batch_size`.
+
+    Example:
+        >>> quick = {"model": "test_resnet", "weights": "none", "epochs": 1, "model_mpp": "native", "test_views": 1}
+        >>> quick |= {"crops_per_epoch": 8, "batch_size": 8, "crop_px": 64, "jitter_px": 8, "deepest_stride": 8}
+        >>> study = run_study("cells/images.csv", ["cells/labels.csv"], "study", folds=2, **quick)
+        >>> study.cross_table.tp + study.cross_table.fn
+        13
     """
     root, place = Path(out).absolute(), Place(ray, devices)
     if root.exists() and not (root / "inputs").is_dir() and any(root.iterdir()):

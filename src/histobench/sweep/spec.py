@@ -49,9 +49,17 @@ class PlannedRun(Result, keys="dataset arm **_settings"):
 def plan_sweep(
     spec: Spec, *, shard: str | None = None, only: list[str] | None = None, **settings: Any
 ) -> list[PlannedRun]:
-    """The runs of a sweep: a built-in name, a YAML file, a W&B grid file, or a mapping like such a file's.
+    """List the runs of a sweep, without running them.
 
-    `settings` replace the spec's own; `only` names datasets; `shard` is "I/N".
+    Args:
+        spec: A built-in name, a YAML file, a W&B grid file, or a mapping like such a file's.
+        shard: "I/N" takes the I-th of N shares of the runs, for the jobs of a cluster.
+        only: Take only the datasets of these names.
+        **settings: Settings of the recipe, which replace those of `spec`.
+
+    Example:
+        >>> len(plan_sweep({"datasets": ["patches"], "models": ["resnet18", "resnet50"], "seeds": [0, 1]}))
+        4
     """
     values, folder = _read(spec)
     cells = expand(from_wandb_grid(values) if is_wandb_grid(values) else values, settings)

@@ -50,9 +50,24 @@ def run_sweep(
     devices: list[str] | None = None,
     **settings: Any,
 ) -> SweepResult:
-    """Run what `plan_sweep` lists, skipping finished runs and resuming broken ones, and write the report.
+    """Train every run that `plan_sweep` lists, and write the leaderboard.
 
-    A run that fails does not raise: it is in the result's `failed`.
+    The same call skips finished runs and resumes interrupted ones. A run that fails does not raise: it is in the
+    result's `failed`.
+
+    Args:
+        spec: A built-in name, a YAML file, a W&B grid file, or a mapping like such a file's.
+        out: The sweep's folder.
+        shard: "I/N" takes the I-th of N shares of the runs, for the jobs of a cluster.
+        only: Take only the datasets of these names.
+        ray: The address of a Ray cluster that runs the jobs.
+        devices: Devices that each run one job at a time, such as `["cuda:0", "cuda:1"]`.
+        **settings: Settings of the recipe, which replace those of `spec`.
+
+    Example:
+        >>> spec = {"datasets": ["patches"], "model": "test_resnet", "weights": "none", "seeds": [0]}
+        >>> len(run_sweep(spec, "sweep", epochs=1).to_frame())
+        1
     """
     root = Path(out).absolute()
     plan = plan_sweep(spec, **settings)

@@ -98,6 +98,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             faults: dict[str, list[str]] = {}
             for found in error.errors():
+                if isinstance(cause := found.get("ctx", {}).get("error"), InputError):
+                    raise cause from None  # pydantic takes it for a ValueError about the setting being checked
                 message = found["msg"].removeprefix("Value error, ").replace("Input should", "it should")
                 message = "it should have more values" if found["type"] == "missing" else message
                 faults.setdefault(str(found["loc"][0]) if found["loc"] else "", []).append(message)

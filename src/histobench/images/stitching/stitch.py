@@ -108,9 +108,18 @@ def stitch_tiles(
     mpp: float | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Stitched:
-    """Join the images in `folder` into the TIFF `out`, and write their positions to `<out>.offsets.csv`.
+    """Join overlapping tiles into one TIFF, and write their positions to `<out>.offsets.csv`.
 
-    Positions come from the pixels, or from the table `offsets`. `mpp` is written into the TIFF.
+    Args:
+        folder: The folder of tiles.
+        out: The TIFF file to write.
+        offsets: A table of the tiles' positions. By default, they are found from the pixels.
+        mpp: The tiles' micrometres per pixel, which are written into the TIFF.
+        columns: The column of `offsets` for a role, such as `{"x": "left"}`.
+
+    Example:
+        >>> len(stitch_tiles("cells", "stitched.tif", mpp=0.5).tiles)
+        4
     """
     folder, out = Path(folder), Path(out)
     _check_options(out, mpp)

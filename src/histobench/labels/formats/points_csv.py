@@ -11,6 +11,7 @@ from histobench.cohort.image_table import facts_in, known
 from histobench.cohort.patients import level_of, stated_in
 from histobench.errors import InputError, listing
 from histobench.files.conventions import loosely
+from histobench.files.frames import TableSource
 from histobench.files.tables import Table, column_key, write_table
 from histobench.labels.classes import has_no_classes
 from histobench.labels.formats.options import ReadOptions, WriteOptions
@@ -103,7 +104,7 @@ def _possible_classes(unread: tuple[str, ...], columns: dict[str, str], options:
     return [f"Columns not read: {listing(names)}. If one holds the class, pass --column label=NAME."]
 
 
-def _open(path: Path, options: ReadOptions) -> Table:
+def _open(path: TableSource, options: ReadOptions) -> Table:
     """QuPath's and ImageJ's tables of points are of one image, and do not name it."""
     table = open_table(path, options, COLUMNS, lambda keys: {"x", "y"} <= set(keys) or bool(box_columns(keys)))
     if box := box_columns(map(column_key, table.cells.columns)):
@@ -119,7 +120,7 @@ def _open(path: Path, options: ReadOptions) -> Table:
     return replace(table, cells=table.cells.assign(image=options.image_name))
 
 
-def read(path: Path, options: ReadOptions) -> LabelSet:
+def read(path: TableSource, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     columns, notes = _other_names(table)
     unread = _unread(table, columns)

@@ -9,6 +9,7 @@ import pydantic
 
 from histobench.errors import InputError
 from histobench.files.columns import read_columns
+from histobench.files.frames import TableSource
 from histobench.files.tables import Table
 from histobench.labels.formats.options import ReadOptions
 from histobench.labels.names import SUFFIXES
@@ -109,7 +110,7 @@ class ImagesNearby:
 
 
 def open_table(
-    path: Path, options: ReadOptions, required: Sequence[str], is_header: Callable[[list[str]], bool]
+    path: TableSource, options: ReadOptions, required: Sequence[str], is_header: Callable[[list[str]], bool]
 ) -> Table:
     """Read the rows that `where` chooses, with the user's columns under their roles' names."""
     for name in (options.columns.get(axis, "") for axis in "xy"):

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from histobench.cohort.patients import finest_column, level_of
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import TableSource
 from histobench.files.tables import Table, column_key, first_rows
 from histobench.labels.classes import canonical
 from histobench.labels.formats.options import ReadOptions
@@ -43,7 +43,7 @@ def _width(row: list[str]) -> int:
     return max((place for place, cell in enumerate(row, 1) if cell), default=0)
 
 
-def _open(path: Path, options: ReadOptions) -> Table:
+def _open(path: TableSource, options: ReadOptions) -> Table:
     """Readers may have any names. Then the header is the first row that is as wide as the table."""
     chosen, rows = {column_key(name) for name in options.readers}, first_rows(path)
     widest = max([2, *map(_width, rows)])
@@ -180,7 +180,7 @@ def _other_columns(table: Table, cell: Indices, read: set[str], placed: bool) ->
     return of_cells.rename(columns={files[0]: "path"} if is_patch else source_file), unread
 
 
-def read(path: Path, options: ReadOptions) -> LabelSet:
+def read(path: TableSource, options: ReadOptions) -> LabelSet:
     table = _open(path, options)
     places, images = _places(table)
     reader, vote = _first_of(table, READER), _first_of(table, _VOTE)
