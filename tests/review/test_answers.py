@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from histobench import export_review, propose_cells, read_labels, review_status
+from histobench import correct_cell, export_review, propose_cells, read_labels, reopen_review, review_status
 from histobench.review.images import require_files, stored_images
 from histobench.review.store import Project
 
@@ -112,3 +112,28 @@ def test_a_damaged_image_does_not_block_the_study(study, spots, table, tmp_path,
     b.do("finish")
     assert project.labels() == {spots[0]: MF}
     assert any("2 fields" in note for note in review_status(project.path).notes)
+
+
+def test_a_hand_in_is_refused_once_its_summary_is_no_longer_true(study):
+    project = study(protocol="independent", passes=1)
+    a = project["reader-a"]
+    a.screen()
+    a.do("take_back")
+    shown = a.get("steps/1/summary").json()
+    project["reader-b"].screen()
+    assert not shown["closes_stage"] and a.post(a.body("finish", summary=shown)).status_code == 409
+    assert a.post(a.body("finish", summary=a.get("steps/1/summary").json())).is_success
+
+
+@pytest.mark.parametrize(("moved_px", "label"), [(5, HN), (90, MF)])
+def test_a_correction_follows_a_mark_that_is_nudged_in_a_reopened_screening(study, moved_px, label):
+    project = study(readers=["me"], passes=1)
+    me = project["me"]
+    me.do("mark", mark="m", image=0, x=20, y=20, label=MF)
+    me.screen()
+    correct_cell(project.path, project.sql("SELECT id FROM cells")[0][0], HN)
+    reopen_review(project.path, stage="screening")
+    me.do("mark", mark="m", image=0, x=20 + moved_px, y=20, label=MF)
+    me.do("finish")
+    assert list(project.labels().values()) == [label]
+    assert "correction" in project.sql("SELECT text FROM history ORDER BY id DESC")[0][0]

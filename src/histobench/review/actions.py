@@ -1,12 +1,22 @@
 """What a reader can do. An action names no reader and no cell, only a place in the sender's own queue."""
 
 import json
-from typing import Annotated, ClassVar, Literal
+from collections import Counter
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from histobench.review.access import Reader
-from histobench.review.seats import Refused, Seat, cell_at, own_answer, pass_under_way, require_seat
+from histobench.review.seats import (
+    Refused,
+    Seat,
+    cell_at,
+    own_answer,
+    own_answers,
+    pass_under_way,
+    require_seat,
+    seats_at,
+)
 from histobench.review.stages import close_if_handed_in
 from histobench.review.store import Store, now
 
@@ -121,7 +131,8 @@ class Revise(_Action):
         earlier = own_answer(store, seat, self.position)
         if earlier is None or earlier["label"] != self.was:
             raise Refused("That cell's answer had been changed, in another window or at a colleague's keyboard.")
-        _answer(store, reader, seat, self.position, self.label, done=seat.done)
+        if self.label != self.was:
+            _answer(store, reader, seat, self.position, self.label, done=seat.done)
 
 
 class Undo(_Action):
@@ -194,14 +205,35 @@ class Stop(_Action):
         _update(store, seat, stopped=self.stopped)
 
 
+def summary_of(store: Store, reader: Reader, seat: Seat) -> dict[str, Any]:
+    """The reader's own work in a stage, which they are shown before they hand in."""
+    if seat.stage == "screening":
+        labels = Counter(store.column("SELECT label FROM standing_marks WHERE reader = ?", reader.id))
+        labels[None] = store.value("SELECT count(*) FROM unjudged_fields WHERE reader = ?", reader.id)
+    else:
+        labels = Counter(answer["label"] for answer in own_answers(store, seat, 0, seat.done).values())
+    return {
+        "counts": {name: labels[name] for name in store.settings.classes},
+        "cannot_judge": labels[None],
+        "not_reached": seat.total - seat.done,
+        "closes_stage": all(other.finished or other == seat for other in seats_at(store, seat.step).values()),
+    }
+
+
 class Finish(_Action):
-    """Hand in. The last vote alone closes nothing, or it could not be undone."""
+    """Hand in. The last vote alone closes nothing, or it could not be undone.
+
+    `summary` is the one that the reader agreed to. If it is no longer true, this is refused.
+    """
 
     action: Literal["finish"]
+    summary: dict[str, int | bool | dict[str, int]] | None = None
 
     def apply(self, store: Store, reader: Reader, seat: Seat) -> None:
         if seat.done < seat.due or seat.skipped:
             raise Refused("There is more to look at before you hand in.")
+        if self.summary not in (None, summary_of(store, reader, seat)):
+            raise Refused("The summary had changed, by a colleague's work or in another window. Look at it again.")
         _update(store, seat, finished=True)
         close_if_handed_in(store, seat.step)
 

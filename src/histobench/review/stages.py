@@ -7,6 +7,7 @@ Reopening withdraws steps, and deletes nothing. A stage that is opened again is 
 of the withdrawn step's votes. So a place in a step's queue names one cell for good.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,7 @@ def _make_cells(store: Store, step: Any) -> None:
     known: dict[tuple[Any, ...], list[int]] = {}
     for number, *place in old.itertuples(index=False):
         known.setdefault(tuple(place), []).append(int(number))
+    in_use = set(store.column("SELECT id FROM cells WHERE state != 'removed'"))
     store.run("UPDATE cells SET state = 'removed', label = NULL")
     ids = {}
     for number, image, x, y in cells[["id", *_PLACE]].itertuples(index=False):
@@ -171,6 +173,32 @@ def _make_cells(store: Store, step: Any) -> None:
         ids[number] = same.pop(0) if same else store.add("cells", round=0, image=image, x=x, y=y)
     store.run_each("UPDATE cells SET state = 'open' WHERE id = ?", ([number] for number in ids.values()))
     store.insert_frame("votes", votes.assign(cell=votes["cell"].map(ids), step=step["id"], seat=votes["reader"]))
+    _carry_corrections(store, in_use, old["id"].max() if len(old) else -1)
+
+
+def _carry_corrections(store: Store, in_use: set[int], last_old: int) -> None:
+    """A correction follows a mark that was moved within the radius. One whose mark is gone lapses, in the history."""
+    lost = (
+        "SELECT DISTINCT cells.*, mpp FROM corrections JOIN cells ON cells.id = cell JOIN images ON images.id = image"
+    )
+    taken: set[int] = set()
+    for cell in (row for row in store.dicts(f"{lost} WHERE state = 'removed'") if row["id"] in in_use):
+        new = store.dicts("SELECT * FROM cells WHERE image = ? AND id > ?", cell["image"], int(last_old))
+        away = {
+            row["id"]: math.dist((row["x"], row["y"]), (cell["x"], cell["y"])) for row in new if row["id"] not in taken
+        }
+        nearest = min(away, key=away.__getitem__, default=None)
+        if nearest is not None and away[nearest] <= store.settings.radius_px(cell["mpp"]):
+            taken.add(nearest)
+            store.run(
+                "INSERT INTO corrections (cell, label, entered_by, time) "
+                "SELECT ?, label, entered_by, time FROM corrections WHERE cell = ? ORDER BY id",
+                *(nearest, cell["id"]),
+            )
+            text = f"The mark of cell {cell['id']} was moved. It is cell {nearest}, and keeps its correction."
+        else:
+            text = f"The mark of cell {cell['id']} is gone, so its correction has no effect."
+        store.record("correct", text, cell=cell["id"])
 
 
 def _move_on(store: Store, round: int, stage: str) -> None:

@@ -60,7 +60,7 @@ export class HandingIn {
     if (!ready()) return;
     try {
       const summary = await get(`steps/${session.state.step}/summary`, 60_000);
-      const accept = yes("Yes, hand in", () => session.act("finish"));
+      const accept = yes("Yes, hand in", () => session.act("finish", { summary }));
       if (ready()) openDialog("Hand in?", summaryOf(session.state, summary), accept, "Not yet");
     } catch (failure) {
       notice(`Nothing was handed in. ${failure.message}`);

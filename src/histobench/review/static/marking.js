@@ -5,12 +5,15 @@ import { notice } from "./messages.js";
 
 /** How far a pointer may stray within a click, and from a marker's outline. */
 const slackOf = ({ pointerType }) => (pointerType === "mouse" ? 5 : 10);
+const DOUBLE_MS = 300;
 
 export class Marking {
   /** "mark", "pan" for clicks to do nothing, or "beside" for the next one to add a mark even inside a marker. */
   tool = "mark";
   #selected = null;
   #press = null;
+  /** When and where the last mark was added. The second click of a double click lands on it, and must not select it. */
+  #added = { time: Number.NEGATIVE_INFINITY };
   #fingers = new Set();
 
   /** `page` gives the chosen `label`, says whether a click `canMark` a point of the image, and can `render`. */
@@ -109,8 +112,8 @@ export class Marking {
     if (!press?.marking) return;
     if (press.to) this.#drop(press);
     else if (press.moved) return;
-    else if (press.mark) this.select(press.mark);
-    else this.#add(press);
+    else if (press.mark) this.#choose(press, event);
+    else this.#add(press, event);
   }
 
   #end(event) {
@@ -119,12 +122,18 @@ export class Marking {
     this.page.render();
   }
 
+  #choose({ mark }, { timeStamp }) {
+    const isDouble =
+      timeStamp - this.#added.time < DOUBLE_MS && Math.hypot(mark.x - this.#added.x, mark.y - this.#added.y) < 1;
+    if (!isDouble) this.select(mark);
+  }
+
   #drop({ mark, to }) {
     if (this.viewer.inView(to.x, to.y) && this.viewer.isSharpAt(to.x, to.y)) this.marks.change(mark, to);
     else notice("The mark stays where it was: drop it on tissue that is in view.");
   }
 
-  #add({ point: [x, y], seen }) {
+  #add({ point: [x, y], seen }, { timeStamp }) {
     const { width, height } = this.viewer.image;
     this.select(null);
     if (x < 0 || y < 0 || x > width || y > height) return;
@@ -133,6 +142,7 @@ export class Marking {
     if (!seen) return notice("No mark was added: that part of the image had not been shown yet.");
     const place = this.#onImage(x, y);
     this.tool = "mark";
+    this.#added = { ...place, time: timeStamp };
     if (this.marks.add(place.x, place.y, this.page.label)) {
       notice("That mark is very near another. If both are on one cell, choose Undo.");
     }

@@ -21,7 +21,7 @@ let timer;
 
 function show() {
   const node = byId("message");
-  setText(node, warning || passing);
+  setText(node, [passing, warning].filter(Boolean).join(" "));
   node.hidden = !(warning || passing);
   node.classList.toggle("warning", Boolean(warning));
 }
