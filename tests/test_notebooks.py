@@ -19,6 +19,7 @@ from histobench.files.documents import plain
 from histobench.files.frames import Frame
 from histobench.files.tables import read_own_table, read_table, write_table
 from histobench.notes import Alert
+from histobench.python_calls import with_argument_names
 
 STORED = Path(__file__).parent / "stored" / "version-1"
 (CLASSIFIER,), (DETECTOR,) = STORED.glob("sweep/runs/*/*"), STORED.glob("study/runs/*/fold-1-*")
@@ -231,6 +232,19 @@ def test_a_python_caller_is_told_of_arguments_and_the_command_line_of_flags(cli,
     first = hb.score_detections(file, file, radius_px=1, threshold_step=0.1).notes[0]
     assert first.startswith("`threshold_step` has no effect") and isinstance(first, Alert)
     assert pickle.loads(pickle.dumps(hb.score)) is hb.score
+
+
+@pytest.mark.parametrize(
+    ("message", "reworded"),
+    [
+        ("Lower it (--set lr=1e+29), with a new --out.", "Lower it (lr=1e+29), with a new `out`."),
+        ("Pass --column label=NAME.", 'Pass `columns={"label": "NAME"}`.'),
+        ("Run `histobench report --out x`, or see --json.", "Run `histobench report --out x`, or see --json."),
+        ("a/b --out.png and a --out/b.png", "a/b --out.png and a --out/b.png"),
+    ],
+)
+def test_only_a_flag_that_is_an_argument_is_reworded(message, reworded):
+    assert with_argument_names(lambda out, columns: [message])("run", None) == [reworded]
 
 
 def test_the_users_own_text_is_never_reworded(tmp_path):

@@ -22,7 +22,8 @@ Returned = TypeVar("Returned")
 _FLAG = r"--[a-z]+(?:-[a-z0-9]+)*"
 # A command between backticks is for a terminal, and stays. A flag is a word of its own, and so no part of a path.
 _IN_MESSAGE = re.compile(
-    rf"`[^`]*`|(?<![^\s(])(?P<flag>{_FLAG})(?![\w/\\=-]|\.\w)"
+    r"`[^`]*`|(?<![^\s(])(?P<setting>--set )(?='?\w+=)|"  # from Python, a setting is an argument like any other
+    rf"(?<![^\s(])(?P<flag>{_FLAG})(?![\w/\\=-]|\.\w)"
     r"(?P<pair> (?P<key>\w+)=(?P<value>[\w-]+)(?=[., ]|$))?"
 )
 _PLACEHOLDERS = {"NAME", "OLD", "NEW"}
@@ -53,11 +54,11 @@ class _Call:
         return type(message)(_IN_MESSAGE.sub(self._argument, message))
 
     def _argument(self, match: re.Match[str]) -> str:
+        if match["setting"] and "--set" not in self.users_own:
+            return ""
         if match["flag"] is None or match["flag"] in self.users_own:
             return match[0]
         word, pair = match["flag"][2:].replace("-", "_"), match["pair"] or ""
-        if word == "set" and pair:
-            return pair.lstrip()
         name = word if word in self.arguments else _RENAMED.get(word, word)
         is_own = name.partition("=")[0] in self.arguments or ("settings" in self.arguments and name in _OF_TRAINING)
         if not is_own and name not in _OF_READING | _OF_TRAINING:

@@ -63,7 +63,7 @@ def from_arrays(
         raise InputError(f"`classes` must name each of the {counted(values.shape[1], 'column')} of `{name}` once.")
     columns = [f"{prefix}_{one}" for one in names] if names else ["logit" if logits else "probability"]
     rows = rows.rename(columns={"labels": "label", "groups": "group"})
-    return Frame.of(rows.join(pd.DataFrame(values, columns=columns)), "the arrays"), notes
+    return Frame.of(rows.join(pd.DataFrame(values, columns=columns)), "the input"), notes
 
 
 def _sorted_classes(labels: pd.Series, n: int, name: str) -> list[str]:

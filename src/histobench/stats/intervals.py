@@ -5,6 +5,7 @@ benchmarks/coverage.py measures it.
 """
 
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -65,7 +66,7 @@ class Estimate(Result, keys="value low high"):
 
     def __format__(self, spec: str) -> str:
         """A spec of numbers, such as `.2f`, formats the value. One of text, such as `>25`, pads the whole interval."""
-        is_of_numbers = "." in spec or spec.endswith(tuple("eEfFgGn%"))
+        is_of_numbers = re.search(r"(\.\d+|[eEfFgGn%])$", spec)
         return format(float(self) if is_of_numbers else str(self), spec)
 
     def to_frame(self) -> pd.DataFrame:
