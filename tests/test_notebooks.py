@@ -212,6 +212,8 @@ def test_a_result_is_a_table_with_escaped_text_and_its_notes():
         assert "<script>" not in result._repr_html_() and "&lt;script&gt;" in result._repr_html_()
         assert len(repr(result)) < 300
     assert "No patient or slide is known" in scores._repr_html_()
+    assert agreement.to_frame()["low"].dtype == float
+    assert "<td>0.000</td>" not in hb.compare(A, 1 - A, labels=LABELS)._repr_html_()
     assert scores.to_frame().loc["f1"].to_dict() == scores.f1.to_dict()
 
 

@@ -84,10 +84,15 @@ class Result:
 def as_html(title: str, frame: pd.DataFrame, notes: list[str]) -> str:
     """A table for a notebook, with its notes below it. All text is escaped."""
     named = frame.index.names != [None]
-    table = frame.to_html(index=named, float_format="{:.3f}".format, na_rep="", max_rows=_ROWS_SHOWN)
+    table = frame.to_html(index=named, float_format=_number, na_rep="", max_rows=_ROWS_SHOWN)
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     # Jupyter would take the text between two dollar signs for a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(title)}</p>{table}<ul>{items}</ul></div>'
+
+
+def _number(value: float) -> str:
+    """A small p-value must not look like zero."""
+    return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -112,7 +117,7 @@ def _cells(row: Any, prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Result | Mapping):
             cells |= _cells(value, f"{prefix}{key}_")
         elif not isinstance(value, list | tuple):
-            cells[f"{prefix}{key}"] = value
+            cells[f"{prefix}{key}"] = float("nan") if value is None else value
         elif value and key != "notes" and all(isinstance(item, str | Path | Number) for item in value):
             cells[f"{prefix}{key}"] = ", ".join(map(str, value))
     return cells

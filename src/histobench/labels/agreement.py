@@ -163,7 +163,8 @@ def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
         cases = cases_of(labels.images)
         return cases.of_image[labels.image_index], cases.unit, cases.notes
     note = "Intervals take single cells as independent, so they are too narrow if cells are of the same patients."
-    hint = "" if by_cell else " No case is known: name its column with --column case=NAME."
+    remedy = "name its column with --column case=NAME" if labels.sources else "give the votes a column named case"
+    hint = "" if by_cell else f" No case is known: {remedy}."
     few = few_groups_note(len(labels.points), "cell")
     return np.arange(len(labels.points)), "cell", [note + hint, *filter(None, [few])]
 
