@@ -47,6 +47,7 @@ from histobench.review.serve import serve_review as serve_review
 from histobench.review.status import review_status as review_status
 from histobench.runs.among_readers import model_among_readers as model_among_readers
 from histobench.runs.comparison import compare as compare
+from histobench.runs.correction import score_correction as score_correction
 from histobench.runs.scoring import score as score
 from histobench.stats.intervals import Estimate as Estimate
 from histobench.stored import open_run as open_run

@@ -40,6 +40,7 @@ SCORING = {
     "--split": "val",
     "--positive": "a",
     "--column": "group=ward",
+    "--corrected": "{d}/corrected.csv",
     "--resamples": "300",
     "--seed": "3",
     "--json": "",
@@ -171,6 +172,7 @@ def inputs(tmp_path_factory, patches, classifier):
     truth = {"id": range(68), "label": rng.choice(["a", "b"], 68), "ward": rows["ward"], "split": ["val", "test"] * 34}
     for name in "ab":
         pd.DataFrame(truth | {"prob_b": rng.random(68)}).to_csv(folder / f"{name}.csv", index=False)
+    pd.DataFrame({"path": range(68), "label": ["a", "b"] * 34}).to_csv(folder / "corrected.csv", index=False)
     (folder / "run").symlink_to(classifier.path)
 
     names = [f"i{n // 2}{n % 2}.png" for n in range(12)]

@@ -100,3 +100,14 @@ def test_split_chooses_the_rows_of_a_file(tmp_path):
     for refused in (lambda: histobench.score(own, split="test"), lambda: histobench.compare(own, own, split="test")):
         with pytest.raises(histobench.InputError, match="needs a column named split"):
             refused()
+
+
+def test_a_model_is_set_among_readers_from_the_table_that_predict_writes(tmp_path, cli):
+    rows = [(f"{n}.png", "ab"[n % 2], "ab"[n % 2], "ab"[n % 3 % 2], 0.1 + 0.8 * (n % 2)) for n in range(12)]
+    votes = "".join(f"{name},{ann},{bo},{cy}\n" for name, ann, bo, cy, _ in rows)
+    (tmp_path / "votes.csv").write_text(f"path,Ann,Bo,Cy\n{votes}")
+    scores = "".join(f"{name},0,0,32,32,{1 - b},{b}\n" for name, *_, b in rows)
+    (tmp_path / "patches.csv").write_text(f"id,minx,miny,width,height,prob_a,prob_b\n{scores}")
+    options = ("--readers", "Ann,Bo,Cy", "--predictions", tmp_path / "patches.csv", "--json")
+    assert cli("labels", "consensus", tmp_path / "votes.csv", *options).json["model"]["auroc"]["all"]["value"] == 1
+    assert "label" in cli("score", tmp_path / "patches.csv").err

@@ -1,5 +1,6 @@
 """Rank a run's labels by how much models that never saw them disagree. Imports PyTorch only to embed patches."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -65,8 +66,8 @@ def find_suspects(
 ) -> Suspects:
     """Rank the labels of a run's data by out-of-fold disagreement, and write them as a table for `init_review`.
 
-    Each patch is embedded by the run's encoder as it was before training. A linear head, fitted on the training and
-    validation patches of other patients, gives the probability of its label.
+    Each patch is embedded by the run's encoder as it was before training. A linear head and nearest neighbours,
+    fitted on the training and validation patches of other patients, give the probability of its label.
 
     Args:
         run: A classifier's run, or the folder of a detector study, which gives its second-look list.
@@ -199,7 +200,7 @@ def _of_study(study: Path, out: Path, overwrite: bool) -> Suspects:
     check_table_path(out, [source], overwrite)
     rows = ranked_cells(read_own_table(source, ["label_set", "kind", "image", "x", "y", "score"], numbers="x|y|score"))
     rows.insert(0, "suspect_rank", np.arange(1, len(rows) + 1))
-    write_table(out, rows)
+    write_table(out, rows.assign(study=Path(os.path.relpath(study.resolve(), out.parent.resolve())).as_posix()))
     groups = _by_group(rows.assign(suspected=True), "image")
     groups.sort(key=lambda group: -group["suspects"])
     note = "This is the study's second-look list: it holds suspects only, once for each label set."

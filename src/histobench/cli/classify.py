@@ -23,8 +23,10 @@ from histobench.cli.options import (
     Wandb,
     mapping,
     settings_from,
+    without_effect,
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
+from histobench.cli.suspects import print_correction
 from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
@@ -36,6 +38,10 @@ Split = Annotated[
     str | None, typer.Option(help="Which predictions of a run (default: test), or which rows by a file's split column.")
 ]
 
+Corrected = Annotated[
+    Path | None, typer.Option(metavar="TABLE", help="A corrected patch table: say what its labels change.")
+]
+
 
 def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
     if as_json:
@@ -45,6 +51,15 @@ def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") ->
     for header, per_class in scores.per_class_tables():
         print_table(header, per_class)
     print_notes(scores.notes)
+
+
+def _print_correction(
+    models: list[Path], table: Path, split: str | None, positive: str | None, columns: list[str] | None, as_json: bool
+) -> None:
+    from histobench.runs.correction import score_correction
+
+    effect = score_correction(models, table, split=split, positive=positive, columns=mapping("--column", columns))
+    print_correction(effect, as_json)
 
 
 @app.command()
@@ -145,11 +160,15 @@ def score(
     split: Split = None,
     positive: Positive = None,
     columns: Columns = None,
+    corrected: Corrected = None,
     resamples: Resamples = None,
     seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
     """Score any model's predictions, with 95% intervals over patients."""
+    if corrected:
+        without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
+        return _print_correction([predictions], corrected, split, positive, columns, as_json)
     from histobench.runs.scoring import score
 
     _print_scores(
@@ -172,11 +191,15 @@ def compare(
     split: Split = None,
     positive: Positive = None,
     columns: Columns = None,
+    corrected: Corrected = None,
     resamples: Resamples = None,
     seed: BootstrapSeed = None,
     as_json: AsJson = False,
 ) -> None:
     """Give the paired difference between two models, with its interval and p-value."""
+    if corrected:
+        without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
+        return _print_correction([a, b], corrected, split, positive, columns, as_json)
     from histobench.runs.comparison import compare
     from histobench.runs.scoring import METRIC_NAMES
     from histobench.stats.intervals import p_text

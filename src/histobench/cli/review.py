@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 from histobench.cli.label_options import Format, Offsets, Overwrite, Reading, Renames
 from histobench.cli.options import SetValues, mapping, names_in, settings_from, without_effect
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
+from histobench.cli.suspects import print_reads
 from histobench.errors import InputError, counted, listing
 
 if TYPE_CHECKING:
@@ -48,7 +49,10 @@ def _print_status(status: "ReviewStatus", as_json: bool) -> None:
 
 @app.command()
 def init(
-    images: Annotated[Path, Argument(metavar="IMAGES.csv", help="An image table: image, and optional case and mpp.")],
+    images: Annotated[
+        Path,
+        Argument(metavar="TABLE.csv", help="An image table. Or, to read again, a patch table or a list of suspects."),
+    ],
     out: Annotated[Path, Option(help="The project file to make.")],
     readers: Annotated[str, Option(metavar="NAME,NAME", help="One or more. The first one screens.")],
     classes: Annotated[
@@ -73,13 +77,18 @@ def init(
     split: Annotated[str | None, Option(help="Keep only this split of the image table.")] = None,
     mpp: Annotated[float | None, Option(help="Micrometres per pixel, for every image.")] = None,
     seed: Annotated[int, Option(help="The seed of the reading orders.")] = 0,
+    limit: Annotated[
+        int | None, Option(help="Read this many suspects at most (default: 100), or a sample of a patch table.")
+    ] = None,
+    controls: Annotated[float | None, Option(help="Unsuspected labels to mix in for each suspect. Default: 1.")] = None,
+    label_set: Annotated[str | None, Option(help="The labels to correct, of a second-look list's sets.")] = None,
     format: Format = None,
     renames: Renames = None,
     columns: Columns = None,
     offsets: Offsets = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a project from an image table, readers and classes."""
+    """Make a project from an image table, readers and classes, or to read existing labels again."""
     from histobench.review.create import init_review
 
     reading = Reading(format=format, map=renames, column=columns, offsets=offsets)
@@ -108,6 +117,9 @@ def init(
         mpp=mpp,
         seed=seed,
         hot_spot=hot_spot,
+        limit=limit,
+        controls=controls,
+        label_set=label_set,
         task=task,
         meanings=_meanings(meanings),
     )
@@ -310,4 +322,5 @@ def export(
         return print_json(result)
     print(f"Wrote {out}: {listing((f'{n:,} {name}' for name, n in result.counts.items()), 10)}.")
     print(f"{result.votes_out} holds {counted(result.votes, 'vote')}.")
+    print_reads(result.reads)
     print_notes(result.notes)

@@ -1,7 +1,7 @@
-"""`histobench labels suspects`."""
+"""`histobench labels suspects`, and what other commands print of a correction."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -9,6 +9,9 @@ from histobench.cli.label_options import Overwrite
 from histobench.cli.options import Device
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.errors import counted
+
+if TYPE_CHECKING:
+    from histobench.runs.correction import Changes, CorrectionEffect
 
 app = Typer()
 
@@ -25,6 +28,27 @@ _HEADINGS = {
     "predicted_label": "Predicted",
     "suspicion": "Suspicion",
 }
+
+
+def print_reads(reads: "dict[str, Changes]") -> None:
+    if reads:
+        rows = [(reason, found.read, found.changed, found.share) for reason, found in reads.items()]
+        print_table(["Read as", "Decided", "Changed", "Share [95% interval]"], rows)
+
+
+def print_correction(effect: "CorrectionEffect", as_json: bool) -> None:
+    from histobench.runs.scoring import METRIC_NAMES
+
+    if as_json:
+        return print_json(effect)
+    print(f"The correction changes {effect.changed:,} of {counted(effect.n, 'label')}.")
+    print_reads(effect.reads)
+    gaps = [(" minus ".join(effect.models), effect.differences)] if effect.differences else []
+    for title, shifts in [*effect.models.items(), *gaps]:
+        rows = [(METRIC_NAMES[key], shift.given, shift.corrected, shift.change) for key, shift in shifts.items()]
+        print_table(["Metric", "Given labels", "Corrected labels", "Change"], rows, title=title)
+    print(*effect.verdict(), sep="\n")
+    print_notes(effect.notes)
 
 
 @app.command()

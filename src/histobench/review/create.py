@@ -10,6 +10,7 @@ import pandas as pd
 
 from histobench.cohort.image_table import columns_for
 from histobench.errors import InputError, counted, listing
+from histobench.images.slide import check_mpp
 from histobench.labels.alignment import Distance
 from histobench.labels.classes import canonical
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out, outside_images
@@ -22,11 +23,13 @@ from histobench.review.doubles import doubles_note
 from histobench.review.fields import plan_fields
 from histobench.review.images import on_images, read_image_table, store_images
 from histobench.review.instructions import set_instructions, unexplained_note
-from histobench.review.settings import CONSENSUS, MAX_CELLS, MAX_READERS, Settings, check_choice, check_names
+from histobench.review.lists import Choice, Listed, listed_cells, listed_patches, unit_of
+from histobench.review.relabelling import begin_read
+from histobench.review.settings import CONSENSUS, MAX_CELLS, MAX_READERS, PATCH, Settings, check_choice, check_names
 from histobench.review.store import Store, new_project, now, refuse_existing
 
 PAPER_PASSES, PAPER_RADIUS_PX = 2, 25.0
-FIELD_PX, OVERLAP_PX = 800, 64
+FIELD_PX, OVERLAP_PX, CROP_PX = 800, 64, 128
 _MEANINGS = {
     "marks": "The labels count as the marks and the votes of {first}. If they are not, see --labels-as.",
     "cells": "Only the labels' positions are used: every reader reads each cell blind.",
@@ -112,6 +115,31 @@ def _begin(store: Store, labels: LabelSet | None, labels_as: str) -> None:
             stages.close_step(store, store.open_step())
 
 
+def _refuse(reason: str, **options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} {reason}.")
+
+
+def _init_read(
+    listed: Listed,
+    out: Path,
+    people: list[tuple[str, str]],
+    crop_px: int,
+    seed: int,
+    task: str | None,
+    meanings: Mapping[str, str],
+) -> NewProject:
+    unscreened = (0, FIELD_PX, OVERLAP_PX, crop_px, PAPER_RADIUS_PX, "px")
+    settings = Settings(uuid.uuid4().hex, out.stem, "blinded", listed.classes, *unscreened, seed, listed.unit)
+    settings.check()
+    with new_project(out, settings) as store:
+        store.insert("readers", ["name", "role", "token"], ((*person, new_token()) for person in people))
+        set_instructions(store, task, meanings)
+        begin_read(store, listed, out)
+        notes = listed.notes + unexplained_note(store)
+    return NewProject(out, len(listed.images), 0, 0, len(listed.chosen), notes)
+
+
 def init_review(
     images: str | Path,
     out: str | Path,
@@ -127,7 +155,7 @@ def init_review(
     radius_um: float | None = None,
     field_px: int | None = None,
     overlap_px: int | None = None,
-    crop_px: int = 128,
+    crop_px: int = CROP_PX,
     whole_images: bool = False,
     split: str | None = None,
     mpp: float | None = None,
@@ -136,11 +164,15 @@ def init_review(
     task: str | None = None,
     meanings: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    controls: float | None = None,
+    label_set: str | None = None,
 ) -> NewProject:
     """Make a project file.
 
     Args:
-        images: An image table, such as the images.csv that `detect_cells` writes.
+        images: An image table, such as the images.csv that `detect_cells` writes. Or labels to read again, blind: a
+            patch table, the table of `find_suspects`, or a study's second-look list. These bring their own classes.
         out: The project file to make.
         readers: Their names. The first one screens.
         classes: Two to nine names. The class sought comes first.
@@ -164,12 +196,36 @@ def init_review(
         task: What readers are told that they are to do.
         meanings: What readers are told that each class means.
         columns: The column of the image table, or of a table of labels, for a role, such as `{"image": "filename"}`.
+        limit: Read at most this many suspects, by default 100. Of a plain patch table, a random sample of this many.
+        controls: How many unsuspected labels are mixed in for each suspect, at least. The default is 1.
+        label_set: The labels to correct, if a second-look list is about several sets.
 
     Example:
         >>> init_review("cells/images.csv", "study.review", readers=["Ann", "Bo"]).images
         4
     """
     out, table, people = Path(out), Path(images), _people(readers, panel)
+    unit = unit_of(table, columns) if labels is None and not hot_spot else None
+    if unit is None:
+        _refuse("is for a patch table or a list of suspects", limit=limit, controls=controls, label_set=label_set)
+    else:
+        screening = {"labels_as": labels_as, "passes": passes or None, "field_px": field_px, "overlap_px": overlap_px}
+        others = {"radius_px": radius_px, "radius_um": radius_um, "whole_images": whole_images or None}
+        defaults = {
+            "classes": tuple(classes) != (MITOSIS, HARD_NEGATIVE) or None,
+            "protocol": protocol != "blinded" or None,
+        }
+        _refuse(f"does not go with {table}, whose labels are read again", **screening, **others, **defaults)
+        refuse_existing(out)
+        choice = Choice(limit, controls, seed)
+        if unit == PATCH:
+            _refuse("is for cells, and a patch is shown whole", label_set=label_set, crop_px=crop_px != CROP_PX or None)
+            check_mpp(mpp, "--mpp")
+            again = listed_patches(table, choice, split, mpp, columns)
+        else:
+            _refuse("does not go with a second-look list", split=split, mpp=mpp, column=columns or None)
+            again = listed_cells(table, choice, label_set)
+        return _init_read(again, out, people, crop_px, seed, task, meanings or {})
     radius = Distance.of("radius", PAPER_RADIUS_PX if radius_px is radius_um is None else radius_px, radius_um)
     has_labels, alone = labels is not None or hot_spot, len(readers) == 1
     passes = (0 if has_labels else PAPER_PASSES) if passes is None else passes

@@ -1,6 +1,6 @@
 """Write a project's labels, and beside them every vote."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from histobench.labels.classes import mitosis_classes_only
 from histobench.labels.formats.options import BOX_PX
 from histobench.labels.formats.registry import format_named
 from histobench.labels.model import LabelSet, left_out
-from histobench.labels.output import check_free
+from histobench.labels.output import check_free, check_table_path
 from histobench.labels.writing import write_labels
 from histobench.progress import log
 from histobench.results import Result
@@ -20,9 +20,12 @@ from histobench.review.doubles import doubles_note
 from histobench.review.images import stored_images
 from histobench.review.merging import merge_marks
 from histobench.review.records import Records
-from histobench.review.settings import check_choice
+from histobench.review.relabelling import corrected_rows
+from histobench.review.settings import PATCH, check_choice
 from histobench.review.stages import BLIND_STAGES
 from histobench.review.store import Project, Store
+from histobench.runs.correction import FAVOURS, Changes, changes_by_reason
+from histobench.runs.patch_lists import SUSPECT, UNDECIDED, write_rows
 
 NO_VOTE = "?"  # "cannot judge", as readers of vote tables know it
 UNSETTLED = ("refuse", "omit", "unclassified")
@@ -31,7 +34,10 @@ _NOT_TABLES = (".sqlite", ".sqlite3", ".db", ".json", ".geojson")
 
 @dataclass(frozen=True)
 class Exported(Result):
-    """`counts` are of the cells in `out`, and `unsettled` of those not settled, written or not."""
+    """`counts` are of the cells in `out`, and `unsettled` of those not settled, written or not.
+
+    If existing labels were read again, `reads` says how often the suspects and the controls were changed.
+    """
 
     out: Path
     votes_out: Path
@@ -39,6 +45,7 @@ class Exported(Result):
     votes: int
     unsettled: int
     notes: list[str]
+    reads: dict[str, Changes] = field(default_factory=dict)
 
 
 def _marks_so_far(store: Store) -> Records:
@@ -104,6 +111,29 @@ def _check_settled(records: Records, stage: str | None, waiting: int, unsettled:
         raise InputError("There are no votes to write. Choose another --to for the labels.")
 
 
+def _export_corrected(
+    project: Project, source: pd.DataFrame, records: Records, out: Path, table: Path, overwrite: bool
+) -> Exported:
+    if not records.settled.any():
+        raise InputError("No label is settled yet, so there is nothing to correct.")
+    for path in (out, table):
+        check_table_path(path, [project.path], overwrite)
+    rows, of_patches = corrected_rows(project, source, records), project.settings.unit == PATCH
+    patients = rows[next(name for name in ("group", "case", "path") if name in rows)].to_numpy()
+    reads = changes_by_reason(rows["read_as"], rows["read_outcome"], patients)
+    names = [name for name in (("path", "group") if of_patches else ("image", "case", "x", "y")) if name in rows]
+    votes = records.votes.assign(vote=records.votes["label"].astype(object).fillna(NO_VOTE)).drop(columns="label")
+    votes = votes.join(rows.loc[rows.index.notna(), [*names, "label"]].rename(index=int), on="cell")
+    undecided, rows = int((rows["read_outcome"] == UNDECIDED).sum()), rows[rows["label"] != ""]
+    write = write_rows if of_patches else write_table
+    write(out, rows.reset_index(drop=True))
+    write(table, votes[["cell", *names, "reader", "vote", "stage", "entered_by", "time", "label"]])
+    notes: list[str] = [FAVOURS] if SUSPECT in reads else []
+    notes += [f"Left as given, since the read did not decide: {counted(undecided, 'label')}."] * bool(undecided)
+    counts = {name: int(n) for name, n in rows["label"].value_counts().items()}
+    return Exported(out, table, counts, len(votes), int(records.unsettled.sum()), notes, reads)
+
+
 def export_review(
     project: str | Path,
     out: str | Path,
@@ -119,6 +149,8 @@ def export_review(
     overwrite: bool = False,
 ) -> Exported:
     """Write a project's labels in a format, and every vote beside them.
+
+    A project that read existing labels again gives their whole table, corrected, which training takes.
 
     Args:
         project: The project file.
@@ -156,6 +188,20 @@ def export_review(
         records = _marks_so_far(store) if stage == "screening" else Records.read(store)
         readers = store.column("SELECT name FROM readers ORDER BY id")
         in_hot_spots = bool(store.value("SELECT count(*) FROM hot_spots"))
+        source = store.frame("SELECT * FROM source_rows ORDER BY id")
+    if len(source):
+        if to != "csv" or manual_only or images_out or offsets or unsettled == "unclassified":
+            raise InputError(
+                "Labels that were read again are written as a corrected CSV table. Leave out --to, --manual-only, "
+                "--images-out, --offsets and --unsettled unclassified."
+            )
+        if stage and unsettled == "refuse":
+            raise InputError(
+                f"The stage {stage} is still open: `review status` shows who has work left. "
+                "With --unsettled omit, what is not settled keeps its given label."
+            )
+        shown = records if unblind else _without_blind_votes(records, step)
+        return _export_corrected(opened, source, shown, out, table, overwrite)
     if manual_only:
         records = records.where(records.cells["round"] == 0)
     waiting, given = int(records.unsettled.sum()), len(records.votes)

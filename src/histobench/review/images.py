@@ -10,6 +10,7 @@ import pandas as pd
 
 from histobench.cohort import image_table
 from histobench.errors import InputError, counted, listing
+from histobench.images.patch import array_row
 from histobench.images.slide import Slide
 from histobench.labels.formats.geojson import move_by_bounds
 from histobench.labels.image_facts import with_images, with_mpp
@@ -17,6 +18,7 @@ from histobench.labels.model import LabelSet, left_out
 from histobench.labels.names import resolve
 from histobench.progress import log, progress
 from histobench.review.hot_spots import predicted_file
+from histobench.review.settings import PATCH
 from histobench.review.store import Project, Store
 
 MAX_IMAGES = 100_000
@@ -48,7 +50,8 @@ def read_image_table(
     return replace(listed, images=images.assign(**own[_SIZE], **images[_BOUNDS].fillna(own[_BOUNDS])))
 
 
-def _paths(file: str, project: Path) -> tuple[str, str]:
+def paths_of(file: str, project: Path) -> tuple[str, str]:
+    """The path from the project's folder, and the absolute one."""
     absolute = os.path.abspath(file)  # noqa: PTH100 (a link keeps its own name)
     try:
         return Path(os.path.relpath(absolute, project.resolve().parent)).as_posix(), absolute
@@ -57,14 +60,18 @@ def _paths(file: str, project: Path) -> tuple[str, str]:
 
 
 def store_images(store: Store, images: pd.DataFrame, project: Path) -> None:
-    relative, absolute = zip(*(_paths(file, project) for file in images["file"]), strict=True)
+    relative, absolute = zip(*(paths_of(file, project) for file in images["file"]), strict=True)
     rows = images[[*_SIZE, "mpp", "bounds_x", "bounds_y"]].assign(id=range(len(images)), name=images.index, turned=1)
     store.insert_frame("images", rows.assign(case_name=images["case"], relative_path=relative, absolute_path=absolute))
 
 
+def _is_there(file: Path | str) -> bool:
+    return Path(array_row(str(file))[0]).is_file()
+
+
 def file_of(project: Project, image: Any) -> Path:
     near = project.path.resolve().parent / image["relative_path"]
-    return near if near.is_file() else Path(image["absolute_path"])
+    return near if _is_there(near) else Path(image["absolute_path"])
 
 
 def stored_images(project: Project) -> pd.DataFrame:
@@ -78,7 +85,7 @@ def stored_images(project: Project) -> pd.DataFrame:
 
 def require_files(images: pd.DataFrame, *, every: bool = True) -> None:
     """Without `every`, one lost file does not stop a study: it is an error only if all are missing."""
-    if absent := [file for file in images["file"] if not Path(file).is_file()]:
+    if absent := [file for file in images["file"] if not _is_there(file)]:
         problem = (
             f"Missing: {counted(len(absent), 'image')}, such as {absent[0]}. "
             "If they have moved, give their table once with `histobench review serve --images TABLE`."
@@ -90,6 +97,8 @@ def require_files(images: pd.DataFrame, *, every: bool = True) -> None:
 
 def relink(project: Project, table: Path) -> None:
     """Find the project's images where the table says they are now."""
+    if project.settings.unit == PATCH:
+        raise InputError("--images is not for patches. Put them back, or move the project and the patches together.")
     ours, theirs = stored_images(project), read_image_table(table).images
     found = resolve(ours.index, theirs.index, source=project.path, target=table)
     if absent := [name for name in ours.index if name not in found]:
@@ -98,7 +107,7 @@ def relink(project: Project, table: Path) -> None:
     _check_sizes(theirs, ours, table)
     with project.writing() as store:
         for name, file in theirs["file"].items():
-            paths = _paths(file, project.path)
+            paths = paths_of(file, project.path)
             store.run("UPDATE images SET relative_path = ?, absolute_path = ? WHERE name = ?", *paths, name)
 
 

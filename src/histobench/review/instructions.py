@@ -7,6 +7,7 @@ from typing import Any
 from histobench.errors import InputError, listing
 from histobench.labels.classes import canonical
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS
+from histobench.review.settings import PATCH
 from histobench.review.store import Project, Store
 
 MAX_TASK, MAX_MEANING = 4000, 500
@@ -20,7 +21,7 @@ _USUAL_MEANINGS = {
 def class_named(store: Store, name: str) -> str:
     """The project's own spelling of a class."""
     for known in store.settings.classes:
-        if known.casefold() == canonical(name).casefold():
+        if canonical(known).casefold() == canonical(name).casefold():
             return known
     raise InputError(f"The project has no class {name}. It has: {listing(store.settings.classes, 9)}.")
 
@@ -32,6 +33,8 @@ def instructions_of(store: Store) -> dict[str, Any]:
     usual = _USUAL_MEANINGS | {_TASK: f"This study tells {sought} from cells that look like them."}
     if classes[0] != MITOSIS:
         usual[HARD_NEGATIVE] = f'Not "{classes[0]}", though it could be taken for that.'
+    if store.settings.unit == PATCH:
+        usual[_TASK] = "This study gives each patch its class."
     task, *meanings = (given.get(key) or usual.get(key, "") for key in (_TASK, *classes))
     return {"task": task, "meanings": meanings}
 

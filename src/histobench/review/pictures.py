@@ -8,13 +8,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageOps
 
 from histobench.errors import HistobenchError, InputError
+from histobench.images.patch import read_patch
 from histobench.images.slide import Rgb, Slide
 from histobench.progress import log
 from histobench.review.images import file_of
 from histobench.review.seats import Refused
+from histobench.review.settings import PATCH
 from histobench.review.store import Project
 
 TILE_PX = 512
@@ -49,10 +52,15 @@ class Pictures:
 
     @contextmanager
     def _slide(self, image: Any) -> Iterator[Slide]:
-        try:
+        with self._reporting():
             with self._opening:
                 slide = self._opened(file_of(self._project, image), image["width"], image["height"], image["turned"])
             yield slide
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
         except (InputError, OSError) as error:
             self._opened.cache_clear()  # after one bad tile OpenSlide refuses the whole slide, until it is opened anew
             if str(error) not in self._reported:
@@ -70,7 +78,12 @@ class Pictures:
         return _encoded(pixels, format="JPEG", quality=95, subsampling=0)
 
     def crop(self, image: Any, x: float, y: float, context: int) -> bytes:
-        """A PNG. Each level of context doubles the side."""
+        """A PNG. Each level of context doubles the side. A patch has no context, and is shown whole on a square."""
+        if self._project.settings.unit == PATCH:
+            with self._reporting():
+                patch = Image.fromarray(read_patch(str(file_of(self._project, image))))
+            square = ImageOps.pad(patch, (min(max(patch.size), _MAX_CROP_PX),) * 2, color="white")
+            return _encoded(np.asarray(square), format="PNG", compress_level=1)
         side = self._project.settings.crop_px << context
         shown = min(side, _MAX_CROP_PX)
         with self._slide(image) as slide:

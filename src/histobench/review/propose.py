@@ -20,6 +20,7 @@ from histobench.results import Result
 from histobench.review.hot_spots import in_hot_spots, stored_hot_spots
 from histobench.review.images import on_images, require_files, stored_images
 from histobench.review.records import Records
+from histobench.review.relabelling import is_relabelling
 from histobench.review.settings import MAX_CELLS, Settings, check_range
 from histobench.review.stages import open_queue
 from histobench.review.store import Project, Store
@@ -122,6 +123,8 @@ def propose_cells(
     opened = Project(project)
     settings, images = opened.settings, stored_images(opened)
     with opened.reading() as store:
+        if is_relabelling(store):
+            raise InputError(f"{project} holds a sample of existing labels. Search from a project that has them all.")
         number, records, spots = _next_round(store), Records.read(store), stored_hot_spots(store)
     labelled = records.where(records.settled).label_set(images, opened.path.name, [])
     if rescore:

@@ -55,6 +55,15 @@ CREATE TABLE corrections (
     time TEXT NOT NULL
 );
 
+CREATE TABLE source_rows (
+    id INTEGER PRIMARY KEY,
+    content TEXT NOT NULL,
+    relative_path TEXT,
+    cell INTEGER REFERENCES cells,
+    given TEXT,
+    read_as TEXT
+);
+
 CREATE TABLE history (
     id INTEGER PRIMARY KEY,
     round INTEGER NOT NULL REFERENCES rounds,

@@ -153,6 +153,16 @@ CREATE TABLE corrections (
     time TEXT NOT NULL
 );
 
+-- The table whose labels are read again, in its own order. No route reads it.
+CREATE TABLE source_rows (
+    id INTEGER PRIMARY KEY,
+    content TEXT NOT NULL,  -- JSON: every column
+    relative_path TEXT,  -- of a patch, as in images
+    cell INTEGER REFERENCES cells,  -- NULL if the row is not read
+    given TEXT,
+    read_as TEXT  -- suspect, control or patch
+);
+
 -- What the project's owner has changed.
 CREATE TABLE history (
     id INTEGER PRIMARY KEY,

@@ -8,6 +8,7 @@ from histobench.labels.alignment import Distance
 from histobench.labels.model import UNCLASSIFIED
 
 PROTOCOLS = ("blinded", "independent")
+CELL, PATCH = "cell", "patch"
 CONSENSUS = "Consensus"
 MAX_CLASSES = 9  # a digit key each
 MAX_READERS = 32
@@ -40,7 +41,7 @@ def check_names(kind: str, names: Sequence[str], *, reserved: str) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """The first of `classes` is the one that is searched for."""
+    """The first of `classes` is the one that is searched for. A `unit` of "patch" is an image that is judged whole."""
 
     id: str
     name: str
@@ -53,6 +54,7 @@ class Settings:
     radius: float
     radius_unit: str
     seed: int
+    unit: str = CELL
 
     @property
     def distance(self) -> Distance:

@@ -22,7 +22,7 @@ from histobench.review.seats import (
     seat_of,
     seats_at,
 )
-from histobench.review.settings import CONSENSUS
+from histobench.review.settings import CONSENSUS, PATCH
 from histobench.review.stages import BLIND_STAGES
 from histobench.review.store import Store
 
@@ -44,7 +44,8 @@ def progress_of(store: Store, step: Any) -> list[dict[str, Any]]:
 
 
 def _scale(store: Store, image: Any) -> dict[str, Any]:
-    return {"mpp": image["mpp"], "radius_px": store.settings.radius_px(image["mpp"])}
+    whole = {"side_px": max(image["width"], image["height"])} if store.settings.unit == PATCH else {}
+    return {"mpp": image["mpp"], "radius_px": store.settings.radius_px(image["mpp"])} | whole
 
 
 def _earlier_votes(store: Store, seat: Seat, cell: int) -> list[dict[str, Any]]:
@@ -99,6 +100,7 @@ def state(store: Store, reader: Reader) -> dict[str, Any]:
     step, settings = store.open_step(), store.settings
     seat = seat_of(store, reader, step) if step else None
     project = {key: getattr(settings, key) for key in ("id", "name", "protocol", "classes", "passes", "crop_px")}
+    project |= {"unit": PATCH} if settings.unit == PATCH else {}
     people = {"readers": len(store.reader_ids("reader")), "panel": len(store.reader_ids("panel"))}
     return {
         "project": project | people | instructions_of(store),

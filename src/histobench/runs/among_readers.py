@@ -18,6 +18,7 @@ from histobench.labels.scoring import above, suppressed
 from histobench.notes import Alert, about
 from histobench.results import Result
 from histobench.runs.folder import stored_predictions
+from histobench.runs.predictions import read_predictions
 from histobench.stats.assignment import Indices
 from histobench.stats.classification import decide, mean_auroc
 from histobench.stats.consensus import NO_CALL, majority_of_others, tally
@@ -177,7 +178,9 @@ def _classifier_calls(consensus: Consensus, source: TableSource, split: str | No
     others = consensus.panel.labels.other_columns
     if others is None or "path" not in others:
         raise InputError(f"--predictions are of patches, and {name} has no path column. For cells, pass --detections.")
-    stored = stored_predictions(source, split)
+    stored = (
+        stored_predictions(source, split) if source.is_dir() else read_predictions(source, split=split, labelled=False)
+    )
     theirs, ours = ([canonical(label).casefold() for label in names] for names in (stored.classes, classes))
     if sorted(theirs) != sorted(ours):
         raise InputError(

@@ -91,6 +91,7 @@ def read_predictions(
     split: str | None = None,
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
+    labelled: bool = True,
 ) -> Predictions:
     """Read any model's predictions.
 
@@ -99,8 +100,11 @@ def read_predictions(
         split: Keep only the rows whose `split` column says this.
         positive: The class that a lone column such as `probability` scores. By default the second.
         columns: The table's column for a role, as `--column` names it.
+        labelled: If false, a table may lack `label`, and each patch then has its predicted class as its label.
     """
-    whole = read_columns(path, ["label"], columns, roles=ROLES, other_names=_other_names(path))
+    other_names = _other_names(path)
+    labelled = labelled or bool(names_in_header(path) & {"label", *other_names["label"]})
+    whole = read_columns(path, ["label" if labelled else "id"], columns, roles=ROLES, other_names=other_names)
     if not len(whole):
         raise InputError(f"{path} has a header and no predictions.")
     folder = whole.path.parent
@@ -110,7 +114,7 @@ def read_predictions(
     table = whole if split is None else replace(whole, cells=whole.cells[rows_of_split(whole, split)])
     ids, about_ids = _ids(table)
     classes, probabilities, about_scores = _probabilities(table, positive)
-    labels, about_labels = _labels(table, classes)
+    labels, about_labels = _labels(table, classes) if labelled else (probabilities.argmax(axis=1), [])
     stated = stated_for_patches(table, "group" if is_ours and "group" in table else None)
     groups, about_groups = groups_of_patches(ids, stated)
     notes = (*_about_splits(whole, split), *table.notes, *about_ids, *about_scores, *about_labels, *about_groups)

@@ -1,4 +1,4 @@
-// The picture of one cell, between four ticks.
+// The picture of one cell, between four ticks, or of a whole patch, which has a `side_px`.
 
 import { el, setText } from "./dom.js";
 import { drawTicks, ScaleBar, surface } from "./drawing.js";
@@ -72,10 +72,10 @@ export class CellPicture {
     this.#scaleBar.node.hidden = this.drawn === null;
     if (this.drawn !== null) {
       const { cell, next } = this.#wanted;
-      const scale = side / (this.cropPx * 2 ** this.#context);
+      const scale = side / ((cell.side_px ?? this.cropPx) * 2 ** this.#context);
       context.drawImage(bitmap, (width - side) / 2, (height - side) / 2, side, side);
       const clear = Math.min(1.7 * cell.radius_px * scale, side / 2 - 26);
-      if (!this.ticksHidden) drawTicks(context, width / 2, height / 2, clear);
+      if (!this.ticksHidden && !cell.side_px) drawTicks(context, width / 2, height / 2, clear);
       this.#scaleBar.update(scale, cell.mpp, (width - side) / 2, (height - side) / 2);
       for (const position of next) this.#want(position);
     }

@@ -29,6 +29,13 @@ export const quiet = (text) => el("p", { class: "quiet" }, text);
 export const bar = (done, total) => el("progress", { value: done, max: total || 1 });
 export const card = (title, ...children) => el("section", { class: "card" }, el("h1", {}, title), ...children);
 
+/** Our own sentence about cells, for a project that may be about patches. Users' words must not pass through it. */
+export function inUnit({ unit }, text) {
+  if (unit !== "patch") return text;
+  const words = { cell: "patch", cells: "patches", Cell: "Patch", Cells: "Patches" };
+  return text.replace(" between the four ticks", "").replace(/\b[cC]ells?\b/g, (word) => words[word]);
+}
+
 /** A command is {keys, label, run}. `shown` is another name for its first key, and `repeats` lets it be held. */
 export function button(command, attributes = {}, ...content) {
   const key = el("kbd", {}, command.shown ?? command.keys[0].toUpperCase());

@@ -1,7 +1,7 @@
 // What the task is, what each class means, and how this stage is worked.
 
 import { openDialog } from "./dialog.js";
-import { button, el } from "./dom.js";
+import { button, el, inUnit } from "./dom.js";
 import { swatch } from "./drawing.js";
 import { stageTitle } from "./header.js";
 
@@ -50,7 +50,7 @@ export function showInstructions(state) {
     el("dt", {}, el("kbd", {}, `${index + 1}`), swatch(index), name),
     el("dd", {}, meanings[index]),
   ]);
-  const steps = (howTo(state) ?? []).filter(Boolean).map((text) => el("p", {}, text));
+  const steps = (howTo(state) ?? []).filter(Boolean).map((text) => el("p", {}, inUnit(state.project, text)));
   const content = [el("p", { class: "task" }, task), el("dl", {}, entries), ...steps];
   const title = state.task ? `Your task: ${stageTitle(state.stage, state.project).toLowerCase()}` : "The task";
   openDialog(title, state.task ? content : content.slice(0, 2), {

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { CellPicture } from "./cell-picture.js";
 import { askPosition } from "./dialog.js";
-import { bar, button, counted, el, fileName, fill, number, quiet, refill, tools } from "./dom.js";
+import { bar, button, counted, el, fileName, fill, inUnit, number, quiet, refill, tools } from "./dom.js";
 import { Dwell, markReady } from "./dwell.js";
 import { HandingIn } from "./handing-in.js";
 import { ClassButtons } from "./instructions.js";
@@ -28,6 +28,7 @@ export class Voting {
   constructor(root, session) {
     const { step, project } = session.state;
     this.session = session;
+    this.say = (text) => inUnit(project, text);
     this.stage = el("div", { class: "stage voting" });
     this.dwell = new Dwell(markReady(this.stage));
     this.picture = new CellPicture(step, project.crop_px, () => this.#allowInput());
@@ -59,7 +60,8 @@ export class Voting {
   #makeCommands() {
     const { session, picture } = this;
     const stop = () => session.busy || session.act("stop", { stopped: !this.#task.stopped });
-    const goTo = () => askPosition("cell", Math.min(this.#task.done + 1, this.#task.total), (at) => this.#look(at));
+    const goTo = () =>
+      askPosition(this.say("cell"), Math.min(this.#task.done + 1, this.#task.total), (at) => this.#look(at));
     this.passes = [
       { keys: ["0"], label: "Cannot judge", run: () => this.#answer(null) },
       { keys: ["k"], label: "Skip", run: () => this.#skip() },
@@ -67,22 +69,25 @@ export class Voting {
     this.previous = {
       keys: ["ArrowLeft", "z", "Backspace"],
       shown: "←",
-      label: "Previous cell",
+      label: this.say("Previous cell"),
       run: () => this.back(),
     };
     this.goOn = { keys: [" ", "Escape"], shown: "Space", label: "Go on", run: () => this.#look(null) };
     this.stop = { keys: ["s"], label: "Stop or go on", run: stop };
+    const aroundCell = [
+      { keys: ["c", "-"], label: "More context", repeats: true, run: () => picture.widen(1) },
+      { keys: ["v", "+", "="], label: "Less context", repeats: true, run: () => picture.widen(-1) },
+      { keys: ["h"], label: "Hide ticks", run: () => picture.hideTicks(!picture.ticksHidden) },
+    ];
     this.others = [
       this.previous,
       {
         keys: ["ArrowRight"],
         shown: "→",
-        label: "Later cell",
+        label: this.say("Later cell"),
         run: () => this.#earlier && this.#look(this.#earlier.position + 1),
       },
-      { keys: ["c", "-"], label: "More context", repeats: true, run: () => picture.widen(1) },
-      { keys: ["v", "+", "="], label: "Less context", repeats: true, run: () => picture.widen(-1) },
-      { keys: ["h"], label: "Hide ticks", run: () => picture.hideTicks(!picture.ticksHidden) },
+      ...(session.state.project.unit === "patch" ? [] : aroundCell),
       { keys: ["g"], label: "Go to…", run: goTo },
       ...(session.state.stage === "search" ? [this.stop] : []),
     ];
@@ -211,7 +216,7 @@ export class Voting {
     const waiting = skipped && `${counted(skipped, "skipped cell")} to come back to.`;
     const remarks = [
       cell.image && fileName(cell.image),
-      !answer && position < done ? "You skipped this cell." : waiting,
+      !answer && position < done ? this.say("You skipped this cell.") : waiting && this.say(waiting),
       stopped && done < total && "You have stopped. What is left belongs to batches that a reader has begun.",
     ];
     return remarks.filter(Boolean).map(quiet);
@@ -221,7 +226,7 @@ export class Voting {
     const { answer } = this.#earlier ?? {};
     const text = this.#holding
       ? this.#held
-      : answer && `An earlier cell, answered: ${inWords(answer.label)}. Choose a class to change that alone.`;
+      : answer && `${this.say("An earlier cell")}, answered: ${inWords(answer.label)}. Choose a class to change that alone.`;
     return text && [el("p", {}, text), button(this.goOn, { class: "primary" })];
   }
 
@@ -233,17 +238,17 @@ export class Voting {
     if (!shown) this.#held = null;
     const goOn = task.total < task.queued && { ...this.stop, label: "Go on with the search" };
     const ways = [task.done > 0 && this.previous, goOn].filter(Boolean);
-    const end = task.total < task.queued ? "You have stopped the search" : "No cells are left";
+    const end = task.total < task.queued ? "You have stopped the search" : this.say("No cells are left");
     refill(parts.card, !shown && this.handingIn.card(end, ways));
     refill(parts.hold, shown && this.#holdCard());
     const heading = shown
       ? `Cell ${number(shown.position + 1)} of ${number(task.total)}`
       : `${counted(answered, "cell")} answered`;
-    refill(parts.place, el("h2", {}, heading), bar(answered, task.total), shown && this.#remark());
+    refill(parts.place, el("h2", {}, this.say(heading)), bar(answered, task.total), shown && this.#remark());
     const voteRow = ({ reader, label, cannot_judge: abstained }) =>
       el("div", {}, el("span", {}, reader), el("b", {}, label ?? (abstained ? "cannot judge" : "not marked")));
     refill(parts.votes, shown?.cell.votes && [el("h3", {}, "Votes"), ...shown.cell.votes.map(voteRow)]);
-    refill(parts.last, this.#last && quiet(`Cell ${number(this.#last.position + 1)}: ${this.#last.words}`));
+    refill(parts.last, this.#last && quiet(`${this.say("Cell")} ${number(this.#last.position + 1)}: ${this.#last.words}`));
     refill(parts.chart, task.yield && yieldChart(task.yield, answered, project.classes[0]));
     this.classes.update(project, shown?.answer?.label);
     this.controls.inert = task.finished;
