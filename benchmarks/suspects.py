@@ -65,10 +65,10 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="The folder that holds pcam and ami-br.")
     parser.add_argument("out", type=Path)
     parser.add_argument("--only", choices=["pcam", "ami-br"])
-    parser.add_argument("--seed", type=int, default=0, help="Of the flips.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="Of the flips.")
     options = parser.parse_args()
-    if options.only != "ami-br":
-        pcam(options.data.resolve() / "pcam", options.out, options.seed)
+    for seed in options.seeds if options.only != "ami-br" else []:
+        pcam(options.data.resolve() / "pcam", options.out, seed)
     if options.only != "pcam":
         ami_br(options.data.resolve() / "ami-br", options.out)
 

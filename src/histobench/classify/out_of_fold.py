@@ -1,18 +1,21 @@
 """Class probabilities for every patch, from heads on a frozen encoder that never saw the patch's patient."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from histobench.classify.config import ProbeConfig
 from histobench.classify.data import AuditedData
-from histobench.classify.probe import ProbeFit, embed, fit_linear
+from histobench.classify.probe import Labelled, Neighbours, ProbeFit, embed, fit_linear
 from histobench.errors import InputError
 from histobench.models.devices import World, choose_device
 from histobench.progress import progress
 from histobench.stats.classification import softmax
 from histobench.stats.intervals import Floats
 
-_PENALTY_UNTRIED = 0.1  # where the patients are too few to choose one
+_PENALTY_UNTRIED, _NEIGHBOURS_UNTRIED = 0.1, 5  # where the patients are too few to choose
+_MAX_SEARCHED = 20_000  # patches, or the time to find neighbours would grow with the square of their number
 
 
 def embeddings_of(config: ProbeConfig, data: AuditedData, device: str) -> NDArray:
@@ -22,12 +25,17 @@ def embeddings_of(config: ProbeConfig, data: AuditedData, device: str) -> NDArra
     return embed(probe.classifier, probe.digest, data.pixels, world)[0]
 
 
+def _thinned(patches: Labelled, most: int = _MAX_SEARCHED) -> Labelled:
+    step = math.ceil(len(patches[1]) / most)
+    return patches[0][::step], patches[1][::step]
+
+
 def out_of_fold(
     embeddings: NDArray, labels: NDArray, folds: NDArray, learnable: NDArray, config: ProbeConfig, n_classes: int
 ) -> Floats:
-    """Predict each fold with a linear head that is fitted on the `learnable` rows of the other folds.
+    """Predict each fold by the mean of a linear head and nearest neighbours, from the other folds' `learnable` rows.
 
-    The largest of those other folds chooses the penalty, so that a label has no part even in that.
+    The largest of those folds chooses the penalty and the number of neighbours, so a label has no part even in that.
     """
     probabilities = np.zeros((len(labels), n_classes))
     for fold in progress(np.unique(folds), what="Fitting", unit="folds"):
@@ -37,8 +45,11 @@ def out_of_fold(
         names, sizes = np.unique(folds[known], return_counts=True)
         choosing = known & (folds == names[sizes.argmax()])
         whole, inner, held = ((embeddings[rows], labels[rows]) for rows in (known, known & ~choosing, choosing))
-        can_choose = len(np.unique(inner[1])) == len(np.unique(whole[1]))
-        penalty = fit_linear(inner, held, n_classes, config.penalties).penalty if can_choose else _PENALTY_UNTRIED
-        head = fit_linear(whole, held, n_classes, [penalty])
-        probabilities[folds == fold] = softmax(head.logits(embeddings[folds == fold]))
+        penalty, k, judged = _PENALTY_UNTRIED, _NEIGHBOURS_UNTRIED, embeddings[folds == fold]
+        if len(np.unique(inner[1])) == len(np.unique(whole[1])):
+            penalty = fit_linear(inner, held, n_classes, config.penalties).penalty
+            k = Neighbours(_thinned(inner), _thinned(held), n_classes, config.neighbours).k
+        linear = softmax(fit_linear(whole, held, n_classes, [penalty]).logits(judged))
+        voted = Neighbours(_thinned(whole), _thinned(held, 1), n_classes, [k]).probabilities(judged)
+        probabilities[folds == fold] = (linear + voted) / 2
     return probabilities
