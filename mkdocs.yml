@@ -55,6 +55,7 @@ nav:
       - guides/sweeps.md
       - guides/labels.md
       - guides/consensus.md
+      - guides/suspects.md
       - guides/counting.md
       - guides/detection.md
       - guides/stitching.md
