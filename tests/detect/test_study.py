@@ -49,6 +49,14 @@ def test_the_second_look_finds_what_hasty_labels_lack(study):
     assert ((listed["kind"] == "unlabelled") & (listed["labelled_by"] == "labels.csv")).sum() > removed / 2
 
 
+def test_the_second_look_list_is_ranked_as_suspects_and_starts_a_blind_read(study, tmp_path, cli):
+    found = cli("labels", "suspects", study.path, "--out", tmp_path / "suspects.csv", "--json").json
+    assert len(found["suspects"]) == len(study.second_look)
+    options = ("--readers", "Ann", "--label-set", "hasty-labels.csv", "--limit", 2, "--controls", 0, "--json")
+    for name, table in (("a", tmp_path / "suspects.csv"), ("b", study.path / "second-look.csv")):
+        assert cli("review", "init", table, "--out", tmp_path / name, *options).json["cells"] in (1, 2)
+
+
 def test_the_second_look_on_a_worked_example():
     def points(*x, score=np.nan):
         return LabelSet.build({"image": "i", "x": x, "y": 0, "score": score})

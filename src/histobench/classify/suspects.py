@@ -80,9 +80,10 @@ def find_suspects(
         overwrite: Replace an earlier table.
 
     Example:
-        >>> run = train("patches", "runs/mine", model="test_resnet", weights="none", epochs=1)
-        >>> find_suspects(run, folds=4).ranked
-        16
+        >>> run = train("patches", "probe", recipe="probe", model="test_resnet", weights="none", img_size=32)
+        >>> found = find_suspects(run.path, folds=2)
+        >>> found.out.name, found.ranked == len(pd.read_csv(found.out))
+        ('suspects.csv', True)
     """
     folder = RunFolder(Path(run))
     table = Path(out) if out else folder.path / "suspects.csv"

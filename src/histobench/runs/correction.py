@@ -140,12 +140,10 @@ def score_correction(
         columns: The column of a predictions file for a role, such as {"label": "diagnosis"}.
 
     Example:
-        >>> import tempfile
-        >>> model, table = (Path(tempfile.mkdtemp()) / name for name in ("model.csv", "corrected.csv"))
         >>> rows = pd.DataFrame({"path": ["1.png", "2.png", "3.png"], "prob_b": [0.1, 0.8, 0.9]})
-        >>> rows.assign(label=["a", "b", "a"]).to_csv(model, index=False)
-        >>> rows.assign(label=["a", "b", "b"]).to_csv(table, index=False)
-        >>> auroc = score_correction([model], table).models[str(model)]["auroc"]
+        >>> rows.assign(label=["a", "b", "a"]).to_csv("model.csv", index=False)
+        >>> rows.assign(label=["a", "b", "b"]).to_csv("corrected.csv", index=False)
+        >>> auroc = score_correction(["model.csv"], "corrected.csv").models["model.csv"]["auroc"]
         >>> auroc.given.value, auroc.corrected.value
         (0.5, 1.0)
     """
