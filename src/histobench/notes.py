@@ -1,7 +1,7 @@
-"""How much a note matters, so that a command can print the weightiest first and fold the least.
+"""Kinds of note, so that a command can print the most important first and hide the least important.
 
-A note is text. Plain text counts as a warning, and is never folded: so a note that loses its kind, as in a JSON file,
-is shown rather than hidden.
+A note is text. Plain text counts as a warning, and is never hidden: so a note that loses its kind, as in a JSON file,
+is still shown.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ class Alert(str):
 
 
 class Remark(str):
-    """A note that only says what was done. No figure is in doubt because of it, so it may be folded."""
+    """A note that only says what was done. No figure is in doubt because of it, so it may be hidden."""
 
 
 def about(subject: str, notes: Iterable[str]) -> list[str]:
@@ -26,7 +26,10 @@ def by_weight(notes: Iterable[str]) -> list[str]:
 
 
 def fold(notes: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Return the notes to show and the folded ones. The first always shows, and a single one is not worth folding."""
+    """Split notes into those to show and the remarks to hide.
+
+    The first note always shows, and a single one is not worth hiding.
+    """
     ordered = by_weight(notes)
     shown = max(1, sum(not isinstance(note, Remark) for note in ordered))
     return (ordered, []) if len(ordered) <= shown + 1 else (ordered[:shown], ordered[shown:])

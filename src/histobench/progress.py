@@ -13,12 +13,12 @@ log = logging.getLogger("histobench")
 
 
 def is_first_process() -> bool:
-    """Of those that torchrun starts, only the first prints."""
+    """Whether this process may print: of the processes that torchrun starts, only the first does."""
     return os.environ.get("RANK", "0") == "0"
 
 
 class _Lines(io.TextIOBase):
-    """A log file gets a line for each update, in place of a bar that redraws itself."""
+    """A stream that writes each update of a progress bar as a line, since a log file cannot be redrawn."""
 
     def write(self, text: str) -> int:
         if text.strip():

@@ -1,4 +1,4 @@
-"""Tell a Python caller of arguments, where the command line tells of flags.
+"""Reword messages for Python callers, so that they name arguments in place of command-line flags.
 
 Messages are written once, with flags. Each public function is wrapped by `with_argument_names`, which rewords its
 errors, its logged warnings and its result's notes. The command line imports the functions unwrapped.
@@ -45,7 +45,7 @@ _OF_TRAINING |= {"columns", "model", "mpp", "positive", "test_views", "wandb", "
 
 @dataclass
 class _Call:
-    """A public function's argument names, and the flags that happen to stand in the user's own text."""
+    """One call of a public function: its argument names, and the flags that occur in the user's own text."""
 
     arguments: Collection[str]
     users_own: set[str] = field(default_factory=set)
@@ -75,7 +75,7 @@ _current: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
 def keep_as_written(given: object) -> None:
-    """Take note of the user's own text, such as a path or a table's cells. A flag that stands in it is not reworded."""
+    """Record the flags that occur in the user's own text, such as a path or a cell, so that they are not reworded."""
     if (call := _current.get()) is None:
         return
     if isinstance(given, str | os.PathLike):

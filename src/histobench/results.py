@@ -91,7 +91,7 @@ def as_html(title: str, frame: pd.DataFrame, notes: list[str]) -> str:
 
 
 def _number(value: float) -> str:
-    """A small p-value must not look like zero."""
+    """Format a number with three decimals, or with an exponent if it is so small that it would look like zero."""
     return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
 
 

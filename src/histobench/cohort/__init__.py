@@ -1,1 +1,1 @@
-"""Who a row belongs to: its patient, site, split and fold. Patches, cells, votes and slides all ask here."""
+"""Each row's patient, site, split and fold, defined once for patches, cells, votes and slides."""

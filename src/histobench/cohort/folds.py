@@ -66,8 +66,8 @@ def imbalance(portions: NDArray, folds: NDArray, k: int) -> float:
 def balance_sites(counts: NDArray, k: int, seed: int = 0) -> tuple[NDArray[np.intp], bool]:
     """Give each site a fold, with the least `imbalance` and no empty fold, after Howard et al. 2021.
 
-    A local search finds good folds, and an integer programme then finds better ones or proves that there are none.
-    The second result says whether it came to an end.
+    A local search finds good folds, and an integer programme then finds better ones or proves that there are none. The
+    second result says whether the folds are proven to be the best.
     """
     portions, rng = counts / counts.sum(axis=0), np.random.default_rng(seed)
     restarts = int(np.clip(_RESTARTS * _MAX_EXACT_SITES**2 // len(counts) ** 2, 1, _RESTARTS))
@@ -80,7 +80,10 @@ def balance_sites(counts: NDArray, k: int, seed: int = 0) -> tuple[NDArray[np.in
 
 
 def _searched(portions: NDArray, folds: NDArray, k: int) -> NDArray[np.intp]:
-    """Make the best swap of two sites until none helps. A swap with one of `k` empty sites is a move."""
+    """Improve the folds by the best swap of two sites, until none helps.
+
+    Each fold gets an empty dummy site, so that moving a site is a swap too.
+    """
     n = len(portions)
     portions, folds = np.vstack([portions, np.zeros((k, portions.shape[1]))]), np.append(folds, np.arange(k))
     moved = portions[None] - portions[:, None]
@@ -98,7 +101,10 @@ def _searched(portions: NDArray, folds: NDArray, k: int) -> NDArray[np.intp]:
 
 
 def _solved(portions: NDArray, k: int) -> tuple[NDArray[np.intp] | None, bool]:
-    """The unknowns are a 0 or 1 for each site and fold, and then each fold's excess of each class."""
+    """Find folds by integer programming. Return them, or None, and whether they are proven to be the best.
+
+    The unknowns are a 0 or 1 for each site and fold, and then each fold's excess of each class.
+    """
     n, n_excesses = len(portions), portions.shape[1] * k
     order = np.argsort(-portions.sum(axis=1), kind="stable")
     each_site, each_fold = sparse.kron(sparse.eye(n), np.ones((1, k))), sparse.kron(np.ones((1, n)), sparse.eye(k))

@@ -32,12 +32,13 @@ _MEASURES = ("width", "height", "bounds_x", "bounds_y")
 
 
 def known(values: pd.Series) -> pd.Series:
+    """Return which values are neither NaN nor empty text."""
     return values.notna() & (values != "")
 
 
 @dataclass(frozen=True)
 class ImageTable:
-    """`images` is indexed by name, in the order of `rows`, and has every column of `IMAGE_FACTS`.
+    """An image table. `images` is indexed by name, in the order of `rows`, and has every column of `IMAGE_FACTS`.
 
     `file` is where the table says that an image is, whether or not it is there.
     """
@@ -51,7 +52,7 @@ class ImageTable:
         return pd.Series("train" if splits is None else splits.to_numpy(), index=self.images.index)
 
     def of_split(self, split: str | None) -> tuple[pd.Index, str]:
-        """The names of a split's images, or of all, and in words the splits that this leaves out."""
+        """Return the names of a split's images, or of all with None, and as text the splits that are left out."""
         if split is None:
             return self.images.index, ""
         chosen = rows_of_split(self.rows, split)
@@ -76,7 +77,7 @@ def read_image_table(path: Path, columns: Mapping[str, str] | None = None) -> Im
 
 
 def columns_for(path: Path, columns: Mapping[str, str]) -> dict[str, str]:
-    """Of the columns that were named for labels and their image table together, those that are this table's."""
+    """Return the `--column` choices that apply to the image table, out of those given for it and the labels."""
     header = names_in_header(path) if columns else set()
     own = {role: name for role, name in columns.items() if role in ROLES and column_key(name) in header}
     return {role: name for role, name in own.items() if role != "image" or "image" not in header}
@@ -98,7 +99,7 @@ def as_facts(patients: Patients) -> dict[str, Any]:
 
 
 def stated_for(images: pd.DataFrame) -> Patients:
-    """The reverse of `as_facts`."""
+    """Return the `Patients` that the `IMAGE_FACTS` columns hold. It is the reverse of `as_facts`."""
     stated = images[images["case"] != ""]
     columns = [name for name in stated["case_column"].unique() if name]
     return Patients(images["case"], " or ".join(columns), bool(len(stated) and stated["case_chosen"].all()))

@@ -59,7 +59,7 @@ def finest_column(table: Table) -> str | None:
 
 
 def stated_in(table: Table, column: str | None = None) -> Patients:
-    """The patients by the given column, or by one that `--column` chose, or else by the table's coarsest level."""
+    """Read each row's patient from the given column, or one that `--column` chose, or else the coarsest in `LEVELS`."""
     role = next((role for role in ("group", "patient", "case") if role in table.roles), None)
     if chosen := column or role:
         values = table.text(chosen, allow_empty=True)
@@ -69,7 +69,7 @@ def stated_in(table: Table, column: str | None = None) -> Patients:
 
 
 def coarsest(levels: Sequence[Patients], rows: pd.Index) -> Patients:
-    """Join several columns about the same rows. A row that lacks its patient goes by its case, or else its slide."""
+    """Take the patients from the coarsest of several columns. A row with no patient gets its case, or its slide."""
     filled = sorted((level for level in levels if level.known.any()), key=lambda level: level_of(level.column) or 0)
     found = filled[0] if filled else Patients(pd.Series("", index=rows, dtype=object))
     for level in filled[1:]:
@@ -82,7 +82,10 @@ def coarsest(levels: Sequence[Patients], rows: pd.Index) -> Patients:
 
 
 def _outranks(level: Patients, found: Patients) -> bool:
-    """Only the values can tell the level of a `group`, or which of `patient` and `patient_id` is the coarser."""
+    """Whether the column `level` is to be used for the patients in place of `found`.
+
+    Only the values can tell the level of a `group`, or which of `patient` and `patient_id` is the coarser.
+    """
     rank, other = level_of(level.column), level_of(found.column)
     if rank == other or (rank, other) == (_ANY_LEVEL, _PATIENT):
         return _is_coarser(level.of_row, found.of_row)
@@ -98,12 +101,15 @@ def _divides(groups: pd.Series, patients: pd.Series) -> bool:
 
 
 def _is_coarser(groups: pd.Series, patients: pd.Series) -> bool:
-    """Two values, such as treated and control, are the arms of a study and not its patients."""
+    """Whether `groups` keeps each patient whole and joins some.
+
+    A column of only two values does not count: it is more likely to say treated or control than to name patients.
+    """
     return groups.nunique() > 2 and not _divides(groups, patients) and _divides(patients, groups)
 
 
 def _completed(patients: pd.Series, finer: pd.Series, column: str) -> pd.Series:
-    """A row without a patient gets that of the other rows of its slide or case. Failing that, these stand for it."""
+    """Fill in missing patients from the other rows of the same slide or case, or else with that slide or case."""
     lacking = (patients == "") & (finer != "")
     if not lacking.any():
         return patients
@@ -115,7 +121,10 @@ def _completed(patients: pd.Series, finer: pd.Series, column: str) -> pd.Series:
 
 
 def from_pattern(paths: pd.Series, pattern: str, noun: str) -> Patients:
-    """The pattern's first bracketed part, or its whole match: in the file names if all have it, else in the paths."""
+    """Find the patients with a regular expression: its first group, or else its whole match.
+
+    It is searched for in the file names if all of them match, and otherwise in the whole paths.
+    """
     try:
         compiled = re.compile(pattern)
     except re.error as error:
@@ -151,7 +160,7 @@ def _extracted(names: pd.Series, pattern: str) -> pd.Series:
 
 
 def _named_patients(groups: pd.Series, paths: pd.Series) -> dict[str, pd.Series]:
-    """What the naming schemes of public data say of each row's patient."""
+    """Return each row's patient by the naming schemes of TCGA and MITOS, keyed by what messages call the scheme."""
     in_groups, frames = tcga_patients(groups), _extracted(paths, _MITOS_FRAME)
     return {
         "TCGA patients": in_groups.where(in_groups != "", tcga_patients(paths)),
@@ -186,14 +195,14 @@ def identify(paths: pd.Series, stated: Patients | None, noun: str) -> Patients:
 
 
 def _alike_numbers(names: pd.Series, noun: str) -> list[str]:
-    """Ids stay text, but a spreadsheet may have turned `007` into `7` in some rows only."""
+    """Warn of ids that are equal as numbers: a spreadsheet may have turned `007` into `7` in some rows only."""
     numbers = pd.Series([name for name in names.unique() if re.fullmatch(r"\d+([.,]0+)?", name)], dtype=object)
     alike = sorted(numbers[numbers.map(as_number).duplicated(keep=False)], key=as_number)
     return [f"These count as different {noun}s, though they are equal as numbers: {listing(alike, 6)}."] * bool(alike)
 
 
 def as_number(name: object) -> str:
-    """Equal for `01`, `1` and `1.0`, as spreadsheets and data frames save them, and for any letter case."""
+    """Normalise a name for comparison, ignoring letter case, so that `01`, `1` and `1.0` are equal."""
     return re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", str(name).strip().casefold())
 
 

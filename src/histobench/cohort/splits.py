@@ -93,7 +93,7 @@ def allocate(counts: NDArray, shares: NDArray, rng: np.random.Generator) -> NDAr
 
 
 def _deal(portions: NDArray, shares: NDArray, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Shuffle the groups that a class dominates, and cut them at the shares."""
+    """Make a first, random split: for each class, shuffle the groups that it dominates and cut them at the shares."""
     chosen = np.empty(len(portions), dtype=np.intp)
     dominant = portions.argmax(axis=1)
     for label in np.unique(dominant):
@@ -105,7 +105,10 @@ def _deal(portions: NDArray, shares: NDArray, rng: np.random.Generator) -> NDArr
 
 
 def _cost(held: NDArray, shares: NDArray) -> NDArray:
-    """`held` is (..., splits, classes): the portion of each class that each split holds."""
+    """Score a split, lower being better: its distance from the shares, plus penalties for missing classes.
+
+    `held` has the shape (..., splits, classes), and gives the portion of each class that each split holds.
+    """
     missing = held < 1e-10
     return (
         ((held - shares[:, None]) ** 2 / shares[:, None]).mean(axis=-1).sum(axis=-1)

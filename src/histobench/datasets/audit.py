@@ -27,10 +27,11 @@ _SITE_SHORTCUT = 0.65
 
 @dataclass(frozen=True)
 class Audit(Result, rows="split=splits"):
-    """`splits` gives each split's `n`, `groups` and count per class. Duplicates count surplus copies.
+    """What checking a patch dataset found.
 
-    `leakage` words what the splits share, `warnings` what else affects the scores, and `notes` the rest.
-    `folds` describes a `fold` column as `splits` does. `site_auroc` is how well the site alone predicts the label.
+    `splits` gives each split's `n`, `groups` and count per class, and `folds` does so for a `fold` column. The
+    duplicates count surplus copies. `leakage` says in sentences what the splits share, `warnings` what else affects the
+    scores, and `notes` the rest. `site_auroc` is how well the site alone predicts the label.
     """
 
     classes: list[str]
@@ -111,6 +112,7 @@ def audit_data(
 
 
 def audit_patches(patches: PatchSet, pixels: Pixels) -> Audit:
+    """Check patches that are already read for leakage, copies, unreadable files and class balance."""
     rows = patches.rows.assign(digest=pixels.contents)
     readable = rows[rows["digest"] != ""]
     copies = readable[readable["digest"].duplicated(keep=False)]

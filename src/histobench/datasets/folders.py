@@ -21,7 +21,7 @@ def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
 
 
 def _files(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Follows symbolic links, except one that leads back to a folder above it."""
+    """Yield every file below a folder. Symbolic links are followed, except one that leads back to a folder above."""
     real = os.path.realpath(folder)
     if real not in above:
         for entry in _entries(folder):
@@ -29,7 +29,7 @@ def _files(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
 
 
 def _split_folders(root: Path) -> tuple[dict[str, Path], list[str]]:
-    """The folder of each split, and the names of the folders that are none."""
+    """Return the folder of each split, and the names of the other folders."""
     folders: dict[str, Path] = {}
     others = []
     for entry in filter(os.DirEntry.is_dir, _entries(root)):

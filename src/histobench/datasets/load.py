@@ -1,4 +1,4 @@
-"""Open whatever a user gives as DATA."""
+"""Open a patch dataset from a task's name, a folder or a table."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +22,7 @@ def load_patches(
     paper_split: bool = False,
     columns: Mapping[str, str] | None = None,
 ) -> PatchSet:
-    """DATA is a task name, a folder or a table. `paper_split` matters to the MSI tasks only."""
+    """Read the patches of a built-in task, a folder or a table. `paper_split` matters to the MSI tasks only."""
     task = named_task(data)
     if task and not task.marker.exists():
         raise InputError(f"The task {task.name} is {task.state}. {task.how_to_get()}")

@@ -19,9 +19,12 @@ CLASSMAP = "classmap.txt"
 
 @dataclass(frozen=True)
 class PatchSet:
-    """`rows` has `id` (the path as the dataset gives it), `path` (absolute), `label` and `split`, and
-    `group`, `site` and `agreement` where they are known. A table's other columns follow under their own names.
-    Data that is not split has the split `all`."""
+    """Labelled patches, with their classes in order.
+
+    `rows` has `id` (the path as the dataset gives it), `path` (absolute), `label` and `split`, and `group`, `site` and
+    `agreement` where they are known. A table's other columns follow under their own names. Data that is not split has
+    the split `all`.
+    """
 
     source: Path
     rows: pd.DataFrame
@@ -63,6 +66,7 @@ class PatchSet:
         return replace(self, rows=rows, notes=(*self.notes, *notes))
 
     def with_positive(self, positive: str | None) -> "PatchSet":
+        """Put the positive one of two classes last. With None, the order stays."""
         if positive is None:
             return self
         if len(self.classes) != 2 or positive not in self.classes:
@@ -71,7 +75,7 @@ class PatchSet:
 
 
 def class_order(labels: Iterable[str], folder: Path | None) -> tuple[str, ...]:
-    """The order of the folder's `classmap.txt`, or else natural order."""
+    """Order the classes as the folder's `classmap.txt` lists them, or else in natural order."""
     found = in_natural_order(labels)
     classmap = next((path for path in (folder.iterdir() if folder else ()) if path.name.lower() == CLASSMAP), None)
     if classmap is None:

@@ -55,7 +55,7 @@ class Pixels:
 
     @property
     def digests(self) -> NDArray[np.str_]:
-        """Equal for equal pixels, whatever the file's name or format. Empty for an unreadable file."""
+        """Each patch's hash of its pixels, whatever the file's name or format. It is empty for an unreadable file."""
         return self.index["digest"].astype(str)
 
     @property
@@ -65,7 +65,7 @@ class Pixels:
 
     @property
     def sizes(self) -> NDArray[np.int64]:
-        """Width and height."""
+        """Each patch's width and height."""
         return np.column_stack([self.index["width"], self.index["height"]])
 
     def refuse_unreadable(self) -> None:
@@ -104,7 +104,7 @@ def scan(paths: Sequence[str], *, keep_pixels: bool) -> Pixels:
 
 
 def in_memory(names: list[str], images: Sequence[NDArray[np.uint8]] | None) -> Pixels:
-    """The digests of patches that are no files. Without `images`, no patch counts as a copy of another."""
+    """Return the digests of patches held in memory. Without `images`, no patch counts as a copy of another."""
     index = np.zeros(len(names), dtype=_INDEX)
     index["digest"] = index["content"] = np.arange(len(names)).astype("S32")
     for row, pixels in enumerate(images or ()):
@@ -139,7 +139,10 @@ def _digest(pixels: NDArray[np.uint8]) -> str:
 
 
 def _content(pixels: NDArray[np.uint8]) -> str:
-    """The digest of the one of its eight flips and turns that sorts first. Their top rows nearly always decide."""
+    """Return a digest that is equal for all eight flips and turns of a patch.
+
+    Only the version that sorts first is hashed, and the top rows nearly always decide which that is.
+    """
     whole = np.ascontiguousarray(pixels).view("V3")[..., 0]  # a pixel at a time copies far quicker than a byte
     views = [view[::down, ::across] for view in (whole, whole.T) for down in (1, -1) for across in (1, -1)]
     keys = [(view.shape, view[0].tobytes()) for view in views]
@@ -166,7 +169,10 @@ def _worth_storing(files: list[str], folder: Path) -> bool:
 
 
 def _decoded(files: list[str]) -> Iterator[tuple[NDArray[np.uint8], str, str] | InputError]:
-    """A thread takes a run of patches at a time: handing over one small patch costs more than decoding it."""
+    """Decode the files in threads, in order.
+
+    Each thread takes a batch, since handing over one small patch costs more than decoding it.
+    """
     n_threads = min(os.cpu_count() or 1, 16)
     length = int(np.clip(_CHUNK_BYTES / _typical_bytes(files) / n_threads, 1, 256))
     runs = [files[start : start + length] for start in range(0, len(files), length)]

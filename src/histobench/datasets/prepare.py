@@ -33,7 +33,7 @@ _DAMAGED = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, 
 
 @dataclass(frozen=True)
 class Prepared(Result):
-    """`sizes` counts each split's patches per class."""
+    """A built-in task that is ready to train on. `sizes` counts each split's patches per class."""
 
     task: str
     folder: Path
@@ -81,7 +81,7 @@ def prepare_task(
 
 
 def _from_champkit(task: Task, source: Path) -> pd.DataFrame | None:
-    """The patches stay where they are."""
+    """List the patches of a folder that ChampKit prepared, without copying them, or return None if there is none."""
     if not source.is_dir():
         raise InputError(f"--from {source} is not a folder.")
     parts = Path(task.champkit_folder).parts

@@ -71,7 +71,7 @@ def with_validation(patches: PatchSet, contents: NDArray) -> PatchSet:
 def patch_folds(
     patches: PatchSet, contents: NDArray, folds: int | str, *, preserve: str | None = None, seed: int = 0
 ) -> Folds:
-    """Each patch's fold: one of so many that are drawn, or its value in the column of that name."""
+    """Return each patch's fold. `folds` is the number of folds to draw, or the name of a column that holds them."""
     rows = patches.rows
     patients = rows["group" if patches.has_groups else "id"]
     if isinstance(folds, str):

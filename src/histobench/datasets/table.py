@@ -53,7 +53,7 @@ def read_patch_table(
     *,
     on_disk: bool = True,
 ) -> PatchSet:
-    """The patches with their groups, and with the table's other columns as text.
+    """Read a patch table: the patches with their groups, and its other columns as text.
 
     A DataFrame's paths start from the working directory. Unless its patches are `on_disk`, it needs none.
     """
@@ -88,7 +88,10 @@ def read_patch_table(
 
 
 def _files(table: Table, ids: pd.Series) -> list[str]:
-    """Paths are relative to the table. Bare ids, as Kaggle's tables have, are looked up in the folders beside it."""
+    """Return each patch's absolute path.
+
+    Paths are relative to the table. Bare ids, as Kaggle's tables have, are looked up in the folders beside it.
+    """
     folder = table.path.parent.resolve()
     paths = [os.path.normpath(os.path.join(folder, name)) for name in ids]  # noqa: PTH118 (speed)
     if any(Path(array_row(path)[0]).is_file() for path in paths[:: max(1, len(paths) // 100)]):
@@ -105,7 +108,7 @@ def _files(table: Table, ids: pd.Series) -> list[str]:
 
 
 def _labels(table: Table) -> pd.Series:
-    """Where a data frame has saved some of the class `1` as `1.0`, they are one class."""
+    """Read the labels. Where a data frame has saved some of the class `1` as `1.0`, they become one class."""
     written = table.text("label")
     spellings = set(written.unique())
     whole = {label: re.sub(r"^(\d+)\.0+$", r"\1", label) for label in spellings}
@@ -124,7 +127,7 @@ def _classes(table: Table) -> tuple[str, ...]:
 
 
 def write_patch_table(path: Path, patches: PatchSet) -> None:
-    """`class_index` carries the order of the classes, and with it which one is positive."""
+    """Write a patch table. Its `class_index` keeps the order of the classes, and with it which one is positive."""
     folder = path.parent.resolve()
     rows = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
     rows["path"] = [os.path.relpath(patch, folder).replace(os.sep, "/") for patch in rows["path"]]

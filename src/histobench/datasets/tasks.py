@@ -45,7 +45,7 @@ class Task(Result, keys="name title state n_patches estimated_bytes licence cita
 
     @property
     def marker(self) -> Path:
-        """Written last, so that an interrupted preparation never looks finished."""
+        """The file that marks the task as prepared. It is written last, so an interrupted task never looks finished."""
         return self.folder / "prepared.json"
 
     @property
@@ -113,7 +113,7 @@ def get_task(name: str) -> Task:
 
 
 def named_task(data: str | Path) -> Task | None:
-    """The task that DATA names, unless it names a file or folder here."""
+    """Return the built-in task that `data` names, or None if it names none or is a file or folder here."""
     task = tasks().get(data.lower()) if isinstance(data, str) else None
     if task is None or not Path(data).exists() or Path(data).resolve() == task.folder:
         return task

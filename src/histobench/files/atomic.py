@@ -17,7 +17,7 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A full disk's error does not say which disk."""
+    """Put `path` into an OSError that names no file, or only a scratch file. A full disk's error names none."""
     try:
         yield
     except OSError as error:
@@ -27,7 +27,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def scratch_name(of: str) -> str:
-    """Hidden, unique, and marked so that what a killed writer leaves can be found."""
+    """Return a hidden, unique name for a scratch file. Its suffix lets us find what a killed process left."""
     return f".{of}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
 
 
@@ -48,7 +48,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[io.BytesIO]:
-    """Yield a buffer to save into. Given a real file on a full disk, NumPy and Pillow cut it without a word."""
+    """Yield a buffer, and then write its content to `path` atomically.
+
+    Given a real file on a full disk, NumPy and Pillow would truncate it without an error.
+    """
     buffer = io.BytesIO()
     yield buffer
     with replacing(path) as scratch:
@@ -62,7 +65,10 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Clears what a killed writer left. The operating system drops a dead process's lock, so none is ever stale."""
+    """Lock a folder, or refuse if another process is writing it, and remove the scratch files of killed writers.
+
+    The operating system releases a dead process's lock, so no lock is ever stale.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
@@ -75,6 +81,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 
 def require_empty(path: Path) -> None:
+    """Refuse an output folder that is a file, or that holds anything but scratch files."""
     if path.exists() and (
         not path.is_dir() or any(not entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())
     ):

@@ -1,7 +1,8 @@
 """Where histobench keeps what it can make or download again, and which entries running jobs use.
 
-A process holds one lock, and puts a file named after it, a claim, in each entry that it uses. The operating system
-drops the lock when the process dies, so no claim outlives its job, and thousands of them take one file descriptor.
+A process holds one lock, and marks each entry that it uses with a `.claim` file named after that lock. The operating
+system releases the lock when the process dies, so a dead job's marks do not count, and thousands of marks take only one
+file descriptor.
 """
 
 import os
@@ -23,7 +24,7 @@ SOURCE = "source.txt"
 
 
 def gate(root: Path) -> filelock.BaseFileLock:
-    """Held to claim or to remove an entry, so that neither happens in the middle of the other."""
+    """Return the lock that is held while an entry is marked as in use or removed, so that the two never overlap."""
     (root / _LOCKS).mkdir(parents=True, exist_ok=True)
     return filelock.FileLock(root / _LOCKS / "gate")
 
@@ -59,7 +60,7 @@ def claim(root: Path, entry: Path, user: object) -> None:
 
 
 def running_jobs(root: Path) -> set[str]:
-    """Call it inside the gate. The locks of jobs that were killed are removed."""
+    """Return the names of the running jobs, and remove the locks of killed ones. The caller must hold `gate`."""
     running = set()
     for file in (root / _LOCKS).glob("*.job"):
         try:
@@ -71,6 +72,7 @@ def running_jobs(root: Path) -> set[str]:
 
 
 def is_claimed(entry: Path, jobs: set[str]) -> bool:
+    """Whether one of these running jobs has marked the entry as in use."""
     return any(file.name.partition(".")[0] in jobs for file in entry.glob("*.claim"))
 
 
@@ -96,7 +98,10 @@ class Entry:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One process builds while the others wait. The time of the source's file is that of the last use."""
+        """Lock the entry, so that one process builds it while the others wait.
+
+        It also touches `source.txt`, whose modification time records the entry's last use.
+        """
         with filelock.FileLock(self.folder / "lock"):
             for leftover in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
@@ -106,11 +111,11 @@ class Entry:
             yield
 
     def seal(self, file: Path) -> None:
-        """Record that a file is whole."""
+        """Record a finished file's size and modification time, which `has` checks."""
         write_text(_seal_of(file), state_of(file))
 
     def has(self, file: Path) -> bool:
-        """Whether a file is as it was sealed. One that was cut or written to since is removed."""
+        """Whether a file exists, unchanged since `seal` recorded it. Any other file of that name is removed."""
         seal = _seal_of(file)
         if file.exists() and seal.exists() and seal.read_bytes() == state_of(file).encode():
             return True
@@ -119,6 +124,7 @@ class Entry:
 
 
 def state_of(file: Path) -> str:
+    """Return a file's size and modification time as text, to tell later whether it has changed."""
     status = file.stat()
     return f"{status.st_size} {status.st_mtime_ns}"
 

@@ -44,7 +44,7 @@ class CacheContents(Result, keys="* size_bytes", rows="entries"):
 
 @dataclass(frozen=True)
 class Cleared(Result, keys="* freed_bytes", rows="removed"):
-    """`in_use` are the entries that were left because a running job needs them."""
+    """The cache entries that were `removed`, and those that were left because they are `in_use` by a running job."""
 
     removed: list[Cached]
     in_use: list[Cached]
@@ -103,7 +103,7 @@ def _folders(kind: str | None) -> list[Path]:
 
 
 def _described(folders: list[Path]) -> list[Cached]:
-    gc.collect()  # what this process has finished with gives up its claims
+    gc.collect()  # so that entries which this process has finished with do not count as in use
     jobs = running_jobs(cache_root())
     entries = [_describe(folder, jobs) for folder in folders if folder.exists()]
     return sorted(entries, key=lambda entry: entry.last_used, reverse=True)

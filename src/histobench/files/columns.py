@@ -23,14 +23,14 @@ def check_roles(columns: Mapping[str, str], roles: Collection[str]) -> None:
 
 
 def names_in_header(path: TableSource) -> set[str]:
-    """The `column_key` of whatever may be a column's name, without reading the table itself."""
+    """Return the `column_key` of every cell that could be a column's name, without parsing the whole table."""
     return {column_key(cell) for row in first_rows(path) for cell in row}
 
 
 def columns_by_table(
     columns: Mapping[str, str], headers: Mapping[TableSource, set[str]]
 ) -> dict[TableSource, dict[str, str]]:
-    """Share a command's `--column` options out: each goes to the tables that have the column, and one must."""
+    """Give each table the `--column` options whose column it has. An option that fits no table is refused."""
     for role, name in columns.items():
         if not any(column_key(name) in header for header in headers.values()):
             raise InputError(f"--column {role}={name}: there is no column named {name} in {listing(headers)}.")

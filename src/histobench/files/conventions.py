@@ -11,12 +11,12 @@ from histobench.errors import listing
 
 
 def loosely(names: pd.Series) -> pd.Series:
-    """Equal for names that differ in letter case, in the form of their letters or in a final full stop."""
+    """Normalise names for comparison, ignoring letter case, Unicode form and a final full stop."""
     return names.str.normalize("NFKC").str.casefold().str.rstrip(".")
 
 
 def in_one_spelling(names: pd.Series, what: str) -> tuple[pd.Series, list[str]]:
-    """`p1` and `P1` must not pass as two patients. Each name gets its first spelling, and a note says so."""
+    """Give each name its first spelling, so that `p1` and `P1` are one patient. Also return a note on any change."""
     distinct = names.drop_duplicates()
     first = distinct.groupby(loosely(distinct)).transform("first")
     if (respelled := distinct[distinct != first]).empty:
@@ -30,7 +30,7 @@ def are_numbers(names: Iterable[str]) -> bool:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Numbers by their value: 0, 1, 2, 10. Other names by their letters, in any case, and the numbers in them."""
+    """Sort the distinct names: numbers by value (0, 1, 2, 10), others by their letters, in any case, and numbers."""
 
     def natural(name: str) -> list[str | int]:
         return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]

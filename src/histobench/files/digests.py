@@ -8,7 +8,7 @@ _END_BYTES = 16 * 1024**2
 
 
 def image_digest(file: str | Path) -> str:
-    """Of a slide over `WHOLE_BYTES`, its size and its two ends stand for the whole."""
+    """Return a file's SHA-256. A file over `WHOLE_BYTES` is identified by its size and its two ends alone."""
     size, digest = Path(file).stat().st_size, hashlib.sha256()
     with Path(file).open("rb") as content:
         if size <= WHOLE_BYTES:

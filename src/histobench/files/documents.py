@@ -50,7 +50,7 @@ def read_json(path: Path) -> Any:
 
 
 class _Lacking(InputError, LookupError):
-    """To a template, an optional key that is absent."""
+    """A key is missing from a `Record`. It is also a `LookupError`, so that templates can treat the key as optional."""
 
 
 class Record(dict[str, Any]):
@@ -85,7 +85,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _count_values(node: yaml.Node, so_far: int = 0) -> int:
-    """Count with aliases expanded, and stop at the limit: a few lines can stand for billions of values."""
+    """Count a YAML node's values with aliases expanded, up to the limit: a few lines can stand for billions."""
     so_far += 1
     if so_far > MAX_YAML_VALUES:
         raise yaml.YAMLError(f"it holds more than the limit of {MAX_YAML_VALUES:,} values")

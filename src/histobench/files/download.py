@@ -27,7 +27,7 @@ class NotOnServer(RunFailed):
 
 
 def remote_size(url: str) -> int | None:
-    """None where the server does not say."""
+    """Return the size in bytes of the file at `url`, or None if the server does not say."""
     try:
         response = requests.head(url, headers=_HEADERS, allow_redirects=True, timeout=_TIMEOUT_S)
     except requests.RequestException:
@@ -86,13 +86,16 @@ def _version_file(part: Path) -> Path:
 
 
 def _version(response: requests.Response) -> str:
-    """What tells this file from a later one at the same address. A weak ETag does not."""
+    """Return the ETag, or else the date, that tells this file from a later one.
+
+    A weak ETag does not, and is ignored.
+    """
     tag = response.headers.get("ETag", "W/")
     return response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag
 
 
 def _wait_as_asked(url: str, response: requests.Response) -> None:
-    """A busy server says when to come back, in seconds or as a date. Asking earlier can get an address blocked."""
+    """Wait as long as a busy server's Retry-After header asks, since asking earlier can get an address blocked."""
     with suppress(KeyError, urllib3.exceptions.InvalidHeader):
         pause_s = urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
         if pause_s > LONGEST_PAUSE_S:

@@ -43,7 +43,7 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as stripped text. The index of `cells` is the line in the file; its columns are as written."""
+    """A table whose `cells` are stripped text, indexed by their line in the file, with the column names as written."""
 
     path: Path
     cells: pd.DataFrame
@@ -52,7 +52,7 @@ class Table:
     """The columns that the user chose, by the role under which `cells` has them."""
     notes: tuple[str, ...] = ()
     index: pd.Index | None = None
-    """Of a table that was a DataFrame, its index. That of `cells` is then the position in it."""
+    """The original index, if the table was a DataFrame. `cells` is then indexed by position."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -65,9 +65,10 @@ class Table:
         return InputError(f"{self.path}, {place}: {problem}")
 
     def text(self, name: str, *, allow_empty: bool = False) -> pd.Series:
-        """A column by its exact name, or else by its name in any letter case.
+        """Return a column as text, found by its exact name or else in any letter case.
 
-        A spreadsheet's errors must not pass for a patient or a class. If allowed, its `#N/A` is empty.
+        A spreadsheet's error values are refused, so that none is read as a patient or a class. With `allow_empty`,
+        `#N/A` is read as empty.
         """
         names = list(self.cells.columns)
         found = [c for c in names if c == name] or [c for c in names if column_key(c) == column_key(name)]
@@ -86,8 +87,10 @@ class Table:
         return column
 
     def numbers(self, name: str, *, allow_empty: bool = False) -> NDArray[np.float64]:
-        """A column of finite numbers, with a decimal point or comma. If allowed, empty cells and R's `NA`
-        are NaN."""
+        """Return a column of finite numbers, written with a decimal point or comma.
+
+        With `allow_empty`, empty cells and R's `NA` are NaN.
+        """
         written = self.text(name, allow_empty=allow_empty)
         if allow_empty:
             written = written.where(written != "NA", "")
@@ -110,7 +113,10 @@ class Table:
         return text.str.replace(r"\s*%$", "e-2", regex=True)
 
     def _with_decimal_point(self, name: str, text: pd.Series) -> pd.Series:
-        """Refuse a column such as `1,540`, whose mark could stand for thousands or for decimals."""
+        """Rewrite numbers with a decimal point.
+
+        Refuse a column such as `1,540`, whose mark could mean thousands too.
+        """
         has_comma = text.str.contains(",", regex=False)
         if not has_comma.any() and self.separator != ";":
             return text
@@ -182,7 +188,7 @@ def _table(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]], 
 
 
 def _refuse_totals(table: Table) -> None:
-    """A spreadsheet's sums in the last row would pass for one more cell or patch."""
+    """Refuse a last row of totals, which would otherwise be read as one more cell or patch."""
     if len(table) > 1 and len(table.cells.columns) > 1:
         first = table.cells.iloc[:, 0]
         if _TOTAL.fullmatch(first.iloc[-1]) and (first == first.iloc[-1]).sum() == 1:
@@ -190,7 +196,7 @@ def _refuse_totals(table: Table) -> None:
 
 
 def _split_at_spaces(path: Path, text: str) -> list[tuple[int, list[str]]]:
-    """The first rows, if spaces separate their cells: most have one width, and no other separator."""
+    """Return the first rows split at spaces, if most have the same number of cells and no other separator."""
     rows = list(islice(_rows(path, text, " ", strict=False), HEADER_WITHIN_ROWS))
     plain = [(line, row) for line, row in rows if len(row) > 1 and not any(map(_OTHER_SEPARATOR.search, row))]
     width, times = next(iter(Counter(len(row) for _, row in reversed(plain)).most_common(1)), (0, 0))
@@ -198,7 +204,10 @@ def _split_at_spaces(path: Path, text: str) -> list[tuple[int, list[str]]]:
 
 
 def _without_gaps(path: Path, rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[tuple[int, list[str]]]:
-    """Between spaces, an empty cell cannot be seen. R puts the row's number first, with no name above it."""
+    """Check the rows of a space-separated table, and drop the row numbers that R writes with no name above them.
+
+    A short row is refused, because an empty cell between spaces cannot be seen.
+    """
     for number, (line, row) in enumerate(rows, 1):
         if len(row) == width + 1 and row[0] == str(number):
             del row[0]
@@ -208,7 +217,7 @@ def _without_gaps(path: Path, rows: Iterator[tuple[int, list[str]]], width: int)
 
 
 def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
-    """The first rows under each separator, as (line, separator, cells): by line, the most cells first."""
+    """Split the first rows at each separator. Return (line, separator, cells), by line and then most cells first."""
     found = [
         (line, separator, cells)
         for separator in SEPARATORS
@@ -219,7 +228,7 @@ def _opening(path: Path, text: str) -> list[tuple[int, str, list[str]]]:
 
 
 def first_rows(path: TableSource) -> list[list[str]]:
-    """The rows where a header could stand, in each way of splitting them: to tell kinds of table apart."""
+    """Return the rows that could be the header, split at each separator. They serve to tell kinds of table apart."""
     if isinstance(path, Frame):
         return [list(path.cells.columns)]
     return [cells for _, _, cells in _opening(path, read_text(path))]

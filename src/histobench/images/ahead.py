@@ -1,4 +1,4 @@
-"""Work in threads that keeps a little ahead of what uses its results."""
+"""Run work in threads, a little ahead of the code that uses its results."""
 
 import os
 from collections import deque
@@ -12,7 +12,7 @@ _MAX_READERS = 8
 
 
 def work_ahead(work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Generator[Done, None, None]:
-    """In order, and only a few ahead."""
+    """Yield `work(item)` for each item in order, computed in threads that stay only a few items ahead."""
     pending: deque[Future[Done]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -24,5 +24,5 @@ def work_ahead(work: Callable[[Item], Done], items: Iterable[Item], threads: int
 
 
 def read_ahead(read: Callable[[Item], Done], items: Iterable[Item]) -> Generator[Done, None, None]:
-    """Reads while the model works on what was read before. Close it before the file that it reads."""
+    """Read items in threads while the model works on earlier ones. Close the generator before the file it reads."""
     return work_ahead(read, items, min(_MAX_READERS, max(1, (os.cpu_count() or 1) // 2)))

@@ -1,4 +1,4 @@
-"""The three kinds of file behind a slide. Each gives rectangles of its own levels, white beyond its edges."""
+"""Three readers of a slide's file. Each reads rectangles of its pyramid levels, white beyond the edges."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,7 +26,7 @@ _PLAIN_TIFF = "generic-tiff"
 
 
 class Levels:
-    """`pixel_um` is the width and height of a pixel, as the file states them."""
+    """The base of the readers. `pixel_um` is the width and height of a pixel, as the file states them."""
 
     size: tuple[int, int]
     downsamples: tuple[float, ...] = (1.0,)
@@ -36,11 +36,11 @@ class Levels:
     notes: tuple[str, ...] = ()
 
     def read(self, x: int, y: int, level: int, width: int, height: int) -> Image.Image:
-        """x and y are in level-0 pixels, the size in the level's."""
+        """Read a rectangle of a level. x and y are in level-0 pixels, and the size is in the level's own."""
         raise NotImplementedError
 
     def close(self) -> None:
-        """Give up files and memory."""
+        """Release files and memory."""
 
 
 class Pyramid(Levels):
@@ -115,6 +115,7 @@ class TiffParts(Levels):
 
 
 def open_levels(path: Path) -> Levels:
+    """Open a file with the reader that suits it: OpenSlide, Pillow, or a TIFF in parts."""
     vendor, advice = openslide.OpenSlide.detect_format(path), why_not_read(path)
     if advice:
         reason = ""
@@ -143,7 +144,7 @@ def open_levels(path: Path) -> Levels:
 
 
 def one_file_per_slide(files: Iterable[Path]) -> list[Path]:
-    """Each of a DICOM slide's files opens the whole slide, so only the largest of them is kept."""
+    """Keep one file for each slide. Each of a DICOM slide's files opens the whole slide, so the largest is kept."""
     slides: dict[object, list[Path]] = {}
     for file in files:
         key: object = file

@@ -25,7 +25,7 @@ def _stack(file: str, changed_ns: int) -> NDArray[np.uint8]:
 
 
 def read_patch(path: str) -> NDArray[np.uint8]:
-    """Height x width x RGB."""
+    """Read a patch as an RGB array of shape (height, width, 3)."""
     file, row = array_row(path)
     if row is None:
         return np.asarray(read_rgb(Path(file)))

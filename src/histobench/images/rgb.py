@@ -32,13 +32,15 @@ _TURNS = {
 
 
 def is_image_name(name: str) -> bool:
-    """Hidden files, such as the `._a.png` that macOS leaves, are not images."""
+    """Whether a name has an image's extension. Hidden files, such as the `._a.png` that macOS leaves, do not count."""
     return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def why_not_read(path: Path) -> str | None:
-    """What to do about a slide that OpenSlide does not open. Several such files hold a preview, which must not
-    pass for the slide."""
+    """Return advice for a slide in MRXS, DICOM, CZI or VSI that cannot be opened, and None for other formats.
+
+    Several such files hold a preview, which must not be mistaken for the slide.
+    """
     suffix = path.suffix.lower()
     if suffix == ".mrxs":
         return f"Its pixels are in the folder {path.with_suffix('')}, which must lie beside it, whole."
@@ -59,7 +61,7 @@ def _warned(folder: Path, note: str) -> list[Path]:
 
 
 def warn_once(path: Path, note: str) -> None:
-    """A folder of a million patches with the same fault gets one warning."""
+    """Log a warning once for each folder, so that a million patches with the same fault give one line."""
     earlier = _warned(path.absolute().parent, note)
     if not earlier:
         earlier.append(path)
@@ -67,7 +69,7 @@ def warn_once(path: Path, note: str) -> None:
 
 
 def brightest_possible(values: NDArray, stated: int | None) -> tuple[float, list[str]]:
-    """The value that stands for white, and notes. `stated` is what the file says, which its values must fit."""
+    """Return the pixel value that means white, and notes. `stated` is the file's own, used if the values fit it."""
     if values.dtype == np.uint8 or values.dtype.kind == "f":
         return (255 if values.dtype == np.uint8 else 1), []
     brightest = int(values.max())
@@ -81,7 +83,7 @@ def brightest_possible(values: NDArray, stated: int | None) -> tuple[float, list
 
 
 def from_values(values: NDArray, top: float) -> Image.Image:
-    """Rows, columns and one to four samples, from 0 to `top`, as RGB."""
+    """Convert an array of shape (rows, columns, 1 to 4 channels), with values from 0 to `top`, to an RGB image."""
     if values.shape[2] > 4:
         raise ValueError(f"it has {values.shape[2]} channels, and only grey or red, green and blue are read")
     if values.dtype != np.uint8:
@@ -97,7 +99,7 @@ def from_values(values: NDArray, top: float) -> Image.Image:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Transparent pixels become white, and 16-bit values are scaled to 8 bits."""
+    """Convert an image to 8-bit RGB. Transparent pixels become white, and 16-bit values are scaled to 8 bits."""
     if image.mode.startswith("I") or image.mode == "F":
         return from_values(np.asarray(image)[..., None], 1 if image.mode == "F" else 65535)
     opaque = image.mode == "RGBA" and image.getchannel("A").getextrema() == (255, 255)
@@ -137,13 +139,13 @@ def _opened(path: Path) -> Iterator[Image.Image | Tiff]:
 
 
 def tiff_in(path: Path) -> Tiff | None:
-    """None unless the file is a TIFF, whatever its name says."""
+    """Open a file as a TIFF if its first bytes say that it is one, whatever its name. Otherwise return None."""
     with path.open("rb") as file:
         return Tiff(path) if file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") else None
 
 
 def _orientation(image: Image.Image | Tiff) -> int:
-    """The turn that is still to be made. Pillow makes a TIFF's by itself."""
+    """Return the EXIF orientation that is still to be applied. Pillow applies that of a TIFF by itself."""
     if isinstance(image, Tiff):
         return image.orientation
     if "exif" in image.info:
@@ -155,7 +157,7 @@ def _orientation(image: Image.Image | Tiff) -> int:
 
 
 def _png_top(path: Path) -> int | None:
-    """From the sBIT chunk, which stands before the pixels."""
+    """Return the largest possible value of a PNG, if its sBIT chunk, which comes before the pixels, states one."""
     with path.open("rb") as file:
         start = file.read(1024**2).partition(b"IDAT")[0]
     bits = start.partition(b"sBIT")[2][:1]

@@ -65,7 +65,10 @@ class Slide:
             warn_once(self.path, note)
 
     def _take_resolution(self, across_um: float, down_um: float) -> None:
-        """A given mpp that is the file's own, as image tables pass it on, leaves the file's shape of pixel."""
+        """Take the file's pixel size, unless another mpp was given.
+
+        If the given mpp equals the file's, as when an image table passes it on, the file's pixel shape is kept.
+        """
         is_square = math.isclose(across_um, down_um, rel_tol=_SAME_MPP)
         stated = across_um if is_square else math.sqrt(across_um * down_um)
         if self.mpp and not math.isclose(self.mpp, stated, rel_tol=1e-6):
@@ -83,7 +86,7 @@ class Slide:
             )
 
     def __reduce__(self) -> tuple[type[Self], tuple[Path, float | None]]:
-        """A loader's worker opens the file anew."""
+        """Pickle only the path and the mpp, so that a data loader's worker opens the file anew."""
         return type(self), (self.path, self.mpp)
 
     def __enter__(self) -> Self:
@@ -131,7 +134,7 @@ class Slide:
         return max((i, scale) for i, scale in levels if i == 0 or scale <= downsample * _LEVEL_TOLERANCE)
 
     def region(self, x: float, y: float, width: int, height: int, downsample: Downsample = 1.0) -> Rgb:
-        """`width` x `height` output pixels from the corner x, y. White where there is nothing.
+        """Read `width` x `height` output pixels from the corner x, y. What lies outside the image is white.
 
         Regions that touch fit together: a pixel is the same in whichever region it is read.
         """
@@ -158,7 +161,7 @@ class Slide:
         return np.concatenate([self.region(*part, downsample) for part in parts], axis=int(height < width))
 
     def squares(self, corners: NDArray[np.int64], size: tuple[int, int], out_px: int) -> list[Rgb]:
-        """Neighbouring squares from one read. Each is cut out and then resized, as a patch in a file would be.
+        """Read neighbouring squares at once. Each is cut out and then resized, as a patch in a file would be.
 
         `size` is a square's width and height in level-0 pixels, which differ where those are not square.
         """
@@ -184,6 +187,7 @@ class Slide:
         return squares
 
     def around(self, x: float, y: float, side_px: int, downsample: float = 1.0) -> Rgb:
+        """Read a square of `side_px` output pixels, centred on x, y."""
         half = side_px * downsample / 2
         return self.region(round(x - half), round(y - half), side_px, side_px, downsample)
 

@@ -34,7 +34,7 @@ _OME_COLOURS = {"-16776961": 0, "16711935": 1, "65535": 2}  # RGBA as a signed i
 
 @contextmanager
 def _as_value_error() -> Iterator[None]:
-    """What a damaged header makes tifffile raise depends on where the damage is."""
+    """Turn the various errors that tifffile raises for a damaged file into a ValueError."""
     try:
         yield
     except (LookupError, TypeError, ArithmeticError, AttributeError, RuntimeError, SyntaxError, struct.error) as error:
@@ -57,7 +57,7 @@ class _Page:
         self._down, self._across = math.ceil(self.height / self._rows), math.ceil(self.width / self._columns)
 
     def read(self, left: int, top: int, right: int, bottom: int, blank: float) -> NDArray:
-        """Rows, columns and samples of a rectangle inside the page. Tiles that were never written are `blank`."""
+        """Read a rectangle inside the page, as (rows, columns, samples). Tiles never written are `blank`."""
         if self._raw_dtype is not None:
             shape = (self.n_planes, self.height, self.width, self.n_samples)
             planes = np.memmap(self._path, self._raw_dtype, "r", self._spans[0][0], shape)[:, top:bottom, left:right]
@@ -117,7 +117,7 @@ class Tiff:
             self.downsamples = tuple(_downsample(self.size[0], pages[0].width) for pages in self._levels)
 
     def _main_image(self, file: tifffile.TiffFile) -> tuple[Any, Any]:
-        """The series, and its `Pixels` element if the file is an OME-TIFF."""
+        """Return the main image's series, and its `Pixels` element if the file is an OME-TIFF."""
         if not file.is_ome or file.series[0].kind != "ome":
             return file.series[0], None
         areas = [series.keyframe.imagewidth * series.keyframe.imagelength for series in file.series]
@@ -128,7 +128,7 @@ class Tiff:
         return file.series[main], described[main] if len(described) == len(areas) else None
 
     def _pages_of_the_colours(self, series: Any, ome: Any) -> list[int]:
-        """One page, or those of red, green and blue. Of a stack, they are the first plane's."""
+        """Return the pages to read: one, or those of red, green and blue. In a stack, they are the first plane's."""
         page = series.keyframe
         stacked = {axis: n for axis, n in series.sizes.items() if axis not in ("height", "width", "sample")}
         n_colours = stacked.get("channel", 1) if page.samplesperpixel == 1 else 1
@@ -152,7 +152,7 @@ class Tiff:
         return self._levels[level][0].width, self._levels[level][0].height
 
     def read(self, level: int, left: int, top: int, right: int, bottom: int, blank: float = 0) -> NDArray:
-        """Rows, columns and samples, as stored, of a rectangle that lies inside the level."""
+        """Read a rectangle that lies inside the level, as (rows, columns, samples) of the stored values."""
         with _as_value_error():
             parts = [page.read(left, top, right, bottom, blank) for page in self._levels[level]]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
@@ -167,7 +167,7 @@ class Tiff:
 
 
 def _downsample(full_width: int, width: int) -> float:
-    """A level's width is rounded, so a whole factor that explains it is the true one."""
+    """Return a level's downsample. Its width is rounded, so a whole factor that explains it is preferred."""
     whole = max(1, round(full_width / width))
     return float(whole) if abs(full_width / whole - width) < 1 else full_width / width
 

@@ -24,9 +24,10 @@ _MOST_BACKGROUNDS, _FEWEST_BLOCKS, _SMALLEST_SHARE, _LOOKS = 6, 8, 0.01, 7
 
 @dataclass(frozen=True)
 class Tissue:
-    """A pixel of `mask` covers `downsample` level-0 pixels each way. `thumbnail` has the same extent.
+    """A slide's tissue mask. A pixel of `mask`, or of `thumbnail`, covers `downsample` level-0 pixels each way.
 
-    The mask has a margin, because what it leaves out is never looked at. Areas are measured without it.
+    The mask has a margin round the tissue, because what it leaves out is never looked at. Areas are measured without
+    that margin.
     """
 
     mask: NDArray[np.bool_]
@@ -43,7 +44,7 @@ class Tissue:
         return float(self._summed[-1, -1]) * self.downsample**2
 
     def shares(self, xs: NDArray, ys: NDArray, side: float, height: float | None = None) -> NDArray[np.float64]:
-        """How much of the square at each corner is tissue, by y and then x. With `height`, it is a rectangle."""
+        """Return the share of tissue in the square at each corner, by y and then x. `height` makes it a rectangle."""
         height = height or side
 
         def before(x: NDArray, y: NDArray) -> NDArray[np.float64]:
@@ -61,6 +62,7 @@ class Tissue:
         return replace(self, downsample=self.downsample / across, **stretched)
 
     def holds(self, xy: NDArray) -> NDArray[np.bool_]:
+        """Return which of the points lie on the mask."""
         columns, rows = np.minimum(xy // self.downsample, np.array(self.mask.shape[::-1]) - 1).astype(int).T
         return self.mask[rows, columns]
 
@@ -83,11 +85,14 @@ class Tissue:
 
 
 def find_tissue(slide: Slide) -> Tissue:
-    """Tissue is whatever is more coloured or darker than white glass, and than the slide's own background."""
+    """Find the tissue: whatever is more coloured or darker than white glass, and unlike the slide's background."""
     downsample = max(_FINEST_DOWNSAMPLE, max(slide.width, slide.height) / _LONGEST_SIDE_PX)
 
     def is_empty_up_close(row: int, column: int) -> bool:
-        """In a coarse thumbnail, pale and even tissue is as flat as glass. Up close it has nuclei."""
+        """Whether a block is blank at a higher resolution.
+
+        In a coarse thumbnail, pale and even tissue is as flat as glass. Up close it has nuclei.
+        """
         side_px = min(64, round(_BLOCK_PX * downsample / _FINEST_DOWNSAMPLE) * 2)
         x, y = ((at + 0.5) * _BLOCK_PX * downsample for at in (column, row))
         darkest = slide.around(x, y, side_px, _FINEST_DOWNSAMPLE).min(axis=2)
@@ -115,7 +120,7 @@ def _unlike_white_glass(channels: NDArray) -> NDArray[np.bool_]:
 
 
 def _is_like(channels: NDArray, background: NDArray[np.int16]) -> NDArray[np.bool_]:
-    """Of the background's hue, and at most as much darker as white glass may be."""
+    """Return which pixels have the background's hue, and are no darker than the shading that glass may have."""
     difference = channels - background[:, None, None]
     lowest, highest = difference.min(axis=0), difference.max(axis=0)
     shade = max(_COLOURED, (255 - _DARK) * background.max() / 300)
@@ -123,7 +128,7 @@ def _is_like(channels: NDArray, background: NDArray[np.int16]) -> NDArray[np.boo
 
 
 def _with_blended_edge(ground: NDArray[np.bool_], channels: NDArray, background: NDArray) -> NDArray[np.bool_]:
-    """Where a background meets white, the thumbnail has pixels between the two colours."""
+    """Add to a background's mask the pixels at its edge, where the thumbnail blends its colour with white."""
     edge = ndimage.binary_dilation(ground, iterations=_MARGIN_PX) & ~ground
     absorbed, by_background = 255.0 - channels[:, edge], 255.0 - background[:, None]
     share = absorbed.mean(axis=0) / by_background.mean()

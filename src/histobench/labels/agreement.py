@@ -51,7 +51,11 @@ class PairAgreement(Result):
 
 @dataclass(frozen=True)
 class ReaderAgreement(Result, keys="* -unit -sources resampled=unit", rows="_figures"):
-    """Fleiss' kappa is of the `fleiss_n` cells with every reader's vote, alpha of the `n` with two votes."""
+    """How far readers agree.
+
+    Fleiss' kappa is of the `fleiss_n` cells with every reader's vote, and Krippendorff's alpha of the `n` cells with at
+    least two votes.
+    """
 
     name: str
     readers: list[str]
@@ -93,7 +97,10 @@ class Panel:
 
     @property
     def has_tie_breaker(self) -> bool:
-        """Whether the items with every vote are far more often disputed than the others, by their first two."""
+        """Whether a reader seems to have been called in only to break ties.
+
+        The sign is that the first two votes differ far more often on the items with every vote than on the others.
+        """
         votes = self.votes[(self.votes >= 0).sum(axis=1) >= 2]
         two = np.take_along_axis(votes, np.argsort(votes < 0, axis=1, kind="stable")[:, :2], axis=1)
         disputed, complete = two[:, 0] != two[:, 1], (votes >= 0).all(axis=1)
@@ -217,7 +224,7 @@ def _estimates(
     n_classes: int,
     needed: int,
 ) -> tuple[Indices, dict[str, Estimate]]:
-    """The cells with the votes `needed`, and their figures. Only the groups that hold such cells count."""
+    """Return the votes of the cells that have at least `needed`, and their figures. Only their groups count."""
     usable = (votes >= 0).sum(axis=1) >= needed
     if not usable.any():
         return votes[usable], {}

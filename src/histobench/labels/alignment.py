@@ -21,11 +21,14 @@ BETWEEN_IMAGES = 1e9
 
 @dataclass(frozen=True)
 class Distance:
+    """A distance with its unit, "px" or "um"."""
+
     value: float
     unit: str
 
     @classmethod
     def of(cls, option: str, px: float | None, um: float | None) -> "Distance":
+        """Make a distance from the options `--<option>-px` and `--<option>-um`, of which exactly one is given."""
         given = [cls(float(value), unit) for value, unit in [(px, "px"), (um, "um")] if value is not None]
         if len(given) != 1:
             raise InputError(f"Give one of --{option}-px and --{option}-um.")
@@ -35,7 +38,7 @@ class Distance:
 
     @classmethod
     def parse(cls, text: str) -> "Distance":
-        """From `7.5 um` or `25px`."""
+        """Read a distance such as `7.5 um` or `25px`."""
         return cls(float(text[:-2]), text[-2:])
 
     def __str__(self) -> str:
@@ -43,7 +46,7 @@ class Distance:
 
 
 def positions(labels: LabelSet, unit: str) -> Floats:
-    """x and y in the unit, and a third coordinate that sets different images out of each other's reach."""
+    """Return each point's x and y in `unit`, and a third coordinate that keeps different images far apart."""
     xy, image = labels.xy, labels.image_index
     if unit == "um":
         xy = xy * labels.images["mpp"].to_numpy()[image, None]
@@ -58,7 +61,7 @@ def positions(labels: LabelSet, unit: str) -> Floats:
 
 @dataclass(frozen=True)
 class Aligned:
-    """Every one of `sets` has the same `images`."""
+    """Label sets that all have the same `images`, with the cases of those images."""
 
     sets: list[LabelSet]
     cases: Cases
@@ -71,7 +74,7 @@ def _named(labels: LabelSet) -> pd.Index:
 
 
 def _told_apart(sets: Sequence[LabelSet]) -> list[LabelSet]:
-    """Sets of one name get their paths as names, or else numbers."""
+    """Make the sets' names distinct: sets of one name get their paths as names, or else numbers."""
     names = [labels.name for labels in sets]
     names = [str(s.sources[0]) if names.count(s.name) > 1 and s.sources else s.name for s in sets]
     names = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
@@ -123,7 +126,7 @@ def _left_out_images(sets: Sequence[LabelSet], names: pd.Index) -> list[str]:
 
 
 def _without_excluded(labels: LabelSet, sets: Sequence[LabelSet]) -> LabelSet:
-    """Detections on an image that `--where` or `--split` took out of the labels are no false positives."""
+    """Drop the images that `--where` or `--split` took out of any set, so detections there are no false positives."""
     for other in (other for other in sets if other.excluded_images):
         theirs, excluded = [*other.images.index, *other.excluded_images], set(other.excluded_images)
         found = resolve(labels.images.index, theirs, source=labels.name, target=other.name)
@@ -134,7 +137,11 @@ def _without_excluded(labels: LabelSet, sets: Sequence[LabelSet]) -> LabelSet:
 
 
 def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
-    """An image that a set does not name has no points in it, unless only `common_images` are kept."""
+    """Put label sets on one list of images.
+
+    A set has no points on an image that it does not name. With `common_images`, only the images that every set names
+    are kept.
+    """
     sets: list[LabelSet] = []
     for labels in _told_apart(given):
         labels.require_positions()
@@ -169,7 +176,7 @@ def align(given: Sequence[LabelSet], *, common_images: bool = False) -> Aligned:
 
 
 def follow(models: Sequence[LabelSet], lead: LabelSet) -> list[LabelSet]:
-    """Put detections on the images of `lead`, without adding to them."""
+    """Put each model's detections on the images of `lead`, and drop those on any other image."""
     followers = []
     for model in _told_apart(models):
         model.require_positions()
@@ -181,7 +188,7 @@ def follow(models: Sequence[LabelSet], lead: LabelSet) -> list[LabelSet]:
 
 
 def scores_of(detections: LabelSet, need: str | None) -> Floats | None:
-    """Every point's score, or None if no point has one and nothing has a `need` of them."""
+    """Return every point's score, or None if none has one. `need` names an option that requires them, for the error."""
     scores = detections.points["score"]
     if not scores.isna().any():
         return scores.to_numpy()

@@ -47,7 +47,7 @@ def _has_names(source: Any) -> bool:
 
 
 def points_table(source: Any, name: str) -> Frame:
-    """A table stays as it is. An array has a row for each point of one image: x, y and perhaps a score."""
+    """Make a table of points from a table, or from an array with a row of x, y and perhaps a score for each point."""
     if _has_names(source):
         return Frame.of(source, name)
     points = as_array(source, name)
@@ -61,7 +61,7 @@ def points_table(source: Any, name: str) -> Frame:
 
 
 def votes_table(source: Any, groups: Any = None) -> Frame:
-    """A table stays as it is. An array has a row for each cell and a column for each reader."""
+    """Make a table of votes from a table, or from an array with a row for each cell and a column for each reader."""
     if _has_names(source):
         votes = as_data_frame(source, "the votes")
     else:

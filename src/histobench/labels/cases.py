@@ -13,7 +13,10 @@ from histobench.stats.intervals import few_groups_note
 
 @dataclass(frozen=True)
 class Cases:
-    """Sorted by name, so that an interval does not depend on the order of a file."""
+    """The cases of a list of images. `of_image` indexes `names`, and `unit` is "image" if no case is known.
+
+    They are sorted by name, so that an interval does not depend on the order of a file.
+    """
 
     names: list[str]
     of_image: Indices
@@ -26,6 +29,7 @@ class Cases:
 
 
 def cases_of(images: pd.DataFrame) -> Cases:
+    """Group images by case. An image whose case is unknown counts as a case of its own."""
     patients = patients_of(images)
     keys = [(not case, case or name) for name, case in patients.of_row.items()]
     index = {key: number for number, key in enumerate(sorted(set(keys)))}

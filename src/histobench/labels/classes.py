@@ -25,7 +25,7 @@ _EXPECTED = {HARD_NEGATIVE, UNCLASSIFIED}
 
 
 def canonical(name: str) -> str:
-    """`mitosis` or `hard-negative` for their public spellings. Any other name is kept."""
+    """Return `mitosis` or `hard-negative` for the spellings that public datasets use. Any other name is kept."""
     spelling = re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
     return _CANONICAL.get(spelling, unicodedata.normalize("NFC", name.strip())) or UNCLASSIFIED
 
@@ -65,7 +65,7 @@ def class_among(classes: Sequence[str], name: str, option: str) -> str:
 
 
 def has_no_classes(labels: LabelSet) -> bool:
-    """A detector's output, say. Cells that readers have voted on and not settled are another matter."""
+    """Whether a set has no classes and no votes, like a detector's output. Cells with unsettled votes do not count."""
     return set(labels.counts) <= {UNCLASSIFIED} and labels.votes.empty
 
 
@@ -85,7 +85,10 @@ def _default_class(known: dict[str, str]) -> str:
 
 
 def choose_class(sets: Sequence[LabelSet], asked: str | None) -> tuple[str, list[str]]:
-    """The class asked for, or else mitosis, or else the only one; and notes on each set's part in it."""
+    """Choose the class to work on: the one asked for, or else mitosis, or else the only one.
+
+    Also return notes on the sets that lack it, or have other classes.
+    """
     known = {_key(name): name for labels in sets for name in labels.counts if name != UNCLASSIFIED}
     if asked is not None and known and _key(asked) not in {*known, UNCLASSIFIED}:
         raise InputError(f"No point has the class {asked}. The classes are: {listing(known.values(), 20)}.")
@@ -114,7 +117,7 @@ def choose_class(sets: Sequence[LabelSet], asked: str | None) -> tuple[str, list
 
 
 def mitosis_classes_only(labels: LabelSet, format_name: str) -> tuple[LabelSet, list[str]]:
-    """For a format that knows only the two canonical classes."""
+    """Keep only mitoses and hard negatives, for a format that knows no other class. Also return notes."""
     if has_no_classes(labels):
         note = f"The source names no classes: its {counted(len(labels.points), 'point')} count as {MITOSIS}."
         return replace(labels, points=labels.points.assign(label=MITOSIS)), [note]

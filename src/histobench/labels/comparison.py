@@ -60,7 +60,9 @@ class LabelComparison(
     " agreed_share **count_agreement per_2_mm2 mitotic_score images resampled=unit per_case by_radius "
     "model_scores notes",
 ):
-    """`only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them.
+    """How two label sets, A and B, agree cell by cell.
+
+    `only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them.
 
     `count_agreement` is of each case's counts. `per_2_mm2` has the same figures for the counts per 2 mm² of image,
     or is None unless every image's size and mpp are known.
@@ -125,7 +127,10 @@ class _Side:
 
 
 def _unmatched(name: str, side: _Side, paired: Indices, other: _Side, radius: Distance) -> pd.DataFrame:
-    """What the other set calls each: one of its points of another class, matched one to one in turn."""
+    """List a set's unmatched points, each with the class that the other set gives it.
+
+    That class comes from a second one-to-one matching, with the other set's points of other classes.
+    """
     rows = np.delete(side.own, paired)
     # In this order, two classes at one position give the same answer whichever comes first in the file.
     names = other.labels.points["label"].to_numpy()[other.others]
@@ -187,7 +192,10 @@ Groups = dict[str, list[tuple[_Side, Indices]]]
 
 
 def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) -> Groups:
-    """Each group's cells, as rows of a set's points. An agreed cell has a row in each set."""
+    """Sort the cells into groups: agreed, only A, only B, and each other class.
+
+    A group lists rows of a set's points, and an agreed cell has a row in each set.
+    """
     groups = {
         "agreed": [(a, a.own[paired[0]]), (b, b.own[paired[1]])],
         "only A": [(a, np.delete(a.own, paired[0]))],
@@ -218,7 +226,7 @@ def _model_scores(model: LabelSet, label: str, groups: Groups, radius: Distance)
 
 
 def _cell_scores(groups: Groups, model_scores: list[GroupScores]) -> pd.DataFrame:
-    """An agreed cell has its position in A."""
+    """Return a table of the cells, with each one's group and model scores. An agreed cell has its position in A."""
     parts = []
     for group, ((side, rows), *_) in groups.items():
         scores = {f"score_{entry.model}": entry.scores for entry in model_scores if entry.group == group}

@@ -31,7 +31,10 @@ _NO_ITEMS = "no item has such a reference"
 
 @dataclass(frozen=True)
 class CallScores(Result, keys="* -figures"):
-    """A reader's or a model's calls on `n` items, against a reference. The last three are of the positive class."""
+    """A reader's or a model's calls on `n` items, scored against a reference.
+
+    `sensitivity`, `specificity` and `f1` are of the positive class.
+    """
 
     n: int
     agreement: Estimate
@@ -356,13 +359,19 @@ def _items(labels: LabelSet) -> pd.DataFrame:
 
 
 def same_patches(paths: Iterable[str], known: Iterable[str], *, source: object, target: object) -> dict[str, str]:
-    """Find each patch among the known ones, as `resolve` does. Tables in other folders lead to it by other `..`."""
+    """Find each patch among the known ones, as `resolve` does.
+
+    Leading `..` are ignored, since they depend on the folder that a table is in.
+    """
     ours, theirs = ({re.sub(r"^(\.\.[/\\])+", "", path): path for path in side} for side in (paths, known))
     return {ours[path]: theirs[other] for path, other in resolve(ours, theirs, source=source, target=target).items()}
 
 
 def _joined(table: pd.DataFrame, name: str, patches: Path) -> tuple[pd.DataFrame, list[str]]:
-    """The patch table's paths and columns, in place of the vote table's own. Its classes are not taken."""
+    """Join a patch table's paths and columns to the consensus, in place of the vote table's own.
+
+    Its classes are not taken.
+    """
     listed = read_table(patches, ["path"])
     paths = listed.text("path")
     if paths.duplicated().any():

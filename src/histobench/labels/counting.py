@@ -42,7 +42,10 @@ class ImageCount(Result):
 
 @dataclass(frozen=True)
 class CellCounts(Result, keys="* -grading cut_offs=grading.cut_offs hot_spot_mm2=grading.area_mm2", rows="table"):
-    """`images` has each image's figures, and `cases` each case's `count` and highest `score`, both by name."""
+    """The cell counts of a label set.
+
+    `images` has each image's figures, and `cases` each case's `count` and highest `score`, both by name.
+    """
 
     name: str
     label: str

@@ -35,7 +35,11 @@ _SAME_SCALE = 1.1
 
 @dataclass(frozen=True)
 class Crops(Result):
-    """`table` is the patch table, `counts` has the patches of each label, and `mpp` is theirs, if they share one."""
+    """The patches that were cut.
+
+    `table` is the patch table, `counts` has the patches of each label, and `mpp` is their resolution, if they share
+    one.
+    """
 
     table: Path
     patches: int
@@ -150,7 +154,10 @@ def _scale(own: pd.Series, crop_mpp: float | None) -> tuple[float | None, list[s
 
 
 def _is_carried(column: str) -> bool:
-    """A column of a patient or a case would compete with our own. A slide's is finer, and does not."""
+    """Whether a column of the image table is copied to the patch table.
+
+    A column of patients or cases is not, as it would compete with `patient`. One of slides is finer, and is kept.
+    """
     of_patient = level_of(column) is not None and level_of(column) != level_of("slide")
     return not of_patient and column_key(column) not in (*IMAGE_FACTS, "image")
 

@@ -25,10 +25,10 @@ _LOW_SCORE = 0.1
 
 @dataclass(frozen=True)
 class Difference(Result):
-    """The first minus the second, on the same cases.
+    """A paired difference in F1 and AP, the first minus the second, on the same cases.
 
-    Two `detections` with one of `labels` compare models, and the reverse compares label sets. Two of each
-    give how much larger the first model's lead is under the first label set than under the second.
+    With two `detections` and one of `labels` it compares models, and the reverse compares label sets. With two of each,
+    it is how much larger the first model's lead is under the first label set than under the second.
     """
 
     detections: list[str]
@@ -41,7 +41,7 @@ class Difference(Result):
 
 @dataclass(frozen=True)
 class Winner(Result):
-    """The models of the highest F1 under a label set. It is `clear` if each paired interval is above 0."""
+    """The models with the highest F1 under a label set. `clear` says that every lead's paired interval is above 0."""
 
     labels: str
     detections: list[str]
@@ -50,7 +50,11 @@ class Winner(Result):
 
 @dataclass(frozen=True)
 class DetectionScores(Result, keys="**_first label **protocol images resampled=unit **_crossed notes", rows="_scores"):
-    """`table` has each model against each label set, by model. `tp` to `f1` are those of its first entry."""
+    """The scores of detections.
+
+    `table` has each model against each label set, ordered by model. The properties `tp` to `f1` are those of its first
+    entry.
+    """
 
     label: str
     protocol: Protocol
@@ -111,7 +115,7 @@ class DetectionScores(Result, keys="**_first label **protocol images resampled=u
 
 
 def _contrast(scores: Sequence[PairScore], figure: str) -> Figure:
-    """a - b of two scores, and (a - b) - (c - d) of four."""
+    """Return a - b for two scores, and (a - b) - (c - d) for four."""
     if len(scores) == 1:
         return scores[0].figures[figure]
     half = len(scores) // 2

@@ -10,7 +10,7 @@ from histobench.labels.names import output_paths
 
 
 def write_geojson(comparison: LabelComparison, folder: Path) -> None:
-    """A file for each image with a dispute, and in it a group of points for each kind of dispute."""
+    """Write a file for each image with a disagreement, with a group of points for each kind of disagreement."""
     disputed = move_by_bounds(replace(comparison.a, points=comparison.disagreements), -1)[0].points
     files = output_paths({image: image for image in disputed["image"].unique()}, ".geojson")
     for image, rows in disputed.groupby("image"):

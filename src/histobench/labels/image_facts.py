@@ -81,7 +81,11 @@ def with_images(
     where: Where | None = None,
     despite_damage: bool = False,
 ) -> LabelSet:
-    """A table decides which images there are, and outranks the labels and the files on their facts."""
+    """Add what an image table or a folder of images says of each image.
+
+    A table decides which images there are, and its values win over those of the labels and the files. With
+    `despite_damage`, a file that cannot be read is passed over.
+    """
     from histobench.labels.image_files import slide_facts
 
     if isinstance(images, Path) and images.is_dir():

@@ -27,7 +27,10 @@ def slide_facts(path: Path) -> dict[str, float]:
 
 
 def longer_side(path: Path) -> float:
-    """From the header. It is infinite for a scanner's format and for a TIFF that only a slide's reader might open."""
+    """Return an image's longer side in pixels, from its header.
+
+    It is infinite for a scanner's format, and for a TIFF that only a slide reader might open.
+    """
     if path.suffix.lower() in SLIDE_SUFFIXES:
         return math.inf
     try:

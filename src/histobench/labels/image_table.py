@@ -42,7 +42,11 @@ def labelled_images(
 
 
 def _uncovered(labels: LabelSet, images: pd.DataFrame) -> list[str]:
-    """An image that nobody labelled must not pass for one without cells. A table of points cannot tell them apart."""
+    """Refuse, or warn of, images in the table that the labels do not name.
+
+    An image that nobody labelled must not count as one without cells. A table of points cannot tell the two apart, so
+    it gets a warning, unless it names none of the test images.
+    """
     absent, of_test = images.index[~images["in_source"]], images["in_source"][images["split"] == "test"]
     problem = f"{labels.name} does not name {counted(len(absent), 'image')} of the table ({listing(absent, 3)})"
     if len(of_test) and not of_test.any():

@@ -114,7 +114,7 @@ def scored_counts(cells: LabelSet, spots: Mapping[str, FullestArea | None]) -> I
 
 
 def highest_of_case(counts: Indices, cases: Cases) -> Indices:
-    """A case is scored by its fullest image."""
+    """Return each case's highest count among its images, by which the case is scored."""
     highest = np.zeros(len(cases.names), dtype=np.intp)
     np.maximum.at(highest, cases.of_image, counts)
     return highest
@@ -188,7 +188,10 @@ class ScoreChanges(Result, keys="**grading * -grading differ_most"):
 def grading_for(
     label: str, images: pd.DataFrame, cut_offs: Sequence[int] | None, area_mm2: float | None
 ) -> Grading | None:
-    """Scores are compared if they are asked for, or if the class is mitosis and every image's mpp is known."""
+    """Return the grading by which to compare mitotic scores, or None if they are not to be compared.
+
+    They are compared if cut-offs or an area are given, or if the class is mitosis and every mpp is known.
+    """
     grading, asked = Grading.of(cut_offs, area_mm2), cut_offs is not None or area_mm2 is not None
     return grading if asked or (label == MITOSIS and images["mpp"].notna().all()) else None
 

@@ -176,7 +176,7 @@ class LabelSet:
         return replace(self, points=self.points.assign(x=moved[:, 0], y=moved[:, 1]))
 
     def by_image(self) -> dict[str, pd.DataFrame]:
-        """Each image's points: none for some."""
+        """Return each image's points, as an empty table where it has none."""
         rows = self.points.groupby("image").indices
         return {image: self.points.iloc[rows.get(image, [])] for image in self.images.index}
 

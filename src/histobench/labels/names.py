@@ -26,7 +26,7 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 
 class _Index:
-    """Finds the names that a name is the end of, or that are the end of it."""
+    """A lookup of image names that also matches where one path is the end of the other."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.whole, self.ending = defaultdict(list), defaultdict(list)
@@ -75,7 +75,7 @@ def resolve(names: Iterable[str], known: Iterable[str], *, source: object, targe
 
 
 def output_paths(stems: dict[str, str], suffix: str) -> dict[str, PurePosixPath]:
-    """A relative path for each image, which cannot leave the output folder, be hidden or be another's."""
+    """Return a distinct relative path for each image, which cannot leave the output folder or be a hidden file."""
     paths: dict[str, PurePosixPath] = {}
     owners: dict[str, str] = {}
     for image, stem in stems.items():

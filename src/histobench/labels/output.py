@@ -7,6 +7,7 @@ from histobench.errors import InputError
 
 
 def check_free(path: Path, sources: Iterable[Path], *, overwrite: bool) -> None:
+    """Refuse an output path that would change a source, or that exists unless `overwrite` is given."""
     if not path.exists():
         return
     for source in sources:
@@ -18,6 +19,7 @@ def check_free(path: Path, sources: Iterable[Path], *, overwrite: bool) -> None:
 
 
 def check_outside(folder: Path, sources: Iterable[Path]) -> None:
+    """Refuse an output inside a source folder, where it would later be read as labels."""
     for source in sources:
         if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
             raise InputError(
@@ -26,7 +28,7 @@ def check_outside(folder: Path, sources: Iterable[Path]) -> None:
 
 
 def check_table_path(out: Path, sources: Sequence[Path], overwrite: bool) -> None:
-    """Refuse a place that one CSV file cannot be written to, or only at the cost of another file."""
+    """Refuse a path for a CSV file that is a folder, would change a source, or exists unless `overwrite` is given."""
     if out.is_dir():
         raise InputError(f"--out takes a CSV file, and {out} is a folder.")
     check_outside(out, sources)

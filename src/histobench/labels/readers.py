@@ -13,7 +13,7 @@ def has_any(labels: LabelSet, readers: Sequence[str]) -> bool:
 
 
 def spelled(labels: LabelSet, readers: Sequence[str]) -> list[str]:
-    """The readers as the set spells them."""
+    """Return the readers' names as the set spells them, and refuse one that it does not have."""
     by_key = {name.casefold(): name for name in labels.readers}
     if absent := [name for name in readers if name.casefold() not in by_key]:
         raise InputError(f"{labels.name} has no reader {absent[0]}. It has: {listing(labels.readers, 20) or 'none'}.")
@@ -21,7 +21,7 @@ def spelled(labels: LabelSet, readers: Sequence[str]) -> list[str]:
 
 
 def of_readers(labels: LabelSet, readers: Sequence[str], *, keep_settled: bool = True) -> LabelSet:
-    """One reader's cells with that reader's first vote as the class, or for several the class that all of them gave.
+    """Relabel a set by some readers' first votes: one reader's own cells and classes, or what several agree on.
 
     With `keep_settled`, naming every one of several readers changes no class: in a vote table, it only says which
     columns hold votes.

@@ -61,7 +61,7 @@ class SourceFile:
 
 
 def _read_frame(frame: Frame, name: str | None, options: ReadOptions) -> LabelSet:
-    """A table in memory is of points or of votes. Points that name no image are all on one."""
+    """Read a table in memory as points or as votes. Points that name no image are all put on one."""
     keys = [*map(column_key, frame.cells.columns), *options.columns]
     of_votes = options.readers or votes.is_vote_header(keys) or votes.has_cells_without_positions(keys)
     name = name or ("votes" if of_votes else "csv")
@@ -91,7 +91,7 @@ def _read_format(path: TableSource, name: str | None, options: ReadOptions) -> L
 
 
 def _doubts(labels: LabelSet) -> list[str]:
-    """Signs of swapped axes, of another resolution, or of a file joined to itself."""
+    """Warn of points outside their image or repeated: signs of swapped axes, another resolution or a doubled file."""
     outside, placed = int(outside_images(labels).sum()), labels.points.dropna(subset="x")
     repeated = int(placed.duplicated(["image", "x", "y", "label"]).sum())
     found = {"outside the image": outside, "at the same position as another of the same class": repeated}
@@ -153,7 +153,10 @@ def read_labels(
 
 @dataclass(frozen=True)
 class Reading:
-    """The options of `read_labels`, for several sources at once. Each applies where it can, and must to one."""
+    """The options of `read_labels`, for several sources at once.
+
+    Each option applies to the sources that it fits, and must fit at least one.
+    """
 
     classes: Mapping[str, str]
     images: Path | str | None
@@ -288,10 +291,10 @@ class Reading:
 def _excluding_images(
     labels: LabelSet, path: TableSource, where: Where, columns: Mapping[str, str], *, by_name_only: bool
 ) -> LabelSet:
-    """A column that describes the images, such as `scanner`, chooses whole images and not just their points.
+    """Exclude whole images, and not just their points, where `--where` names a column about images, like `scanner`.
 
-    With few points on each image, a column about the points can have one value for each image by chance. So it takes a
-    telling name, or too many points for chance.
+    With few points on each image, a column about the points can have one value for each image by chance. So the column
+    must have a name known to describe images, or too many points for chance to explain it.
     """
     name = columns.get("image", "image")
     table = read_columns(path, [column_key(name)], None, roles=())
@@ -317,7 +320,10 @@ def _excluding_images(
 def as_labels(
     source: Labels, *, name: str = "the table", allow_empty: bool = False, every_score: bool = False
 ) -> LabelSet:
-    """`name` is for a source that has none. With `every_score`, a run gives its detections below the threshold too."""
+    """Turn any source of labels into a `LabelSet`.
+
+    `name` is for a source that has none. With `every_score`, a run gives its detections below the threshold too.
+    """
     if isinstance(source, LabelSet):
         return source
     if isinstance(source, HoldsLabels):

@@ -73,7 +73,7 @@ class PairScore(Result, keys="* -curve -figures"):
 
 
 def suppressed(detections: LabelSet, nms: Distance | None) -> LabelSet:
-    """Suppression comes before any threshold, and gives what it would give after."""
+    """Apply non-maximum suppression, if `nms` is given. The result is the same before a threshold as after it."""
     if nms is None:
         return detections
     scores = scores_of(detections, f"--nms-{nms.unit}")
@@ -93,7 +93,10 @@ def above(detections: LabelSet, threshold: float | None) -> tuple[LabelSet, list
 
 
 def _best(sweep: Sweep, step: float | None) -> dict[str, Any] | None:
-    """With no interval: it would not show what tuning on the same data adds."""
+    """Return the threshold with the highest F1, and its figures.
+
+    They get no interval, since that would not show the optimism of tuning on the same data.
+    """
     threshold = sweep.best_threshold(step)
     if threshold is None:
         return None
@@ -110,7 +113,7 @@ def score_pair(
     protocol: Protocol,
     grading: Grading | None = None,
 ) -> PairScore:
-    """The sets are aligned, and hold only the class scored."""
+    """Score one model's detections against one label set. Both must be aligned, and hold only the class scored."""
     scores = scores_of(detections, None if threshold is None else "--threshold")
     ranked = scores is not None
     truth, found = (positions(points, protocol.radius.unit) for points in (labels, detections))

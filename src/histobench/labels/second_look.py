@@ -1,4 +1,4 @@
-"""The labels, and the gaps in them, that models which never saw those cases speak against."""
+"""Find labelled cells that models doubt, and likely cells that lack a label, by models that never saw the case."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,7 @@ def most_doubtful_first(rows: pd.DataFrame, support: ArrayLike) -> pd.DataFrame:
 
 
 def ranked_cells(rows: pd.DataFrame) -> pd.DataFrame:
-    """Rank rows of the second-look list. Where a set has no cell, its label is background."""
+    """Rank the rows of `second_look`, most doubtful first. Where a set has no cell, its label is background."""
     return most_doubtful_first(rows, rows["score"].where(rows["kind"] == DOUBTED, 1 - rows["score"]))
 
 
@@ -42,10 +42,14 @@ def _near(points: LabelSet, others: LabelSet, radius: Distance) -> np.ndarray:
 def second_look(
     cells: Mapping[str, LabelSet], every: Mapping[str, LabelSet], believed: Mapping[str, LabelSet], radius: Distance
 ) -> pd.DataFrame:
-    """Each mapping is by label set: its cells, its model's detections, and those above the model's threshold.
+    """List the cells of each label set that deserve a second look.
 
-    `doubted`: a set's cell that no model believes, lowest score first. `unlabelled`: a detection that the set's own
-    model believes and the set lacks, highest first. `labelled_by` names the sets that have a cell there.
+    Each mapping is keyed by label set: `cells` has its cells, `every` all detections of its model, and `believed` those
+    above the model's threshold.
+
+    The kind `doubted` is a cell that no model detects above its threshold, lowest score first. `unlabelled` is such a
+    detection of the set's own model where the set has no cell, highest first. `labelled_by` names the sets that have a
+    cell there.
     """
     parts = []
     for name, own in cells.items():

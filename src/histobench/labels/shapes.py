@@ -74,7 +74,7 @@ def _cells_of(shape: Any) -> list[Any]:
 
 
 def _are_regions(shapes: NDArray, centres: NDArray, images: NDArray) -> NDArray[np.bool_]:
-    """An outline larger than a cell is a region if much smaller marks lie in it, or if it dwarfs most marks."""
+    """Mark the outlines of regions: those larger than a cell that hold much smaller marks, or dwarf most marks."""
     areas = shapely.area(shapes)
     regions = areas > _TIMES_ANY_CELL * max(_CELL_PX**2, np.percentile(areas, 25, method="lower"))
     for rows in pd.Series(images).groupby(images).indices.values():

@@ -11,7 +11,10 @@ from histobench.results import Result
 
 @dataclass(frozen=True)
 class LabelSummary(Result):
-    """`counts` maps each class to its points, and `votes` each reader to theirs. `cases` counts the known."""
+    """What a label set holds.
+
+    `counts` has the points of each class, `votes` the votes of each reader, and `cases` the number of known cases.
+    """
 
     format: str | None
     images: int

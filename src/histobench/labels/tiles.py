@@ -30,7 +30,7 @@ def read_offsets(path: Path) -> pd.DataFrame:
 
 
 def _inside(xy: Floats, tiles: pd.DataFrame) -> NDArray[np.bool_]:
-    """A row for each point of a stitched image, and a column for each of its tiles."""
+    """Return whether each point of a stitched image (rows) lies on each of its tiles (columns)."""
     x, y, width, height = tiles[["x", "y", "width", "height"]].to_numpy().T
     return (xy[:, :1] >= x) & (xy[:, :1] < x + width) & (xy[:, 1:] >= y) & (xy[:, 1:] < y + height)
 
@@ -64,7 +64,10 @@ def _tiles_named(labels: LabelSet, offsets: pd.DataFrame, path: Path) -> dict[st
 
 
 def _doubts(labels: LabelSet, tiles: pd.DataFrame, offsets: pd.DataFrame) -> list[str]:
-    """`labels` are still on their tiles, and `tiles` has the offsets of each of their images."""
+    """Warn of points outside their tile, or where tiles overlap.
+
+    `labels` are still on their tiles, and `tiles` has the offsets of each of their images.
+    """
     own = tiles.iloc[labels.image_index].reset_index(drop=True)
     off_tile = int(((labels.xy < 0) | (labels.xy > own[["width", "height"]].to_numpy())).any(axis=1).sum())
     xy, rows = labels.xy + own[["x", "y"]].to_numpy(), own.groupby("image").indices

@@ -1,4 +1,4 @@
-"""Set a model among the readers: score it and each reader against the same remaining readers."""
+"""Compare a model with human readers, by scoring it and each reader against the same remaining readers."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -23,7 +23,7 @@ def stored_or_table(source: Any, name: str, advice: str, **for_arrays: object) -
 
 
 def positive_of(positive: object, *sources: object, classes: Sequence[object] | None) -> str | None:
-    """The class asked for, or else the second of two `classes`, or that of the run that made these DataFrames."""
+    """Return the positive class: the one asked for, the second of two `classes`, or that of the DataFrames' run."""
     if positive is None and classes is not None and len(classes) == 2:
         positive = list(classes)[1]
     own = {source.attrs.get("positive") for source in sources if isinstance(source, pd.DataFrame)} - {None}
@@ -67,7 +67,10 @@ def from_arrays(
 
 
 def _sorted_classes(labels: pd.Series, n: int, name: str) -> list[str]:
-    """Labels from 0 are the columns' positions. Others are in sorted order, as in scikit-learn's `classes_`."""
+    """Return the class of each of `n` columns.
+
+    Labels from 0 are the columns' positions. Others are in sorted order, as in scikit-learn's `classes_`.
+    """
     distinct = [label for label in labels.unique() if cell_text(label)]
     positions = [str(position) for position in range(n)]
     if set(map(cell_text, distinct)) <= set(positions):

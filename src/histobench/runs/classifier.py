@@ -1,4 +1,4 @@
-"""A finished run, as a program sees it."""
+"""The results of a classifier's finished run, for Python callers."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +16,13 @@ from histobench.runs.scoring import Scores, score_predictions
 
 @dataclass(frozen=True)
 class RunResult(Result, keys="run=path report test **scores"):
-    """Scores are computed from the stored predictions when they are first asked for."""
+    """A classifier's finished run. Scores are computed from the stored predictions when they are first asked for."""
 
     path: Path
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
-        """By split. A probe also has `knn-val` and `knn-test`."""
+        """The scores of each split. A probe also has `knn-val` and `knn-test`."""
         run = RunFolder(self.path)
         return {split: score_predictions(run.predictions(split)) for split in run.scored_splits()}
 

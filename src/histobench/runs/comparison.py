@@ -21,7 +21,10 @@ from histobench.stats.intervals import Estimate, unused_option_notes
 
 @dataclass(frozen=True)
 class Comparison(Result, keys="**_differences * -differences", rows="metric=_metrics"):
-    """Differences are A minus B. `a`, `b`, `differences` and `p_values` are keyed by metric."""
+    """Two models' scores and their differences, A minus B.
+
+    `a`, `b`, `differences` and `p_values` are keyed by metric.
+    """
 
     n: int
     groups: int | None
@@ -88,7 +91,7 @@ def _refuse_differences(what: str, ids: list[str]) -> None:
 
 
 def _named_by_pixels(predictions: Predictions, run: Path) -> Predictions:
-    """A folder and a table give one patch different paths. Its file name and its pixels stay the same."""
+    """Name each patch by its file name and pixel digest, since a folder and a table give one patch different paths."""
     table = read_own_table(RunFolder(run).patches_file, ["id", "digest"])
     digests = dict(zip(table["id"], table["digest"], strict=True))
     names = pd.Series([f"{name.rpartition('/')[2]} (pixels {digests[name][:12]})" for name in predictions.ids])

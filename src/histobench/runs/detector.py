@@ -1,4 +1,4 @@
-"""A detector's finished run, as a program sees it. Everything comes from the files in its folder."""
+"""The results of a detector's finished run, for Python callers. Everything comes from the files in its folder."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ MISTAKES_SHOWN = 18
 
 
 def stored_points(file: Path, images: pd.DataFrame, name: str) -> LabelSet:
-    """Points that histobench wrote for exactly these images, perhaps none."""
+    """Read the points, perhaps none, that histobench wrote for exactly these images."""
     points = read_own_table(file, ["image", "x", "y", "label"], numbers="x|y|score")
     return LabelSet.build(points, images, name=name).on_images(images["image"])
 
@@ -33,12 +33,15 @@ def stored_images(file: Path) -> pd.DataFrame:
 
 
 def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> DetectionScores:
+    """Call `score_detections` with `distance` as the radius."""
     options[f"radius_{distance.unit}"] = distance.value
     return score_detections(found, truth, **options)
 
 
 @dataclass(frozen=True)
 class DetectorResult(Result, keys="run=path report threshold test **scores", rows="split=_scores"):
+    """A detector's finished run: its threshold, detections and scores."""
+
     path: Path
 
     @cached_property
@@ -62,7 +65,7 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
         return labels.select(labels.points["label"] == self.record["label"])
 
     def detections(self, split: str) -> LabelSet:
-        """Those below the threshold too."""
+        """Return a split's stored detections, including those below the threshold."""
         file = RunFolder(self.path).predictions_file(split)
         return stored_points(file, self.images[self.images["split"] == split], "detections")
 
@@ -122,7 +125,7 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
         return RunFolder(self.path).report_file
 
     def mistakes(self) -> pd.DataFrame:
-        """The surest false positives, and the missed cells with the lowest scores."""
+        """Return the false positives with the highest scores, and the missed cells with the lowest."""
         every, cells, distance = self.detections(self.main_split), self.cells(self.main_split), self.distance
         scores, truth = every.points["score"].to_numpy(), positions(cells, distance.unit)
         found = every.select(scores > self.threshold)

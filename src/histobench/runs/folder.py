@@ -33,7 +33,10 @@ def library_versions() -> dict[str, str]:
 
 
 class RunFolder:
-    """`run.json` is written first and marked finished last, so a run never looks further along than it is."""
+    """The files of a run.
+
+    `run.json` is written first and marked finished last, so a run never looks further along than it is.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -76,6 +79,7 @@ class RunFolder:
         return record
 
     def finished_record(self, *kinds: str) -> dict[str, Any]:
+        """Return the content of `run.json`. Refuse a run that is unfinished, or of none of the given `kinds`."""
         record = self.record()
         if kinds and record.get("kind") not in kinds:
             kind = record.get("kind")
@@ -94,7 +98,7 @@ class RunFolder:
         self.checkpoint_file.unlink(missing_ok=True)
 
     def refuse_other_files(self) -> None:
-        """A new run takes only a missing or empty folder."""
+        """Refuse a folder that is not a run and holds other files."""
         if self.path.exists() and not self.exists():
             others = sorted(p.name for p in self.path.iterdir() if not p.name.startswith("."))
             if others:
@@ -138,7 +142,7 @@ def stored_predictions(
 def paired_predictions(
     sources: Sequence[TableSource], split: str | None, positive: str | None, columns: Mapping[str, str] | None
 ) -> list[Predictions]:
-    """The same split of each source. Beside a run, or a file that has splits, a file with none is taken whole."""
+    """Read the same split of each source. If only some sources have splits, the others are taken whole."""
     headers = {source: set() if source.is_dir() else names_in_header(source) for source in sources}
     own = columns_by_table(columns or {}, headers)
     has_splits = {s: s.is_dir() or "split" in headers[s] or "split" in own[s] for s in sources}
@@ -149,12 +153,12 @@ def paired_predictions(
 
 
 def failure_file(run: Path) -> Path:
-    """Beside the run's folder, which a run that fails early never makes."""
+    """Return the file that records why a run failed. It lies beside the run's folder, which may not exist yet."""
     return run.with_name(f"{run.name}.failed.txt")
 
 
 def state_of(folder: Path) -> tuple[str, str | None]:
-    """`finished`, `failed`, `unfinished` or `missing`, and why it failed."""
+    """Return a run's state (`finished`, `failed`, `unfinished` or `missing`) and, if it failed, the reason."""
     run = RunFolder(folder)
     try:
         if run.exists() and run.record().get("state") == "finished":

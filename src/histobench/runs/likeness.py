@@ -1,4 +1,4 @@
-"""Whether two records of what a model computes are of one model. `models.trial` makes the records."""
+"""Tell whether two models are the same, from the records of their weights and output that `models.trial` makes."""
 
 import math
 from typing import Any
@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 TOLERANCE = 1e-3
-"""As a share of the largest value. Another processor, memory layout or engine moves float32 by about 1e-6."""
+"""The difference allowed, as a share of the largest value.
+
+Another processor, memory layout or engine moves float32 by about 1e-6.
+"""
 
 _NEAR_ZERO = 1e-5
 _FEW_VALUES = 64
 
 
 def same_output(stored: list[float] | None, now: list[float] | None) -> bool:
-    """None stands for the output of a model that is random, which is like no other but a random one."""
+    """Whether two outputs agree within the tolerance. None means a random output, and equals only None."""
     if stored is None or now is None or len(stored) != len(now):
         return stored == now
     return bool(np.abs(np.subtract(stored, now)).max() <= TOLERANCE * np.abs(stored).max() + _NEAR_ZERO)
@@ -35,7 +38,10 @@ def model_difference(stored: dict[str, Any], now: dict[str, Any]) -> str | None:
 
 
 def _same_start(stored: dict[str, Any], now: dict[str, Any]) -> bool:
-    """The spread of n random values varies by about 1 / sqrt(n) between draws, and six times that is allowed."""
+    """Whether two records of a tensor show the same initial values or, if those are random, a like spread.
+
+    The spread of n random values varies by about 1 / sqrt(n) between draws, and six times that is allowed.
+    """
     if None in (stored["spread"], now["spread"]):  # a mask that holds infinities
         return stored["spread"] == now["spread"]
     if (stored["values"] is None) != (now["values"] is None):

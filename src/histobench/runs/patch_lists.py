@@ -1,4 +1,4 @@
-"""A dataset's rows on their way from the list of suspects, through a blind read, to the corrected patch table."""
+"""The patch tables of a label review: the ranked list of suspect labels, and the table with the corrections."""
 
 import os
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ RANKING = ("suspect_rank", "suspicion", "suspected", "predicted_label", "run_pro
 SUSPECT, CONTROL, PLAIN = "suspect", "control", "patch"
 """Why a patch was read, in the column `read_as` of a corrected table."""
 CHANGED, CONFIRMED, UNDECIDED = "changed", "confirmed", "undecided"
-"""What came of it, in the column `read_outcome`."""
+"""The outcome of reading a patch, in the column `read_outcome`."""
 _SET_ASIDE = ("id", "digest", "content")  # a `PatchSet` keeps these names for itself
 
 
 def whole_rows(patches: PatchSet, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """Return every row and column as a patch table has them, but with absolute paths. `columns` is as it was read."""
+    """Return every row and column of a patch table, with absolute paths. `columns` are those it was read with."""
     rows = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
     header = names_in_header(patches.source) if patches.source.is_file() else set()
     for name in sorted(header.intersection(_SET_ASIDE) - {column_key(name) for name in (columns or {}).values()}):
@@ -30,6 +30,6 @@ def whole_rows(patches: PatchSet, columns: Mapping[str, str] | None = None) -> p
 
 
 def write_rows(path: Path, rows: pd.DataFrame) -> None:
-    """Write such rows as a patch table, with paths relative to it."""
+    """Write rows from `whole_rows` as a patch table, with paths relative to it."""
     folder = path.parent.resolve()
     write_table(path, rows.assign(path=[os.path.relpath(file, folder).replace(os.sep, "/") for file in rows["path"]]))

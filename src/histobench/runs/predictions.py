@@ -39,7 +39,7 @@ _SUM_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Predictions:
-    """A row per patch. `labels` index `classes`; with two classes the second is positive."""
+    """A classifier's predictions, a row per patch. `labels` index `classes`; of two classes the second is positive."""
 
     ids: NDArray
     labels: Indices
@@ -52,7 +52,7 @@ class Predictions:
         return len(self.ids)
 
     def group_indices(self) -> Indices:
-        """What an interval resamples: groups, or else patches. The order of the rows does not matter."""
+        """Number the units that an interval leaves out in turn: groups, or else patches. Row order does not matter."""
         return pd.factorize(self.ids if self.groups is None else self.groups, sort=True)[0]
 
     def take(self, rows: NDArray) -> "Predictions":
@@ -131,13 +131,19 @@ def read_predictions(
 
 
 def _other_names(path: TableSource) -> dict[str, tuple[str, ...]]:
-    """CLAM calls the label `Y`. Without its `Y_hat`, that is a coordinate."""
+    """Return other programs' names for each column.
+
+    CLAM's label `Y` counts only beside `Y_hat`: alone, it is a coordinate.
+    """
     is_clam = {"y", "y_hat"} <= names_in_header(path)
     return _OTHER_NAMES | ({"label": (*_OTHER_NAMES["label"], "y")} if is_clam else {})
 
 
 def _ids(table: Table) -> tuple[pd.Series, list[str]]:
-    """A table of slides, as CLAM writes, is named by its slides, and one with no names by its rows."""
+    """Return each row's id, and notes.
+
+    A table of slides, as CLAM writes, uses its slides, and one with no names its row numbers.
+    """
     column = "id" if "id" in table else finest_column(table)
     if column is None or (column != "id" and table.text(column, allow_empty=True).duplicated().any()):
         if table.index is not None and table.index.is_unique:  # a DataFrame's rows are paired by its index
@@ -206,7 +212,7 @@ def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...],
 
 
 def _plain_labels(table: Table) -> pd.Series:
-    """Data frames save the class `1` as `1.0`."""
+    """Read the labels, with `1.0`, as data frames save it, turned back into `1`."""
     return table.text("label").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
 
 

@@ -41,7 +41,9 @@ _FEW_GROUPS_IN_CLASS = 10
 
 @dataclass(frozen=True)
 class Scores(Result, rows="metric=_metrics"):
-    """`groups` is how many there are, or None if none are known. `notes` say how to read the figures.
+    """A classifier's metrics, with 95% intervals.
+
+    `groups` is how many there are, or None if none are known. `notes` say how to read the figures.
 
     `calibration_interval` and `per_class_intervals` hold `calibration_error` and the rates of `per_class` again,
     each as an `Estimate`.
@@ -164,6 +166,7 @@ def interval_notes(predictions: Predictions, figures: dict[str, Figure]) -> list
 
 
 def gap_warning(val_auroc: float | None, test_auroc: float | None) -> str | None:
+    """Return a warning if the test AUROC is at least `GAP_AUROC` below that of validation."""
     if val_auroc is None or test_auroc is None or not val_auroc - test_auroc >= GAP_AUROC:
         return None
     return (

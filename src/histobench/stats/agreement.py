@@ -20,17 +20,17 @@ def _tallies(votes: Indices, group: Indices, n_classes: int) -> Indices:
 
 
 def _coefficient(values: Floats) -> Figure:
-    """Kappa and the ICCs lie between -1 and 1, but for an ICC(2,1) of counts that run against each other."""
+    """Make a `Figure` of a kappa or an ICC. Its range is -1 to 1, but the ICC(2,1) of opposed counts can be lower."""
     return Figure.of(values, (min(-1.0, 2 * values[0]), 1.0) if values[0] < -1 else CORRELATION)
 
 
 def confusion(votes: Indices, n_classes: int) -> Indices:
-    """The first reader's classes by the second's."""
+    """Return two readers' confusion matrix, with the first reader's classes as rows."""
     return np.bincount(votes[:, 0] * n_classes + votes[:, 1], minlength=n_classes**2).reshape(n_classes, -1)
 
 
 def pair_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Figure]:
-    """For two readers, no vote missing: `observed`, `cohen_kappa`, `positive_<class>` and `agreed_share_<class>`."""
+    """Return `observed`, `cohen_kappa`, `positive_<k>` and `agreed_share_<k>` of two readers with no missing vote."""
     one, other = votes[:, :1], votes[:, 1:]
     first, second, both = (_tallies(v, group, n_classes) for v in (one, other, np.where(one == other, one, -1)))
     n, same = totals(first.sum(axis=1)), totals(both.sum(axis=1))
@@ -44,7 +44,9 @@ def pair_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Fi
 
 
 def panel_figures(votes: Indices, group: Indices, n_classes: int) -> dict[str, Figure]:
-    """For cells of two or more votes: nominal `krippendorff_alpha`, and `fleiss_kappa` if none is missing.
+    """Return nominal `krippendorff_alpha`, and `fleiss_kappa`, which holds only if no vote is missing.
+
+    Every cell must have two or more votes.
 
     Both set the votes' disagreement within cells against that of all votes pooled. Alpha draws the pooled
     pairs without replacement, kappa with.
@@ -68,7 +70,7 @@ def weighted_kappa(a: NDArray, b: NDArray) -> Figure:
 
 
 def count_figures(a: NDArray, b: NDArray) -> dict[str, Figure]:
-    """For two counts per case: Shrout and Fleiss's ICCs, and Bland and Altman's figures for `a - b`."""
+    """Return Shrout and Fleiss's ICCs of two counts per case, and Bland and Altman's figures for `a - b`."""
     total, difference = (a + b).astype(float), (a - b).astype(float)
     n = totals(np.ones(len(a)))
 

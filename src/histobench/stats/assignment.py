@@ -39,7 +39,7 @@ def _renumbered(nodes: Indices) -> Indices:
 
 
 def _batches(left: Indices, right: Indices, edges: Indices) -> Iterator[Indices]:
-    """Split edges into runs of whole connected components. Small problems keep the time linear."""
+    """Split edges into batches of whole connected components. Small problems keep the time linear."""
     if not len(edges):
         return
     start, end = left[edges], left.max() + 1 + right[edges]
@@ -66,7 +66,10 @@ def _some_largest(left: Indices, right: Indices) -> Indices:
 
 
 def _spare(left: Indices, right: Indices, partner: Indices) -> NDArray[np.bool_]:
-    """The left nodes that are free, or that a free one can displace. `partner` is each right node's."""
+    """Mark the left nodes that are unmatched, or that an unmatched one can displace.
+
+    `partner` is each right node's matched left node, or -1.
+    """
     root = max(left.max(), partner.max()) + 1
     free = np.flatnonzero(np.bincount(partner[partner >= 0], minlength=root) == 0)
     taken = (partner >= 0)[right]
@@ -113,7 +116,10 @@ class _Assignment:
     """Gives every row a column at the least total cost, by shortest augmenting paths (Tomizawa 1971)."""
 
     def __init__(self, row: Indices, column: Indices, cost: Floats) -> None:
-        """The edges come sorted by row, then cost. A row starts at its cheapest column if that is free."""
+        """Set up the search.
+
+        The edges come sorted by row, then cost. A row starts at its cheapest column if that is free.
+        """
         first = np.flatnonzero(np.diff(row, prepend=-1, append=-1))
         self.held = np.full(len(first) - 1, -1)
         owner = np.full(column.max() + 1, -1)
@@ -169,9 +175,12 @@ def _cover_rows(row: Indices, column: Indices, cost: Floats, edges: Indices) -> 
 
 
 def _solve(left: Indices, right: Indices, cost: Floats) -> Indices:
-    """Every largest matching covers the neighbours of the spare left nodes with those nodes, and the
-    other left nodes with the other right ones (Dulmage and Mendelsohn 1958). That makes two problems in which
-    one side is covered whole."""
+    """Return the edges of the cheapest of the largest matchings.
+
+    Every largest matching pairs the neighbours of the `_spare` left nodes with those nodes, and the other left nodes
+    with the other right ones (Dulmage and Mendelsohn 1958). That makes two problems, in each of which one side is
+    matched completely.
+    """
     spare = _spare(left, right, _some_largest(left, right))[left]
     scarce = np.bincount(right, weights=spare)[right] > 0
     by_right = _cover_rows(right, left, cost, np.flatnonzero(spare))

@@ -15,20 +15,20 @@ CALIBRATION_BINS = 10
 
 
 def softmax(logits: NDArray) -> Floats:
-    """In float64, keeping the order of any logits: gaps that would underflow to 0 are compressed first."""
+    """Turn logits into float64 probabilities that keep their order: gaps that would underflow to 0 are compressed."""
     gaps = logits.max(axis=1, keepdims=True).astype(np.float64) - logits
     return special.softmax(-np.minimum(gaps, 600 + np.log1p(np.maximum(gaps - 600, 0))), axis=1)
 
 
 def decide(probabilities: Floats) -> Indices:
-    """Positive from a probability of 0.5 up, or with more than two classes the most probable."""
+    """Return each row's predicted class: of two, the positive from a probability of 0.5 up, else the most probable."""
     if probabilities.shape[1] == 2:
         return (probabilities[:, 1] >= THRESHOLD).astype(np.intp)
     return probabilities.argmax(axis=1)
 
 
 def confusion(labels: Indices, probabilities: Floats) -> NDArray[np.intp]:
-    """Rows are labels, columns are decisions."""
+    """Return the confusion matrix, with labels as rows and predicted classes as columns."""
     n = probabilities.shape[1]
     return np.bincount(labels * n + decide(probabilities), minlength=n * n).reshape(n, n)
 
@@ -133,16 +133,16 @@ def class_counts(matrix: NDArray[np.intp]) -> list[dict[str, int]]:
 
 
 def _binned(labels: Indices, probabilities: Floats) -> tuple[Floats, NDArray[np.bool_], Indices]:
-    """Each patch's stated probability, whether it came true, and its bin."""
+    """Return each patch's predicted probability, whether the label is that class, and its calibration bin."""
     about = np.ones_like(labels) if probabilities.shape[1] == 2 else decide(probabilities)
     stated = probabilities[np.arange(len(labels)), about]
     return stated, labels == about, np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], stated)
 
 
 def calibration(labels: Indices, probabilities: Floats) -> tuple[Floats, Floats, Indices]:
-    """Per filled bin: the mean stated probability, how often it came true, and the count.
+    """Return the mean predicted probability, the observed frequency and the count of each bin that is not empty.
 
-    The probability is the positive class's, or with more than two classes the decided class's.
+    The probability is the positive class's, or with more than two classes the predicted class's.
     """
     stated, came_true, bins = _binned(labels, probabilities)
     counts = np.bincount(bins)
@@ -168,6 +168,6 @@ def calibration_error(labels: Indices, probabilities: Floats, groups: Indices) -
 
 
 def confident_mistakes(labels: Indices, probabilities: Floats, limit: int = 18) -> Indices:
-    """The wrongly decided rows that give their own label the least probability."""
+    """Return the misclassified rows that give their own label the least probability."""
     wrong = np.flatnonzero(decide(probabilities) != labels)
     return wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")[:limit]]

@@ -14,6 +14,7 @@ FROC_MAX_FP_PER_IMAGE = 8
 
 
 def rates(tp: ArrayLike, fp: ArrayLike, fn: ArrayLike) -> dict[str, Floats]:
+    """Return precision, recall and F1 from counts, with NaN where they are undefined."""
     tp, fp, fn = np.asarray(tp), np.asarray(fp), np.asarray(fn)
     return {
         "precision": ratio(tp, tp + fp),
@@ -40,7 +41,7 @@ class Sweep:
     """The counts of each case as the threshold falls through `levels`, the distinct scores."""
 
     def __init__(self, steps: Steps, case_of_point: Indices, labels: Indices, images: Indices) -> None:
-        """`labels` and `images` count each case's."""
+        """`labels` and `images` give the number of labels and of images in each case."""
         self.labels, self.images = labels, images
         negated, level = np.unique(-steps.score, return_inverse=True)
         self.levels = -negated
@@ -60,7 +61,7 @@ class Sweep:
         return np.column_stack([tp, self._fp[:above].sum(axis=0), self.labels - tp])
 
     def _running(self, weights: Floats) -> tuple[Floats, Floats]:
-        """TP and FP, each of shape (turns, rows of weights)."""
+        """Return the cumulative TP and FP, of shape (levels where a count improves, rows of `weights`)."""
         tp, fp = (np.cumsum(change @ weights.T, axis=0) for change in self._by_turn)
         return tp, fp
 
@@ -97,7 +98,10 @@ class Sweep:
         return np.where(labels > 0, total / 101, np.nan)
 
     def best_threshold(self, step: float | None = None) -> float | None:
-        """The threshold of the highest F1 (of equals, the highest), a multiple of `step` if given."""
+        """Return the threshold of the highest F1, and among equals the highest.
+
+        With `step`, it is a multiple of that.
+        """
         if not len(self.levels) or not self.labels.sum():
             return None
         bottom = float(self.levels[-1])

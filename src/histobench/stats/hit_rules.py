@@ -13,9 +13,9 @@ from histobench.stats.matching import SLACK, highest_nearby, near_pairs, ranks
 
 @dataclass(frozen=True)
 class Steps:
-    """Once the threshold is below `score[k]`, the counts change by `tp[k]` and `fp[k]`.
+    """How the counts change as the threshold falls: once it is below `score[k]`, by `tp[k]` and `fp[k]`.
 
-    `point[k]` says where: it indexes the detections followed by the labels.
+    `point[k]` is the point that causes the change, as an index into the detections followed by the labels.
     """
 
     score: Floats
@@ -31,7 +31,7 @@ def _one_step_each(scores: Floats, gainers: Indices | list[int]) -> Steps:
 
 
 def optimal(labels: Floats, found: Floats, scores: Floats, radius: float) -> Steps:
-    """The largest one-to-one matching.
+    """Count as hits the detections of the largest one-to-one matching.
 
     The largest matching that prefers high scores is also the largest among the detections above any
     threshold, because the sets of detections that can be matched form a matroid.
@@ -41,7 +41,7 @@ def optimal(labels: Floats, found: Floats, scores: Floats, radius: float) -> Ste
 
 
 def midog(labels: Floats, found: Floats, scores: Floats, radius: float) -> Steps:
-    """Each label, in the order given, takes its nearest unused detection (of equals, the first given)."""
+    """Apply MIDOG's rule: each label, in order, takes its nearest unused detection (of equals, the first given)."""
     near = near_pairs(labels, found, radius)
     near = near[np.argsort(near.a)]
     suitors = defaultdict(list)
@@ -50,7 +50,10 @@ def midog(labels: Floats, found: Floats, scores: Floats, radius: float) -> Steps
     held: dict[int, tuple[float, int]] = {}
 
     def offer(detection: int) -> bool:
-        """The first label that prefers this detection swaps, and its old one goes on to later labels."""
+        """Add a detection, and return whether that gains a hit.
+
+        The first label that prefers it takes it, and that label's earlier detection is offered to later labels.
+        """
         while True:
             keen = (s for s in suitors[detection] if (s[1], detection) < held.get(s[0], (np.inf, 0)))
             label, distance = next(keen, (-1, 0.0))
@@ -65,7 +68,10 @@ def midog(labels: Floats, found: Floats, scores: Floats, radius: float) -> Steps
 
 
 def tupac_paper(labels: Floats, found: Floats, scores: Floats, radius: float) -> Steps:
-    """A disc lies round every label and detection. In a disc that holds both kinds, every point is hit."""
+    """Apply the TUPAC16 paper's rule: every point is hit in a disc that holds both a label and a detection.
+
+    The discs lie round every label and every detection.
+    """
     points = np.concatenate([found, labels])
     present = np.concatenate([scores, np.full(len(labels), np.inf)])
     near_label = highest_nearby(found, labels, np.zeros(len(labels)), radius) == 0
@@ -83,7 +89,10 @@ def tupac_paper(labels: Floats, found: Floats, scores: Floats, radius: float) ->
 
 
 def box_overlap(labels: Floats, found: Floats, scores: Floats, side: float) -> Steps:
-    """COCO's rule on squares: down by score, a detection takes the free label of highest IoU, from 0.5."""
+    """Apply COCO's rule to squares: from the highest score down, a detection takes the free label of highest IoU.
+
+    The IoU must be at least 0.5.
+    """
     near = near_pairs(labels, found, side / 3)  # no two squares further apart than this reach 0.5
     shared = (side - np.abs(labels[near.a, :2] - found[near.b, :2])).prod(axis=1)
     iou = shared / (2 * side**2 - shared)

@@ -12,7 +12,7 @@ _CELLS_PER_POINT = 4
 
 
 def fullest_square(xy: Floats, side: float) -> Indices:
-    """Return the rows of the points in it, its edges included. The search is exact, and takes at most n log n."""
+    """Return the rows of the points in the square that holds most, edges included. It is exact, in O(n log n)."""
     if not len(xy):
         return np.empty(0, np.intp)
     rows = _contenders(xy, side)
@@ -48,7 +48,7 @@ def _block_sums(grid: NDArray, size: int) -> NDArray:
 
 
 def _by_sweeping(xy: Floats, side: float) -> Indices:
-    """Some fullest square has a point on its left edge and one on its top edge.
+    """Find the fullest square by a sweep. Some fullest square has a point on its left edge and one on its top edge.
 
     The left edge sweeps across the points, and each point, while it is within reach, adds 1 to the range of top edges
     that would hold it.
@@ -66,13 +66,16 @@ def _by_sweeping(xy: Floats, side: float) -> Indices:
 
 
 def _edges_that_hold(along: Floats, side: float) -> tuple[Indices, Indices]:
-    """Along one axis, number the points' positions. For each point: the first that reaches it, and one past its own."""
+    """Return the range of the square's edges along one axis that would hold each point, as its start and its end.
+
+    The candidate edges are the points' distinct positions, numbered in order. The end is exclusive.
+    """
     edges, own = np.unique(along, return_inverse=True)
     return np.searchsorted(edges + side, edges)[own], own + 1
 
 
 def _highest_running_sums(places: Indices, changes: NDArray[np.int8]) -> NDArray[np.int32]:
-    """Add each change in turn to its place in a row of zeros. After each, give the highest sum of a start of the row.
+    """Add each change in turn to its place in a row of zeros, and after each give the row's largest prefix sum.
 
     This is a segment tree, worked a level at a time. Each node's steps are kept together, in order, with how each
     changes the node's highest sum. A place's changes add up to 0, so one cumulative sum serves all of a level's nodes.

@@ -158,7 +158,7 @@ class Figure:
         return min(support for _, support in self.parts)
 
     def _freedom(self, lopsided: float = _DIFFERENCE_LOPSIDED) -> float:
-        """The degrees of freedom of the variance: few, if a few groups make up most of it.
+        """Return the degrees of freedom of the variance: few, if a few groups make up most of it.
 
         Satterthwaite's suit an error that is symmetric. Near the end of a span it is not: a sample that lacks the rare
         hard patient looks both better and surer than it is. So as `lopsided` goes from 0 to 1, the degrees fall to the
@@ -175,7 +175,7 @@ class Figure:
         return min(found, most, self.n_groups - 1)
 
     def _total(self, variance: float, freedom: float) -> tuple[float, float]:
-        """Add the seeds' and the unknown variance: the standard error, and Welch's degrees of freedom."""
+        """Add the seeds' and the unknown variance, and return the standard error and Welch's degrees of freedom."""
         terms = [(variance, freedom), *self.seed_terms, (self.unknown_sd**2, math.inf)]
         total = sum(v for v, _ in terms)
         if not total:
@@ -183,7 +183,7 @@ class Figure:
         return math.sqrt(total), 1 / max(sum((v / total) ** 2 / f for v, f in terms), 1e-6)
 
     def _widened(self, reach: float, freedom: float) -> float:
-        """One side of the interval, from the part of it that the groups give."""
+        """Widen one side of the interval, `reach` from the groups alone, by the seeds' and the unknown variance."""
         error, total_freedom = self._total((reach / _t(freedom)) ** 2, freedom)
         return error * _t(total_freedom)
 
@@ -209,7 +209,10 @@ class Figure:
         return (inward, outward) if self.value > 0 else (outward, inward)
 
     def _bent(self, ahead: float, behind: float) -> float:
-        """One side of a t interval on the logit scale. That end of the span is `ahead`, and the other `behind`."""
+        """Return the length of one side of a t interval that is made on the logit scale.
+
+        `ahead` is the distance from the value to the end of the span on that side, and `behind` to the other end.
+        """
         width = ahead + behind
         if not (ahead > 0 and behind > 0 and width < math.inf):
             return self._widened(math.sqrt(self.variance) * _t(self._freedom()), self._freedom())
@@ -263,9 +266,9 @@ def share(part: ArrayLike, whole: ArrayLike, support: int | None = None) -> Figu
 
 
 def merged(groups: NDArray[np.intp], most: int = MAX_GROUPS) -> NDArray[np.intp]:
-    """Deal groups, numbered from 0 without gaps, into at most `most` sets that are left out together.
+    """Merge groups, numbered from 0 without gaps, into at most `most` sets that the jackknife leaves out together.
 
-    This bounds time and memory. The deal is shuffled, and is the same whenever the number of groups is.
+    This bounds time and memory. The sets are random, but always the same for the same number of groups.
     """
     n_groups = int(groups.max()) + 1
     return groups if n_groups <= most else (np.random.RandomState(0).permutation(n_groups) % most)[groups]
@@ -320,7 +323,7 @@ def mean_over_datasets(figures: Sequence[Figure]) -> Figure:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjust p-values so that the chance of any false claim among them stays at the level tested."""
+    """Adjust p-values by Holm's method, so that the chance of any false positive stays at the level tested."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))

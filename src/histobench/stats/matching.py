@@ -62,7 +62,7 @@ def near_pairs(a: Floats, b: Floats, radius: float, limit: int = MAX_PAIRS) -> P
 
 
 def by_position(points: Floats) -> Indices:
-    """An order that does not depend on the order in the file, for breaking ties."""
+    """Return the order of points by position. It breaks ties without depending on the order in the file."""
     order = np.argsort(points[:, 1] + 1j * points[:, 0], kind="stable")  # by y, then x, and quick if sorted
     for column in points.T[2:]:
         order = order[np.argsort(column[order], kind="stable")]
@@ -81,7 +81,7 @@ def match_points(a: Floats, b: Floats, radius: float) -> Pairs:
 
 
 def join_sets(sets: Sequence[Floats], radius: float) -> Indices:
-    """Number the cells that several sets mark, and give each point's, with the sets end to end.
+    """Join the points of several sets into cells. Return each point's cell number, with the sets concatenated.
 
     Every two sets are matched, and a cell is the points that those pairs link. Where that would put two points of one
     set in a cell, the links are taken from the shortest up, and one that would do so is passed over.
@@ -135,7 +135,7 @@ def ranks(points: Floats, scores: Floats) -> Indices:
 
 
 def suppress(points: Floats, scores: Floats, distance: float) -> NDArray[np.bool_]:
-    """Go down by score, and keep each point that is not within the distance of one already kept."""
+    """Apply non-maximum suppression: by falling score, keep each point not within `distance` of one already kept."""
     rank = ranks(points, scores)
     near = near_pairs(points, points, distance)
     near = near[rank[near.a] < rank[near.b]]

@@ -33,7 +33,10 @@ def _pairs_won(positive: NDArray[np.bool_], ranks: NDArray[np.intp]) -> Floats:
 
 
 def auroc(positive: NDArray[np.bool_], ranks: NDArray[np.intp], groups: NDArray[np.intp]) -> Floats:
-    """Leaving out a group takes away the pairs that either of its classes is in. NaN where one class is left."""
+    """Return the AUROC of all groups and then without each in turn, with NaN where only one class is left.
+
+    Leaving out a group takes away the pairs that any of its rows is in.
+    """
     won = _pairs_won(positive, ranks)
     positives, negatives = (np.bincount(groups, chosen) for chosen in (positive, ~positive))
     # Ranked by group first, a positive also beats every negative of the groups before its own.
@@ -45,7 +48,10 @@ def auroc(positive: NDArray[np.bool_], ranks: NDArray[np.intp], groups: NDArray[
 
 
 def average_precision(positive: NDArray[np.bool_], ranks: NDArray[np.intp], groups: NDArray[np.intp]) -> Floats:
-    """Each group left out costs two sparse products, with a row per distinct positive score."""
+    """Return the average precision of all groups, and then without each in turn.
+
+    Each group left out costs two sparse products, with a row per distinct positive score.
+    """
     groups = merged(groups, MAX_RECOMPUTED)
     thresholds = np.unique(-ranks[positive])  # from the highest score down
     rows, shape = np.searchsorted(thresholds, -ranks), (len(thresholds), int(groups.max()) + 1)

@@ -1,4 +1,4 @@
-"""Shortcuts: how much a site, such as a hospital or a scanner, gives away."""
+"""How well the site alone, such as the hospital or the scanner, predicts the label."""
 
 import numpy as np
 
