@@ -1,4 +1,4 @@
-"""ChampKit's options and run folders, in our terms. Imports no PyTorch."""
+"""Translate ChampKit's options and run folders into histobench's settings. Imports no PyTorch."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,7 +39,10 @@ _WHEN_UNSET = _AUTOMATIC | {"sched": "none", "drop_path": 0}
 
 
 def translate(options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Our settings for one set of ChampKit's options, or None for the cell that ChampKit skips."""
+    """Return our settings for one set of ChampKit's options.
+
+    The result is None for the combination that ChampKit skips: its self-supervised model without pretraining.
+    """
     given = {key: value for key, value in by_setting_name(options).items() if key not in _BOOKKEEPING}
     for key, usual in _SPLITS.items():
         if given.pop(key, usual[0]) not in usual:

@@ -120,5 +120,6 @@ def config_class(values: Mapping[str, Any]) -> type[ClassifierConfig]:
 
 
 def make_config(recipe: str | Path, settings: Mapping[str, Any]) -> ClassifierConfig:
+    """Return the recipe's settings, with `settings` replacing its values, after checking them."""
     values = RECIPES.values(recipe, settings)
     return config_class(values).checked(values)

@@ -42,7 +42,7 @@ class PatchScale:
     mpp: float | None = None
 
     def replaced(self, px: int | None, mpp: float | None) -> tuple["PatchScale", list[str]]:
-        """With the values that the user gives, and a note on each that differs from the run's own."""
+        """Return the scale with the values that the user gives, and a note on each that differs from the run's own."""
         if px is not None and not _PATCH_PX[0] <= px <= _PATCH_PX[1]:
             raise InputError(f"--patch-px must be from {_PATCH_PX[0]} to {_PATCH_PX[1]}, not {px}.")
         check_mpp(mpp, "--model-mpp")
@@ -79,6 +79,7 @@ class PatchScale:
         ]
 
     def known(self) -> tuple[int, float]:
+        """Return the side and the resolution, or raise an error that names the option for a missing one."""
         if self.px is None or self.mpp is None:
             wanted = {"side in pixels with --patch-px": self.px, "micrometres per pixel with --model-mpp": self.mpp}
             missing = " and their ".join(what for what, value in wanted.items() if value is None)
@@ -88,13 +89,15 @@ class PatchScale:
 
 @dataclass(frozen=True)
 class AuditedData:
+    """A patch dataset with its pixels and the result of its audit."""
+
     patches: PatchSet
     pixels: Pixels
     audit: Audit
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any pixel, name, label, split or group, and not with where the data lies."""
+        """A hash that changes with any pixel, name, label, split or group, but not with where the data is stored."""
         rows = self.patches.rows.assign(digest=self.pixels.digests)
         columns = [rows[name].tolist() for name in ("id", "label", "split", "group", "digest") if name in rows]
         digest = hashlib.sha256(repr(self.patches.classes).encode())
@@ -113,7 +116,10 @@ class AuditedData:
         return PatchScale(self.native_px, config.mpp or of_task)
 
     def train_rows(self, config: ClassifierConfig) -> NDArray[np.intp]:
-        """`label_fraction` of each class, and at least one. A smaller fraction is part of a larger one."""
+        """Return the rows to train on: `label_fraction` of each class, and at least one patch of each.
+
+        With the same seed, a smaller fraction is a subset of a larger one.
+        """
         rows = self.patches.indices("train")
         if config.label_fraction == 1:
             return rows
@@ -124,6 +130,7 @@ class AuditedData:
 
 
 def training_data(config: ClassifierConfig) -> AuditedData:
+    """Load and audit the data to train on. Leakage is refused unless it is allowed or in a built-in task."""
     patches = load_patches(
         config.data,
         group_pattern=config.group_pattern,

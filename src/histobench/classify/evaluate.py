@@ -116,7 +116,10 @@ def evaluate(
 
 
 def _stored_scores(run: RunFolder, split: str, model: str | None, weights: str | None, device: str) -> Scores:
-    """No model runs, but one that is named must be the one that made the predictions."""
+    """Score the run's stored predictions.
+
+    No patch is predicted again, but a model that the user names must be the one that made the predictions.
+    """
     scores, notes = score(run.path, split=split), []
     if model or weights:
         from histobench.classify.storage import load_classifier
@@ -158,9 +161,11 @@ def _in_the_classes_of(classifier: "Classifier", patches: PatchSet) -> PatchSet:
 
 
 def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None, *, regrouped: bool) -> AuditedData:
-    """A run of ours remembers what it was trained on. For ChampKit's, the data's own splits are all we have.
+    """Audit the patches to be scored, including for leakage from the data that the model has seen.
 
-    `regrouped` says that this is the run's own data under other groups, so that the stored groups do not apply.
+    A histobench run records what it was trained on. A ChampKit run does not, so only the data's own splits can be
+    compared. `regrouped` says that this is the run's own data grouped in another way, so the stored groups do not
+    apply.
     """
     ours, every = run.patches_file.exists(), patches.rows
     if ours:
@@ -194,13 +199,19 @@ def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None,
 
 
 def _seen_pixels(seen: pd.DataFrame, pixels: Pixels) -> NDArray[np.bool_]:
-    """Runs that stored no `content` show only exact copies, and not those that are flipped or turned."""
+    """Mark the patches whose pixels are among `seen`.
+
+    For a run that stored no `content` column, only exact copies are found, and not flipped or turned ones.
+    """
     column, found = ("content", pixels.contents) if "content" in seen else ("digest", pixels.digests)
     return pd.Series(found).isin(seen[column]).to_numpy()
 
 
 def _trained_groups(seen: pd.DataFrame, relatives: pd.DataFrame) -> pd.Series:
-    """Of the data's other patches in the scored groups, the groups of those that the model has seen."""
+    """Return the groups of those `relatives` that the model has seen.
+
+    Relatives are the patches of other splits that share a group with a scored patch.
+    """
     if relatives.empty:
         return relatives["group"]
     return relatives["group"][_seen_pixels(seen, scan(relatives["path"].tolist(), keep_pixels=False))]
@@ -216,7 +227,10 @@ def _stored_groups(seen: pd.DataFrame, pattern: str | None) -> list[pd.Series]:
 
 
 def _scale_notes(classifier: "Classifier", data: AuditedData, split: str) -> list[str]:
-    """The data's resolution is known from a built-in task, or from a table's `mpp` column."""
+    """Return notes on patches whose size or resolution differs from that in training.
+
+    The data's resolution is known from a built-in task, or from a table's `mpp` column.
+    """
     patches, rows = data.patches, data.patches.indices(split)
     of_task = get_task(patches.task).mpp if patches.task else None
     column = next((name for name in patches.rows if column_key(name) == "mpp"), None)

@@ -34,7 +34,10 @@ _TRIAL_PATCHES = 5
 
 @dataclass
 class Batches(Dataset[Tensor]):
-    """Batch `i` holds `rows[i]`. With `position` (seed, epoch, rank), it is the same in any worker."""
+    """A dataset whose item `i` is the batch of the patches in `rows[i]`.
+
+    With `position` (seed, epoch, process rank), a random transform gives the same batch in any loader worker.
+    """
 
     pixels: Pixels
     rows: Sequence[NDArray] | NDArray
@@ -49,6 +52,7 @@ class Batches(Dataset[Tensor]):
 
 
 def over_views(classifier: Classifier, network: nn.Module, images: torch.Tensor, views: int) -> torch.Tensor:
+    """Return the network's output, averaged over `views` flips and turns of each image."""
     return torch.stack([network(classifier.as_input(orient(images, view))) for view in VIEWS[:views]]).mean(dim=0)
 
 
@@ -62,7 +66,7 @@ def outputs(
     views: int | None = None,
     what: str = "Predicting",
 ) -> NDArray[np.float32]:
-    """The output for each row, averaged over the views. `module` stands in for the classifier's own."""
+    """Return the output for each row, averaged over flips and turns. `module` replaces the classifier's network."""
     network = (classifier.module if module is None else module).eval()
     preprocessing, config = classifier.preprocessing, classifier.config
     mine = np.array_split(rows, world.size)[world.rank]
@@ -114,7 +118,7 @@ def outputs_in_memory(
 
 
 class Viewed(nn.Module):
-    """Takes the network's own input, and averages the logits of its views."""
+    """The classifier's network, with its logits averaged over flips and turns. It takes normalised images."""
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
@@ -128,7 +132,10 @@ class Viewed(nn.Module):
 
 
 class WholeClassifier(nn.Module):
-    """Takes uint8 of shape (batch, size, size, 3), as `Preprocessing.fit` gives it."""
+    """The classifier as one module, from pixels to logits and probabilities.
+
+    It takes uint8 of shape (batch, size, size, 3), as `Preprocessing.fit` gives it.
+    """
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
@@ -145,6 +152,8 @@ class WholeClassifier(nn.Module):
 
 
 class Predictor:
+    """Runs a classifier on a stream of patches, in batches, with PyTorch or ONNX Runtime."""
+
     def __init__(self, classifier: Classifier, *, engine: str, device: str, batch_size: int | None) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
@@ -153,7 +162,7 @@ class Predictor:
 
     @cached_property
     def _network(self) -> tuple[Network, int]:
-        """With how many batches it takes at once."""
+        """The network to run, and how many batches it takes at once."""
         whole, side = WholeClassifier(self.classifier), self.classifier.preprocessing.size_px
         trials = trial_images(2, side, side), trial_images(3, side, side)
         at_once = min(_ONNX_BATCHES_AT_ONCE, torch.get_num_threads())
@@ -163,7 +172,7 @@ class Predictor:
         return whole, 1
 
     def _logits(self, patches: Iterator[Rgb]) -> Iterator[NDArray[np.float32]]:
-        if (first := next(patches, None)) is None:  # converting takes seconds, in which the readers go on
+        if (first := next(patches, None)) is None:  # converting takes seconds; reading goes on meanwhile
             return iter(())
         patches = chain([first], patches)
         (network, at_once), preprocessing = self._network, self.classifier.preprocessing
@@ -177,7 +186,7 @@ class Predictor:
         return map(run, batches) if at_once == 1 else work_ahead(run, batches, at_once)
 
     def probabilities(self, patches: Iterable[Rgb], *, what: str, total: int) -> Floats:
-        """`patches` have been through `Preprocessing.fit`."""
+        """Return the class probabilities of patches that have already been through `Preprocessing.fit`."""
         logits = [np.empty((0, len(self.classifier.classes)), np.float32)]
         with (
             full_precision(),

@@ -25,10 +25,11 @@ NATIVE_SIZES_PX = (32, 512)
 
 @dataclass
 class Classifier:
-    """`config` has the model's own values in place of `auto`. `head` names the modules that score classes.
+    """A patch classifier: the network with its classes, preprocessing and settings.
 
-    Of one that was loaded, `output` is its `trial_output` if the user's files define it, and `notes` say what could
-    not be checked.
+    `config` has the model's own values in place of `auto`. `head` names the modules that score classes. After loading,
+    `output` holds the `trial_output` of a model that the user's files define, and `notes` say what could not be
+    checked.
     """
 
     module: Any
@@ -41,7 +42,10 @@ class Classifier:
     notes: list[str] = field(default_factory=list)
 
     def trial_output(self) -> list[float] | None:
-        """What it computes on fixed images. Of a probe, that is the embedding, whose rounding the head enlarges."""
+        """Return what the model computes on fixed synthetic images, by which a changed model is noticed.
+
+        For a probe this is the embedding, because the head would enlarge rounding errors.
+        """
         probed = isinstance(self.config, ProbeConfig)
         return trial_output(self.module.encoder if probed else self.module, self.preprocessing)
 
@@ -57,7 +61,10 @@ class Classifier:
 
     @cached_property
     def _channels_last(self) -> bool:
-        """Not for users' own models, whose `view` calls may depend on the usual layout."""
+        """Whether to use the channels-last layout.
+
+        Never for a user's own model, whose `view` calls may depend on the usual layout.
+        """
         return self.config.channels_last and model_source(self.config.model).kind != "custom"
 
     def move_to(self, device: torch.device) -> None:
@@ -69,7 +76,7 @@ class Classifier:
 
 
 def build_classifier(config: ClassifierConfig, classes: tuple[str, ...], native_px: int | None = None) -> Classifier:
-    """`native_px` is the side of the patches, for `img_size: native`."""
+    """Build a classifier for these classes. `native_px` is the side of the patches, for `img_size: native`."""
     tuning = config if isinstance(config, FinetuneConfig) else None
     kind = model_source(config.model).kind
     own_head = tuning is not None and (kind == "custom" or (kind == "timm" and config.pooling == "auto"))
@@ -129,7 +136,10 @@ def _encoder(backbone: Backbone, pooling: str) -> nn.Module:
 
 
 def _stride(network: Any) -> int:
-    """What the side must be a multiple of: a transformer silently drops the pixels beyond its last patch."""
+    """Return what the input's side must be a multiple of.
+
+    A transformer silently drops the pixels beyond its last whole patch.
+    """
     if hasattr(getattr(network, "patch_embed", None), "feat_ratio"):
         return int(network.patch_embed.feat_ratio())
     patch_size = getattr(getattr(network, "config", None), "patch_size", 1)

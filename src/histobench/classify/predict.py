@@ -37,7 +37,9 @@ _MIN_TISSUE = 0.5
 def patches_in_batch(
     predictor: Predictor, root: Path, files: Mapping[str, Path], batch: Batch, still_there: Callable[[str], bool]
 ) -> dict[str, Any]:
-    """The result for `patches.csv`, made unless the folder has it. Rows of other patches are never written over.
+    """Classify patch files into `patches.csv` and return a summary, unless the folder has that result already.
+
+    Rows of other patches are never written over.
 
     Args:
         predictor: The model.
@@ -79,7 +81,10 @@ def patches_in_batch(
 
 
 def _untouched_since(record: Path, root: Path, files: Mapping[str, Path]) -> bool:
-    """By the time of the last change, which no copy or rename keeps, of the files and of the folders down to them."""
+    """Whether the files, and the folders from `root` down to them, are unchanged since `record` was written.
+
+    This goes by the status change time (ctime), which no copy or rename preserves.
+    """
     folders = {folder for file in files.values() for folder in file.parents if folder.is_relative_to(root)}
     written = record.stat().st_mtime_ns
     return all(path.exists() and path.stat().st_ctime_ns <= written for path in (*files.values(), *folders))
@@ -91,7 +96,10 @@ def _written(table: pd.DataFrame, result: dict[str, Any], batch: Batch) -> dict[
 
 
 def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """A file that cannot be read gets no row, and is entered under `failed`."""
+    """Classify the files, and return the table and its summary.
+
+    A file that cannot be read gets no row, and is listed under `failed`.
+    """
     classifier, names = predictor.classifier, list(files)
     sizes: dict[str, tuple[int, int]] = {}
     failed: dict[str, str] = {}
@@ -136,7 +144,10 @@ def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.Dat
 
 @dataclass(frozen=True)
 class Classified(Result, rows="slide=slides"):
-    """`slides` has each slide's figures and files by its name, and `patches` those of all the patch files."""
+    """The result of `predict`.
+
+    `slides` has each slide's figures and files by its name, and `patches` those of all the patch files.
+    """
 
     classes: tuple[str, ...]
     slides: dict[str, dict[str, Any]]
@@ -251,7 +262,10 @@ def _are_slides(listed: pd.DataFrame, treat_as: str, patch_px: int | None) -> pd
 
 
 def _on_patches(predictor: Predictor, listed: pd.Series, sources: list[Path], batch: Batch) -> dict[str, Any]:
-    """A patch's id is its name in an image table, or else its path below the folder that holds all the sources."""
+    """Classify the images that are taken as whole patches.
+
+    A patch's id is its name in an image table, or else its path below the folder that holds all the sources.
+    """
     if is_image_table(sources):
         root, files = sources[0], {name: Path(file) for name, file in listed.items()}
         in_table = cache(lambda: images_in(sources, None).index)

@@ -101,7 +101,10 @@ def fit_linear(train: Labelled, val: Labelled, n_classes: int, penalties: Sequen
 
 
 class Neighbours:
-    """Votes of the `k` training patches nearest by cosine, with one more vote shared among all classes."""
+    """Classifies by the votes of the `k` nearest training patches, by the cosine of their embeddings.
+
+    One more vote is shared among all classes. `k` is the one of `choices` with the best Brier score on `val`.
+    """
 
     def __init__(self, train: Labelled, val: Labelled, n_classes: int, choices: Sequence[int]) -> None:
         self._labels, self._classes = train[1], np.arange(n_classes)
@@ -122,7 +125,7 @@ class Neighbours:
 
 
 def embed(classifier: Classifier, weights_digest: str, pixels: Pixels, world: World) -> tuple[NDArray, float]:
-    """An embedding per row, and the seconds that the encoder took, now or when it first ran."""
+    """Return an embedding for each patch, from the cache if possible, and the seconds that computing them took."""
     digests, first_rows, of_row = np.unique(pixels.digests, return_index=True, return_inverse=True)
     config = classifier.config
     model = [config.model, config.model_args, config.pooling, input_digests(config), weights_digest]
@@ -155,7 +158,10 @@ def _compute(classifier: Classifier, pixels: Pixels, rows: NDArray, world: World
 
 
 def _still_holds(shard: dict[str, Any], classifier: Classifier, pixels: Pixels, rows: NDArray, world: World) -> bool:
-    """The key cannot tell that the user's code has changed, so such an encoder embeds a few patches again."""
+    """Whether cached embeddings still match the encoder.
+
+    The cache key cannot tell that the user's code has changed, so such an encoder embeds a few patches again.
+    """
     if model_source(classifier.config.model).kind != "custom":
         return True
     again = _compute(classifier, pixels, rows[:_PATCHES_CHECKED], World(world.device))["embeddings"]
@@ -193,6 +199,8 @@ def _encoder(config: ProbeConfig, data: AuditedData) -> tuple[Classifier, str]:
 
 
 class ProbeFit(ClassifierFit):
+    """Fits a probe: a linear head and nearest neighbours on the embeddings of a frozen encoder."""
+
     def __init__(self, config: ProbeConfig, data: AuditedData, world: World) -> None:
         self.asked, self.data, self.world = config, data, world
         self.classifier, self.digest = _encoder(config, data)

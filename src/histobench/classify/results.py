@@ -64,6 +64,7 @@ def published_figures(config: ClassifierConfig, patches: PatchSet) -> dict[str, 
 
 
 def cautions(config: ClassifierConfig, patches: PatchSet) -> list[str]:
+    """Return warnings about a preset model: that it is untested, or may have been pretrained on these slides."""
     preset = find_preset(config.model)
     if preset is None or config.weights == "none":
         return []
@@ -91,7 +92,10 @@ def as_predictions(data: AuditedData, split: str, probabilities: Floats) -> Pred
 
 
 def store_predictions(run: RunFolder, data: AuditedData, split: str, probabilities: Floats) -> None:
-    """With pictures of the worst mistakes, so that the report can be made again without the data."""
+    """Write a split's predictions and pictures of its worst mistakes.
+
+    The pictures let the report be made again without the data.
+    """
     predictions = as_predictions(data, split, probabilities)
     write_predictions(run.predictions_file(split), predictions)
     rows = data.patches.indices(split)
@@ -110,6 +114,8 @@ def score_and_report(run: RunFolder) -> RunResult:
 
 
 class ClassifierFit:
+    """The steps that fine-tuning and probing share: recording the data first, and scoring at the end."""
+
     config: ClassifierConfig
     data: AuditedData
     world: "World"

@@ -1,4 +1,4 @@
-"""A classifier's finished run, with its model at hand. PyTorch is loaded when the model is first used."""
+"""A classifier's finished run, which can also predict and embed. PyTorch is loaded when the model is first used."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ClassifierRun(RunResult):
-    """A classifier's finished run, as `train` and `open_run` return it. It can stand wherever its folder can.
+    """A classifier's finished run, as `train` and `open_run` return it. It can be passed in place of its folder.
 
     Attributes:
         path: The run's folder.

@@ -24,6 +24,7 @@ _ENLARGED = 1.25  # scanners' 20x is anything up to 0.6 um/px
 
 
 def wsinfer_table(boxes: NDArray, probabilities: Floats, classes: tuple[str, ...]) -> pd.DataFrame:
+    """Return each patch's box and probabilities, with the column names that WSInfer uses."""
     places = pd.DataFrame(boxes, columns=["minx", "miny", "width", "height"])
     return places.join(pd.DataFrame(probabilities, columns=[f"prob_{name}" for name in classes]))
 
@@ -33,6 +34,7 @@ def class_counts(probabilities: Floats, classes: tuple[str, ...]) -> dict[str, i
 
 
 def classify_slide(predictor: Predictor, slide: Slide, name: str, batch: Batch, min_tissue: float) -> dict[str, Any]:
+    """Classify the patches on a slide's tissue, write the slide's files, and return its summary."""
     classes, fit = predictor.classifier.classes, predictor.classifier.preprocessing.fit
     patch_px, model_mpp = predictor.classifier.scale.known()
     mpp, tissue = slide.known_mpp, find_tissue(slide)

@@ -32,7 +32,10 @@ _PROBABILITY_TOLERANCE = 2e-3
 def save_classifier(
     path: Path, classifier: Classifier, scale: PatchScale, *, encoder_digest: str | None = None
 ) -> None:
-    """With `encoder_digest`, only the head is stored: a frozen encoder is large, and is had from its source."""
+    """Write the classifier to a safetensors file.
+
+    With `encoder_digest`, only the head is stored: a frozen encoder is large, and can be loaded from its source.
+    """
     state = classifier.module.state_dict()
     tensors = {name: tensor for name, tensor in state.items() if encoder_digest is None or name.startswith("head.")}
     facts = {
@@ -47,7 +50,9 @@ def save_classifier(
 
 
 def load_classifier(path: Path, *, model: str | None = None, weights: str | None = None) -> Classifier:
-    """`model` and a probe's `weights` say where those files are now. Code runs only if it is named here.
+    """Load a saved classifier.
+
+    `model` and a probe's `weights` say where those files are now. The user's code runs only if it is named here.
 
     A model that does not compute what it did in training is refused.
     """
@@ -107,7 +112,10 @@ def _check_unchanged(classifier: Classifier, facts: dict[str, Any], run: RunFold
 
 
 def _gives_its_stored_predictions(classifier: Classifier, run: RunFolder) -> bool | None:
-    """The check for a run that has no trial output. None if its patches cannot be had as they were."""
+    """Whether the model reproduces some of the run's validation predictions.
+
+    This is the check for a run that stored no `trial_output`. The result is None if the patches are gone or changed.
+    """
     try:
         trained, stored = read_yaml(run.config_file), run.predictions("val")
         rows = np.unique(np.linspace(0, len(stored) - 1, _PATCHES_CHECKED).astype(int))
@@ -134,7 +142,7 @@ def trained_classifier(
     patch_px: int | None,
     model_mpp: float | None,
 ) -> tuple[Classifier, list[str]]:
-    """A finished run's model with the user's changes, and notes on those."""
+    """Load a finished run's model, apply the user's options, and return it with notes for the user."""
     if test_views not in (None, 1, 2, 4, 8):
         raise InputError(f"--test-views is 1, 2, 4 or 8, not {test_views}.")
     folder = RunFolder(run)

@@ -32,6 +32,8 @@ _CHUNK_BYTES = 8 * 1024**2
 
 
 class Augmentation:
+    """The augmentation for training: timm's transforms patch by patch, and ours on whole batches."""
+
     def __init__(self, config: FinetuneConfig, preprocessing: Preprocessing) -> None:
         self.config = config
         self._resize = replace(preprocessing, crop_pct=1.0)
@@ -73,12 +75,19 @@ class Augmentation:
 
 
 def spare_bytes(device: torch.device) -> float:
-    """Ask after a step, when the model has taken what it needs. A CPU reads the mapped cache as it lies."""
+    """Return how much GPU memory may be used to hold the training patches.
+
+    Call it after a training step, when the model has taken what it needs. On other devices it is 0: a CPU reads the
+    memory-mapped cache directly.
+    """
     return _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
 
 
 class Resident:
-    """The patches `rows`, which ascend, each fitted once to `config.img_size`."""
+    """Training patches that stay in the device's memory, as the setting `resident` asks.
+
+    These are the patches of `rows`, which must ascend. Each is resized once to `config.img_size`.
+    """
 
     def __init__(
         self, pixels: Pixels, rows: NDArray, fit: Callable[..., NDArray], config: FinetuneConfig, device: torch.device
@@ -94,13 +103,16 @@ class Resident:
                 bar.update(len(images))
 
     def batches(self, rows: NDArray) -> Iterator[Tensor]:
-        """`rows` is (steps, batch)."""
+        """Yield the batch of each step. `rows` has the shape (steps, batch size)."""
         places = send(np.searchsorted(self._rows, rows), self._patches.device)
         return (self._patches.index_select(0, places[step]) for step in range(len(rows)))
 
 
 class ClassificationTask:
-    """`batch_size` is the whole batch, shared among the processes, so a recipe means the same on any number."""
+    """The batches, loss and validation of a classifier, for the training loop.
+
+    `batch_size` is the whole batch, shared among the processes, so a recipe means the same with any number of them.
+    """
 
     def __init__(self, classifier: Classifier, config: FinetuneConfig, data: AuditedData, world: World) -> None:
         self.classifier, self.config, self.data, self.world = classifier, config, data, world
@@ -135,7 +147,10 @@ class ClassificationTask:
             yield self.classifier.as_input(augmented), labels[step]
 
     def _patches(self, rows: NDArray, epoch: int, steps: range) -> Iterator[Tensor]:
-        """The first batch comes from the host: only after a step is it known how much room the model leaves."""
+        """Yield each step's patches on the device.
+
+        The first batch always comes from main memory: only after a step is it known how much room the model leaves.
+        """
         config, world = self.config, self.world
         position = None if self.augmentation.timm_transform is None else (config.seed, epoch, world.rank)
         batches = Batches(self.data.pixels, rows, self.augmentation.per_patch, position)
@@ -149,6 +164,7 @@ class ClassificationTask:
 
     @cached_property
     def resident(self) -> Resident | None:
+        """The training patches held on the device, or None if they are loaded batch by batch."""
         config, device, size_px = self.config, self.world.device, self.classifier.preprocessing.size_px
         if config.resident == "never" or self.augmentation.timm_transform is not None:
             return None

@@ -42,15 +42,16 @@ HEAD_ALONE_LR = 3e-3
 
 
 def resolve_recipe(classifier: Classifier, config: FinetuneConfig, n_train: int) -> FinetuneConfig:
+    """Replace the `auto` settings with values that suit the model and the number of training patches."""
     epochs = int(np.clip(round(PATCHES_SEEN / n_train), *EPOCHS))
     rate = {"lr": HEAD_ALONE_LR} if config.freeze_encoder else {}
     return resolve(config, classifier.module, epochs=epochs, **rate)
 
 
 def prepare_weights(classifier: Classifier, config: FinetuneConfig, *, unwrap: bool = True) -> bool:
-    """Return whether anything is frozen.
+    """Zero the head and freeze layers as the settings ask, and return whether anything is frozen.
 
-    A head of zeros sends no noise into pretrained features while it finds its feet.
+    A head that starts at zero sends no random gradients into the pretrained features in the first steps.
     """
     head = classifier.head_parameters()
     if config.zero_head and config.weights != "none":
@@ -67,6 +68,8 @@ def prepare_weights(classifier: Classifier, config: FinetuneConfig, *, unwrap: b
 
 
 class FinetuneFit(ClassifierFit):
+    """Trains a classifier with the training loop, and stores its weights and predictions."""
+
     config: FinetuneConfig
 
     def __init__(self, config: FinetuneConfig, data: AuditedData, world: World, *, unwrap: bool = True) -> None:
@@ -144,6 +147,7 @@ def train(
 
 
 def run_training(config: ClassifierConfig, data: AuditedData, out: Path) -> ClassifierRun:
+    """Train on data that is already audited, or resume or reuse the same run in `out`."""
     source = config.data if named_task(config.data) else str(data.patches.source)
     config = config.model_copy(update={"data": source})
     own_model = describe_own_model(config, len(data.patches.classes), data.native_px)
@@ -156,7 +160,7 @@ def _plan(data: AuditedData, run: RunFolder, config: Any, world: World) -> Fit:
 
 
 def plan_fit(config: Any, data: AuditedData, world: World, *, unwrap: bool = True) -> Fit:
-    """Build the model, and settle every `auto` value."""
+    """Build the model, and replace every `auto` setting with its value."""
     if isinstance(config, ProbeConfig):
         return ProbeFit(config, data, world)
     return FinetuneFit(config, data, world, unwrap=unwrap)

@@ -1,1 +1,1 @@
-"""Cell detectors: training, inference over whole images, and the cross-label study."""
+"""Cell detectors: training, and inference over whole images."""

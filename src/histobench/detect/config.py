@@ -115,4 +115,5 @@ class DetectorConfig(LoopConfig):
 
 
 def make_config(recipe: str | Path, settings: Mapping[str, Any]) -> DetectorConfig:
+    """Return the recipe's settings, with `settings` replacing its values, after checking them."""
     return DetectorConfig.checked(RECIPES.values(recipe, settings))

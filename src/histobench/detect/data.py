@@ -23,7 +23,10 @@ HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class DetectionData:
-    """`labels` has the cells to find as `label`, and cells of any other class as hard negatives."""
+    """A detector's images and labels.
+
+    `labels` has the cells to find as `label`, and cells of any other class as hard negatives.
+    """
 
     labels: LabelSet
     label: str
@@ -39,7 +42,10 @@ class DetectionData:
 
 
 def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int = 0) -> pd.Series:
-    """For each image, the index of its case's part. Each part gets its share of the cells and of the images."""
+    """Divide the cases into parts, and return each image's part as an index into `shares`.
+
+    Each part gets its share of the cells and of the images.
+    """
     images = labels.images
     cells = np.bincount(labels.image_index[labels.points["label"] == label], minlength=len(images))
     amounts = np.column_stack([cells, np.ones(len(images))])
@@ -47,11 +53,12 @@ def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int
 
 
 def units_of(images: pd.DataFrame) -> NDArray[np.intp]:
-    """Cases that hold copies of one file stay together."""
+    """Number the groups of images that a split must keep together: cases, joined where they hold the same file."""
     return linked_units(images["case"], images["digest"])
 
 
 def with_validation(labels: LabelSet, label: str) -> LabelSet:
+    """Return the labels with a val split, held out from the training cases if the table has none."""
     images = labels.images
     if "val" in set(images["split"]):
         return labels
@@ -78,7 +85,10 @@ def _inside(labels: LabelSet, drop: bool) -> LabelSet:
 
 
 def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
-    """The labels on the table's images, as cells of one class and hard negatives, and that class."""
+    """Read and check the labels of the table's images, and return them with the class to find.
+
+    Cells of any other class become hard negatives.
+    """
     labels = _inside(labelled_images(Path(config.data), source, config.mpp, config.columns), config.drop_outside)
     images = labels.images.assign(digest=labels.images["file"].map(image_digest))
     if len(copies := images.index[in_several_splits(images["digest"], images["split"])]):
@@ -99,6 +109,7 @@ def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, st
 
 
 def detection_data(config: DetectorConfig, source: Source | None = None) -> DetectionData:
+    """Read and check a detector's training data. `source` replaces the labels that `config` names."""
     labels, label = checked_labels(config, config.labels if source is None else source)
     labels = with_validation(labels, label)
     facts = labels.images[["case", "split", "mpp", "digest"]].to_csv() + labels.points.to_csv(index=False)

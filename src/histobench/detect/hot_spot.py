@@ -17,7 +17,10 @@ _MOSTLY_TISSUE = 0.9
 
 @dataclass(frozen=True)
 class HotSpot(Result):
-    """`x`, `y` and `side_px` are the square's, in level-0 pixels. The density is per mm2 of the whole square."""
+    """The square with the most cells.
+
+    `x`, `y` and `side_px` are the square's, in level-0 pixels. The density is per mm2 of the whole square.
+    """
 
     count: int
     area_mm2: float
@@ -56,7 +59,10 @@ def find_hot_spot(
 def _on_most_tissue(
     xy: Floats, tissue: Tissue, size: tuple[int, int], side: float
 ) -> tuple[tuple[float, float], float]:
-    """Of the squares round these cells, the one with most tissue, then the most central. On the slide if it fits."""
+    """Place a square round these cells, and return its corner and its share of tissue.
+
+    The place with most tissue wins, and then the most central. The square stays on the slide if it fits.
+    """
     spare = np.subtract(size, side)
     lowest = np.maximum(xy.max(axis=0, initial=-np.inf) - side, np.minimum(spare, 0))
     highest = np.minimum(xy.min(axis=0, initial=np.inf), np.maximum(spare, 0))

@@ -1,7 +1,8 @@
 """Find the cells of a whole image, tile by tile.
 
-Each tile is seen with context round it, and answers only for the anchors inside it. Tiles start on the
-network's grid, so the result is that of one pass wherever the context covers what an anchor sees.
+Each tile is read with a margin of context, and keeps only the detections of the anchors inside it. Tiles start on the
+network's grid, so the result equals that of one pass over the image wherever the margin covers an anchor's receptive
+field.
 """
 
 from collections.abc import Iterable, Mapping
@@ -35,7 +36,7 @@ _MAX_BOXES_PER_TILE = 10_000
 
 
 def _peaks(logits: Tensor) -> Tensor:
-    """Each place's best anchor, where no neighbouring place is better."""
+    """Return the flat index of each grid position's best anchor, where no neighbouring position scores higher."""
     best = logits.amax(dim=-1)
     highest = functional.max_pool2d(best[None], 3, stride=1, padding=1)[0]
     return (logits == highest[..., None]).flatten().nonzero()[:, 0]
@@ -43,7 +44,7 @@ def _peaks(logits: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Tile:
-    """It answers for the anchors from `low` to `high`. `pixels` begin at `start`, and include the context."""
+    """A tile that covers the anchors from `low` to `high`. `pixels` begin at `start`, and include the margin."""
 
     low: NDArray
     high: NDArray
@@ -52,7 +53,7 @@ class Tile:
 
     @classmethod
     def read(cls, picture: Picture, config: DetectorConfig, corner: tuple[int, int]) -> "Tile":
-        """Only the part of the tile that is near tissue."""
+        """Read the part of the tile at `corner` that is near tissue, with its margin of context."""
         first, last = picture.tissue.extent(*corner, config.tile_px, config.tile_px) / GRID_PX
         low = np.maximum(corner, (np.floor(first).astype(int) - 1) * GRID_PX)
         high = np.minimum(np.add(corner, config.tile_px), (np.ceil(last).astype(int) + 1) * GRID_PX)
@@ -70,7 +71,10 @@ def scored_anchors(network: Network, pixels: Tensor, config: DetectorConfig, vie
 
 
 def in_tile(model: Detector, picture: Picture, tile: Tile, views: int, network: Network | None = None) -> Floats:
-    """Rows of x, y in the model's pixels, and score. `network` stands in for the model's own."""
+    """Return a tile's detections as rows of x and y, in the model's pixels, and score.
+
+    If `network` is given, it runs in place of the model's own.
+    """
     config, pixels = model.config, torch.from_numpy(tile.pixels).to(next(model.parameters()).device)
     logits, boxes = scored_anchors(network or model, pixels[None], config, views)
     if not logits.isfinite().all():
@@ -92,7 +96,7 @@ def in_tile(model: Detector, picture: Picture, tile: Tile, views: int, network: 
 
 
 def suppressed(model: Detector, picture: Picture, parts: Iterable[Floats]) -> Floats:
-    """Each cell once, strongest first."""
+    """Join the tiles' detections, drop any within the radius of a stronger one, and sort them strongest first."""
     found, distance = np.concatenate([np.empty((0, 3)), *parts]), model.config.distance
     radius_px = distance.value * (picture.slide.downsample_for(1) if distance.unit == "um" else 1)
     found = found[suppress(found[:, :2], found[:, 2], radius_px / picture.downsample)]
@@ -102,7 +106,7 @@ def suppressed(model: Detector, picture: Picture, parts: Iterable[Floats]) -> Fl
 def in_picture(
     model: Detector, picture: Picture, views: int | None = None, network: Network | None = None
 ) -> pd.DataFrame:
-    """`x` and `y` in level-0 pixels, and `score`."""
+    """Return the detections of one image: `x` and `y` in level-0 pixels, and `score`."""
     corners, views = picture.tiles(model.config.tile_px), views or model.config.test_views
     with (
         full_precision(),
@@ -115,6 +119,7 @@ def in_picture(
 
 
 def as_detections(found: Mapping[str, pd.DataFrame], images: pd.DataFrame, label: str) -> LabelSet:
+    """Join each image's table of detections into one label set."""
     points = pd.concat([part.assign(image=name, label=label) for name, part in found.items()])
     return LabelSet.build(points, images.loc[list(found)].reset_index(names="image"), name="detections")
 
@@ -122,5 +127,6 @@ def as_detections(found: Mapping[str, pd.DataFrame], images: pd.DataFrame, label
 def in_images(
     model: Detector, pictures: Mapping[str, Picture], images: pd.DataFrame, label: str, views: int | None = None
 ) -> LabelSet:
+    """Return the detections of every image in the table `images`."""
     names = progress(images.index, what="Detecting", unit="images")
     return as_detections({name: in_picture(model, pictures[name], views) for name in names}, images, label)

@@ -26,7 +26,7 @@ _PRIOR = 0.01  # what every anchor scores at first, so that the background does 
 
 
 def anchors_for(logits: Tensor, config: DetectorConfig) -> Tensor:
-    """Of shape (rows, columns, anchors, 4)."""
+    """Return the anchor boxes (centre x, centre y, width, height) in the shape (rows, columns, anchors, 4)."""
     rows, columns = ((torch.arange(n, device=logits.device) + 0.5) * config.stride for n in logits.shape[1:3])
     y, x, side = torch.meshgrid(rows, columns, torch.tensor(config.anchors_px).to(rows), indexing="ij")
     return torch.stack([x, y, side, side], dim=-1)
@@ -47,7 +47,11 @@ def decode(offsets: Tensor, anchors: Tensor) -> Tensor:
 
 
 def retina_loss(logits: Tensor, offsets: Tensor, boxes: Tensor, config: DetectorConfig) -> Tensor:
-    """`boxes` is (batch, cells, 4), filled up with boxes of no size. Anchors between the two IoUs count for nothing."""
+    """Return RetinaNet's loss: focal loss on the scores, plus smooth L1 loss on the boxes.
+
+    `boxes` is (batch, cells, 4), padded with boxes of no size. Anchors whose best overlap lies between `negative_iou`
+    and `positive_iou` are ignored.
+    """
     anchors = anchors_for(logits, config).reshape(-1, 4)
     logits, offsets = logits.flatten(1), offsets.flatten(1, 3)
     overlaps = box_iou(corners(boxes.flatten(0, 1)), corners(anchors)).unflatten(0, boxes.shape[:2])
@@ -79,7 +83,10 @@ def _head(config: DetectorConfig, outputs: int, bias: float) -> nn.Sequential:
 
 
 class Detector(nn.Module):
-    """Takes (batch, height, width, 3), as uint8 or from 0 to 1, with sides that are multiples of 32."""
+    """The detection network.
+
+    It takes images of shape (batch, height, width, 3), as uint8 or from 0 to 1, with sides that are multiples of 32.
+    """
 
     parameter_places: dict[str, Place]
 
@@ -136,7 +143,10 @@ def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None =
 
 
 def _feature_maps(whole: Any, config: DetectorConfig) -> nn.Module:
-    """timm cuts a model down to the stages asked for only while it builds it, so it is built once more."""
+    """Return the backbone cut down to the feature maps that the detector uses.
+
+    timm can do this only while it builds a model, so the model is built once more.
+    """
     strides = [stage["reduction"] for stage in whole.feature_info]
     last_of_stride = {stride: index for index, stride in enumerate(strides) if stride <= config.deepest_stride}
     chosen = [index for stride, index in last_of_stride.items() if stride >= config.stride] or [

@@ -23,7 +23,10 @@ def _mapped(file: Path, state: str) -> NDArray[np.uint8]:
 
 
 class Picture:
-    """Positions here are in the model's pixels, each of which is `downsample` level-0 pixels wide."""
+    """An image or slide, read at the model's resolution.
+
+    Positions are in the model's pixels, each of which is `downsample` level-0 pixels wide.
+    """
 
     def __init__(self, file: str | Path, mpp: float | None, config: DetectorConfig) -> None:
         self.slide = Slide(file, mpp if mpp is not None and mpp == mpp else None)
@@ -33,7 +36,10 @@ class Picture:
         self._cached: tuple[Path, str] | None = None
 
     def keep_decoded(self, digest: str) -> "Picture":
-        """Training reads many small crops, which is slow from anything but a slide's tiles or the cache."""
+        """Cache the decoded image on disk, unless it is too large, and return this picture.
+
+        Training reads many small crops, which is slow from anything but a slide's tiles or the cache.
+        """
         if self.slide.width * self.slide.height <= MAX_PIXELS:
             key = hashlib.sha256(f"{_DECODING} {digest} {self.scale!r} {self.width} {self.height}".encode()).hexdigest()
             self._entry = entry = Entry("images", key, f"{self.slide.path} at {self.width} x {self.height} px")
@@ -49,7 +55,7 @@ class Picture:
         return self
 
     def region(self, x: int, y: int, width: int, height: int) -> Rgb:
-        """White beyond the image."""
+        """Return a rectangle of pixels. Any part beyond the image is white."""
         left, top = max(x, 0), max(y, 0)
         right, bottom = min(x + width, self.width), min(y + height, self.height)
         pixels = np.full((height, width, 3), 255, np.uint8)
@@ -64,12 +70,15 @@ class Picture:
 
     @cached_property
     def tissue(self) -> Tissue:
-        """The one mask for training, testing and predicting, so that a test score is that of `detect predict`."""
+        """The tissue mask in the model's pixels.
+
+        Training, testing and predicting all use it, so that a test score is what `detect predict` would get.
+        """
         return self.slide_tissue.resampled(*self.scale)
 
     @cached_property
     def slide_tissue(self) -> Tissue:
-        """In level-0 pixels."""
+        """The tissue mask in level-0 pixels."""
         return find_tissue(self.slide)
 
     def tiles(self, side_px: int) -> list[tuple[int, int]]:

@@ -45,7 +45,10 @@ _SHAPE_DETECTIONS = ("tile_px", "context_px", "radius", "nms_iou", "model_mpp", 
 
 @dataclass(frozen=True)
 class Detections(Result, keys="counts * -cells", rows="cells.points"):
-    """`failed` says why each image that could not be read was left out. `hot_spots` are those of the slides."""
+    """The result of `detect_cells`.
+
+    `failed` says why each image that could not be read was left out. `hot_spots` are those of the slides.
+    """
 
     cells: LabelSet
     threshold: float
@@ -66,7 +69,10 @@ class Detections(Result, keys="counts * -cells", rows="cells.points"):
 
 
 def trained_detector(run: Path, threshold: float | None, **changes: Any) -> TrainedDetector:
-    """A finished run's model, which keeps only what scores above the threshold. A change of None is none."""
+    """Load a finished run's model, set to keep only the detections that score above the threshold.
+
+    `changes` replace the run's settings, except those that are None.
+    """
     if threshold is not None and not 0 <= threshold < 1:
         raise InputError(f"--threshold is a score from 0 to below 1, not {threshold:g}.")
     trained = load_detector(run, **{key: value for key, value in changes.items() if value is not None})
@@ -76,6 +82,7 @@ def trained_detector(run: Path, threshold: float | None, **changes: Any) -> Trai
 
 
 def quickest_network(trained: TrainedDetector, engine: str, device: str) -> Network:
+    """Return the detector converted to ONNX Runtime if that engine applies, or else on its PyTorch device."""
     engine, chosen = choose_engine(engine, device)
     quick = converted(trained.model.eval(), engine, (trial_images(1, 64, 96), trial_images(1, 160, 128)), AXES)
     if quick is None:
@@ -88,7 +95,10 @@ def _with_facts(images: pd.DataFrame, facts: dict[str, dict[str, Any]]) -> pd.Da
 
 
 def find_cells(run: Path, images: pd.DataFrame, *, threshold: float | None = None, device: str = "auto") -> LabelSet:
-    """`images` is indexed by name, with `file` and `mpp`. The threshold is by default the run's own."""
+    """Return the detections on these images, without writing any result.
+
+    `images` is indexed by name, with `file` and `mpp`. The threshold is by default the run's own.
+    """
     trained, found, facts = trained_detector(Path(run), threshold), {}, {}
     network = quickest_network(trained, "auto", device)
     for name, (file, mpp) in progress(slides_at(images, None)[0].items(), what="Detecting", unit="images"):
@@ -185,7 +195,10 @@ def _stored(batch: Batch, name: str) -> pd.DataFrame:
 
 
 def _write_all(cells: LabelSet, batch: Batch, output: Path, format: str, threshold: float) -> list[str]:
-    """A format that is a folder takes a new one, so its files are written aside and then moved in."""
+    """Write all detections in the chosen format, and return the writer's notes.
+
+    Formats that are folders can only be written to a new folder, so the files are written aside and then moved in.
+    """
     write_image_table(cells.images, batch.path / "images.csv")
     options: dict[str, Any] = {"format": format, "images_out": batch.path / "images.csv", "overwrite": True}
     options["threshold"] = threshold if format == "midog-submission" else None

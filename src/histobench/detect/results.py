@@ -30,7 +30,10 @@ def store_predictions(run: RunFolder, split: str, found: LabelSet) -> None:
 
 
 def score_and_report(run: RunFolder, data: DetectionData) -> DetectorResult:
-    """With pictures of the mistakes, so that the report can be made again without the images."""
+    """Write the metrics, the report and pictures of the mistakes.
+
+    The pictures let the report be made again without the images.
+    """
     result = DetectorResult(run.path)
     for image, mistakes in result.mistakes().groupby("image"):
         with Slide(data.labels.images["file"][image]) as slide:

@@ -1,4 +1,4 @@
-"""A detector's finished run, with its model at hand. PyTorch is loaded when the model is first used."""
+"""A detector's finished run, which can also predict. PyTorch is loaded when the model is first used."""
 
 import tempfile
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from histobench.runs.detector import DetectorResult
 class DetectorRun(DetectorResult):
     """A detector's finished run, as `train_detector` and `open_run` return it.
 
-    It can stand wherever its folder can, and for its detections on the test images.
+    It can be passed in place of its folder, or of its detections on the test images.
 
     Attributes:
         path: The run's folder.

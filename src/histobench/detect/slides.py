@@ -37,7 +37,10 @@ def facts_of(slide: Slide) -> dict[str, Any]:
 def detect_slide(
     trained: TrainedDetector, network: Network, picture: Picture, name: str, batch: Batch, area_mm2: float | None
 ) -> dict[str, Any]:
-    """Without `area_mm2`, a hot spot is looked for on whole slides, and on other images that are large enough."""
+    """Detect one image's cells, write its files, and return its summary.
+
+    Without `area_mm2`, a hot spot is looked for on whole slides, and on other images that are large enough.
+    """
     slide, found = picture.slide, cells_of(trained, network, picture)
     found.insert(0, "image", name)
     found.insert(3, "label", trained.label)

@@ -25,6 +25,7 @@ def save_detector(path: Path, trained: TrainedDetector) -> None:
 
 
 def load_detector(folder: Path, **changes: object) -> TrainedDetector:
+    """Load a finished run's detector. `changes` replace its stored settings."""
     run = RunFolder(folder)
     run.finished_record("detector")
     state, facts = read_with_facts(run.weights_file)

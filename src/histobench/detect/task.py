@@ -36,7 +36,10 @@ _VALIDATION_BATCHES = 4
 
 
 class Sites:
-    """Places on some images, as rows of the image's index, x and y in the model's pixels."""
+    """The places where crops can be centred: cells, hard negatives and any tissue.
+
+    Cells and hard negatives are rows of the image's index, and x and y in the model's pixels.
+    """
 
     def __init__(self, labels: LabelSet, label: str, pictures: Mapping[str, Picture]) -> None:
         self.pictures = [pictures[name] for name in labels.images.index]
@@ -51,7 +54,10 @@ class Sites:
         self._tissue = [np.flatnonzero(picture.tissue.mask).astype(np.int32) for picture in self.pictures]
 
     def draw(self, rng: np.random.Generator, config: DetectorConfig) -> tuple[int, Floats]:
-        """Hard negatives are labelled or mined, half each. Where there are none, the crop is taken anywhere."""
+        """Draw a crop's centre at random, and return it after its image's index.
+
+        Hard negatives are labelled or mined ones, half each. If there are none, the crop is taken anywhere on tissue.
+        """
         chance, n_labelled = rng.random(), len(self.labelled_negatives)
         if chance < config.at_cell:
             weights = self._cells_in_case ** -float(config.case_balance)
@@ -74,7 +80,7 @@ class Sites:
 def crop(
     picture: Picture, centre: Floats, cells: Floats, rng: np.random.Generator, config: DetectorConfig
 ) -> tuple[NDArray, Floats]:
-    """The pixels, and the boxes of the cells that reach into them."""
+    """Cut a randomly turned, flipped and zoomed crop, and return it with the boxes of the cells that reach into it."""
     zoom, angle = np.exp(rng.uniform(*np.log(config.zoom))), np.radians(rng.uniform(-1, 1) * config.rotation_degrees)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     to_source, half = turn * rng.choice([-1, 1], 2) / zoom, config.crop_px / 2
@@ -94,7 +100,7 @@ def crop(
 
 @dataclass
 class Crops(Dataset[tuple[Tensor, Tensor]]):
-    """Batch `step` depends on `position` (seed, epoch, rank) and the step alone."""
+    """Batches of random crops. Each depends only on `position` (seed, epoch, process rank) and its step."""
 
     sites: Sites
     config: DetectorConfig
@@ -118,9 +124,10 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
         return torch.from_numpy(np.stack([pixels for pixels, _ in crops])), torch.from_numpy(boxes)
 
     def _glass_crops(self, step: int) -> int:
-        """An eighth of the whole batch and at most four, which the processes take in turn.
+        """Return how many of this process's crops are replaced by empty glass in this step.
 
-        Of batches under eight crops, only some have one.
+        Glass is an eighth of the whole batch and at most four crops, which the processes take in turn. Of batches under
+        eight crops, only some have one.
         """
         whole, rank = min(self.config.batch_size, 32), self.position[2]
         number = whole // 8 or (step + 1) * whole // 8 - step * whole // 8
@@ -144,7 +151,10 @@ def mosaic(images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
-    """Rows of the image's index, x, y and score. Each round takes the next tiles of one shuffled order."""
+    """Find hard negatives: the model's detections that are far from any labelled cell.
+
+    Returns rows of the image's index, x, y and score. Each round takes the next tiles of one shuffled order.
+    """
     config = model.config
     tiles = [
         (index, corner) for index, picture in enumerate(sites.pictures) for corner in picture.tiles(config.tile_px)
@@ -163,7 +173,10 @@ def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
 
 
 class DetectionTask:
-    """Mined negatives are kept in `scratch`, a file for each epoch, so that a resumed run has the same ones."""
+    """The batches, loss and validation of a detector, for the training loop.
+
+    Mined negatives are kept in `scratch`, a file for each epoch, so that a resumed run has the same ones.
+    """
 
     def __init__(
         self, detector: Detector, data: DetectionData, pictures: Mapping[str, Picture], scratch: Path, world: World
@@ -208,7 +221,10 @@ class DetectionTask:
         return self.world.on_main(partial(self._validate, model.eval()))
 
     def _validate(self, model: Detector) -> dict[str, float]:
-        """The loss is of the same crops in each epoch. F1 is at the best threshold for these images."""
+        """Return the validation loss, F1 and average precision.
+
+        The loss is of the same crops in each epoch. F1 is at the best threshold for these images.
+        """
         config, cells = self.config, self.data.cells("val")
         crops = Crops(self.val_sites, config, config.batch_size, (0, 0, 0))
         with full_precision():

@@ -11,7 +11,7 @@ from histobench.stats.hit_rules import Steps, box_overlap, optimal
 
 
 def best_threshold(found: LabelSet, cells: LabelSet, config: DetectorConfig) -> tuple[float, float]:
-    """The multiple of 0.01 with the highest F1, and that F1. Of equals, the middle one.
+    """Return the multiple of 0.01 with the highest F1, and that F1. Of several that tie, the middle one is taken.
 
     With few cells, F1 jumps about as the threshold moves. `threshold_smoothing` lets a detection near the
     threshold count in part, over that many logits, so that one lucky cell does not decide.

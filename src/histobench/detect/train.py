@@ -66,6 +66,8 @@ def train_detector(
 
 
 def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorRun:
+    """Train on data that is already checked, or resume or reuse the same run in `out`."""
+
     def plan(begun: DetectorConfig, world: World) -> DetectorFit:
         return DetectorFit(begun, data, world, unwrap=unwraps(RunFolder(out)))
 
@@ -74,6 +76,8 @@ def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> Dete
 
 
 class DetectorFit:
+    """Trains a detector, chooses its threshold, and stores its weights and detections."""
+
     def __init__(self, config: DetectorConfig, data: DetectionData, world: World, *, unwrap: bool = True) -> None:
         self.data, self.world, images = data, world, data.labels.images
         if config.model_mpp == "native" and images["mpp"].notna().all():
@@ -109,7 +113,10 @@ class DetectorFit:
         return loop.facts() | {"threshold": self.world.on_main(lambda: self._store(run))}
 
     def _store(self, run: RunFolder) -> float:
-        """The threshold is fixed before the test images are looked at."""
+        """Choose and return the threshold, and store the model and its detections.
+
+        The threshold is fixed before the test images are looked at.
+        """
         data, config = self.data, self.config
 
         def detected(*splits: str) -> LabelSet:

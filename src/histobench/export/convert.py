@@ -19,7 +19,10 @@ FORMATS = ("onnx", "wsinfer")
 
 @dataclass(frozen=True)
 class Exported(Result):
-    """`difference` is the largest that the check found between the exported model and the original."""
+    """The result of `export_model`.
+
+    `difference` is the largest that the check found between the exported model and the original.
+    """
 
     format: str
     files: list[Path]

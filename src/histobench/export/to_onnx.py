@@ -1,4 +1,4 @@
-"""`model.onnx`, with what is needed to use it both in its metadata and in `model.json`."""
+"""Export to `model.onnx`. What is needed to use the model is both in its metadata and in `model.json`."""
 
 import json
 from dataclasses import asdict
@@ -45,7 +45,7 @@ def _written(folder: Path, network: nn.Module, example: Tensor, axes: Axes, fact
 
 
 def write_classifier(classifier: Classifier, folder: Path) -> float:
-    """Returns the difference from the original, on a batch of another length than the one traced."""
+    """Export a classifier, and return its difference from the original on another batch size than was traced."""
     preprocessing = classifier.preprocessing
     facts = {
         "kind": "classifier",
@@ -65,7 +65,10 @@ def write_classifier(classifier: Classifier, folder: Path) -> float:
 
 
 def write_detector(trained: TrainedDetector, folder: Path) -> float:
-    """Returns the difference from the original, on images of another number and size than the one traced."""
+    """Export a detector, and return its difference from the original.
+
+    The check uses another number and size of images than was traced.
+    """
     network, config = _WholeDetector(trained.model).eval(), trained.model.config
     facts = {
         "kind": "detector",

@@ -1,4 +1,4 @@
-"""`torchscript_model.pt` and `config.json`, for `wsinfer run --model-path ... --config ...`."""
+"""Export to `torchscript_model.pt` and `config.json`, for `wsinfer run --model-path ... --config ...`."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from histobench.inference.onnx_models import tracing
 
 
 class _Cropped(nn.Module):
-    """WSInfer has no centre crop, so it is part of the model."""
+    """The classifier with its centre crop built in, since WSInfer has none."""
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
@@ -28,7 +28,10 @@ class _Cropped(nn.Module):
 
 
 def _transform(classifier: Classifier, patch_px: int) -> list[dict[str, Any]]:
-    """First to the size of the training patches, as `predict` does, and from there as in training."""
+    """Return WSInfer's preprocessing steps.
+
+    They resize to the size of the training patches, as `predict` does, and go on from there as in training.
+    """
     preprocessing = classifier.preprocessing
     sizes = [(patch_px, Image.Resampling.BICUBIC)]
     if preprocessing.resize_px != patch_px:
@@ -41,7 +44,10 @@ def _transform(classifier: Classifier, patch_px: int) -> list[dict[str, Any]]:
 
 
 def write_classifier(classifier: Classifier, folder: Path) -> float:
-    """Returns the difference from the original, with both files read back and used as WSInfer uses them."""
+    """Export a classifier, and return its difference from the original.
+
+    For the check, both files are read back and used as WSInfer uses them.
+    """
     patch_px, mpp = classifier.scale.known()
     config_file, model_file = folder / "config.json", folder / "torchscript_model.pt"
     config = {

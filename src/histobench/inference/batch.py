@@ -29,7 +29,10 @@ def _digest(value: object) -> str:
 
 @dataclass(frozen=True)
 class Origin:
-    """What a result was made from. `content` tells inputs apart, and `state` changes whenever one does."""
+    """The input that a result was made from.
+
+    `place` is its path, `content` is a hash that tells inputs apart, and `state` changes whenever the input does.
+    """
 
     place: str
     content: str
@@ -46,7 +49,7 @@ class Origin:
 
     @classmethod
     def of_patches(cls, folder: Path, files: Mapping[str, Path]) -> "Origin":
-        """By the files' names and bytes. One that cannot be read is reported by whatever reads its pixels."""
+        """Identify patch files by their names and bytes. An unreadable one is reported when its pixels are read."""
         digests = {}
         for name, file in progress(files.items(), what="Checking", unit="patches"):
             with suppress(OSError):
@@ -56,11 +59,11 @@ class Origin:
 
     @property
     def is_by_content(self) -> bool:
-        """The first release knew patches only by their names, sizes and times."""
+        """Whether patches were identified by their bytes. The first release used only names, sizes and times."""
         return self.state == self.content
 
     def by_names_and_sizes(self, files: Mapping[str, Path]) -> "Origin":
-        """These patches as the first release knew them."""
+        """Identify these patches as the first release did, to compare them with its records."""
         statuses = {name: file.stat() for name, file in files.items() if file.exists()}
         content = _digest([(name, status.st_size) for name, status in statuses.items()])
         return Origin(self.place, content, _digest([content, *(s.st_mtime_ns for s in statuses.values())]))
@@ -68,9 +71,10 @@ class Origin:
 
 @dataclass
 class Batch:
-    """`results` holds what each input's work returned, `failed` why it did not, and `skipped` what was there.
+    """A folder of predictions that is being filled.
 
-    `unchecked` names what the folder does not record of its earlier results.
+    `results` holds each input's result, `failed` the reason for each failure, and `skipped` the inputs that had
+    finished before. `unchecked` names the settings that the folder did not record for its earlier results.
     """
 
     path: Path
@@ -109,7 +113,7 @@ class Batch:
         return None
 
     def carry_out(self, record: Path, origin: Origin, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """`work` names what it wrote under `files`."""
+        """Run `work` and write its result to `record`. The result must list the files it wrote under `files`."""
         record.unlink(missing_ok=True)
         result = work()
         result["files"] = {kind: file.relative_to(self.path).as_posix() for kind, file in result["files"].items()}
@@ -117,7 +121,10 @@ class Batch:
         return plain(result)
 
     def run(self, slides: Mapping[str, tuple[Path, float | None]], work: Callable[[str], dict[str, Any]]) -> None:
-        """`slides` gives each name's file and mpp. One that cannot be read does not stop the others."""
+        """Call `work` for each slide that has no result yet.
+
+        `slides` gives each name's file and mpp. A slide that cannot be read does not stop the others.
+        """
         output_paths({name: name for name in slides}, "")
         waiting, found = {}, {}
         for name, (file, mpp) in progress(slides.items(), what="Checking", unit="images"):
@@ -137,7 +144,10 @@ class Batch:
         self._doubles += self._under_other_names({name: slides[name][0] for name in found})
 
     def _under_other_names(self, files: Mapping[str, Path]) -> list[str]:
-        """Earlier results for these files. Whoever gathers the folder's tables would count them twice."""
+        """Find earlier results for these files that are stored under other names.
+
+        Whoever gathers the folder's tables would count them twice.
+        """
         places, doubles = {str(file.resolve()) for file in files.values()}, []
         current = {self.file(name, ".json") for name in files}
         for record in sorted(set((self.path / "slides").rglob("*.json")) - current):
@@ -183,7 +193,7 @@ def _results_in(path: Path) -> list[str]:
 
 
 def check_out(path: Path, inputs: Sequence[Path]) -> None:
-    """Before the model is loaded."""
+    """Check the output folder against the inputs. Call this before the model is loaded."""
     if path.is_file() or (not (path / "batch.json").exists() and _results_in(path)):
         raise InputError(f"{path} is neither empty nor a folder of predictions. Choose another --out.")
     for folder in inputs:
@@ -195,7 +205,7 @@ def check_out(path: Path, inputs: Sequence[Path]) -> None:
 
 
 def _refuse_results(folder: Path) -> None:
-    """The pictures in a run or a folder of predictions are no images to predict on."""
+    """Refuse an input folder that holds a run or predictions, whose pictures are not images to predict on."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         for marker, (what, pictures) in _MARKERS.items():
@@ -217,7 +227,7 @@ def _is_ours(record: Path) -> bool:
 def open_batch(
     path: Path, settings: dict[str, Any], *, kind: str | None = None, output: list[float] | None = None
 ) -> Iterator[Batch]:
-    """A folder never mixes the results of two models or two sets of options.
+    """Lock and open a folder of predictions. One with the results of another model or other options is refused.
 
     Args:
         path: The folder.
@@ -240,12 +250,15 @@ def open_batch(
 
 
 def _kind_in_first_release(settings: dict[str, Any]) -> str:
-    """It did not store the kind. It knew a classifier by its weights and its classes, and a detector by its weights."""
+    """Infer the kind of model for a folder of the first release, which did not store it.
+
+    That release recorded a classifier as a list of its weights and classes, and a detector as its weights alone.
+    """
     return "classifier" if isinstance(settings.get("model"), list) else "detector"
 
 
 def _refuse_other(record: Path, asked: dict[str, Any]) -> list[str]:
-    """Return what the folder does not record of its earlier results."""
+    """Refuse a folder that was made with other settings, and return those that it does not record."""
     stored = read_json(record)
     if not (
         isinstance(stored, dict)

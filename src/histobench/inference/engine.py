@@ -34,7 +34,10 @@ def trial_images(n: int, height: int, width: int) -> Tensor:
 
 
 def difference(original: Sequence[Tensor], converted: Sequence[Tensor]) -> float:
-    """The largest over the outputs, as a share of the output's largest value where that is above 1."""
+    """Return the largest difference between two models' outputs, and refuse one above `TOLERANCE`.
+
+    It is relative to the output's largest absolute value, where that is above 1.
+    """
     if [part.shape for part in original] != [part.shape for part in converted]:
         raise CheckFailed("The converted model gives results of another shape than the original.")
     gaps = [(a - b).abs().max() / a.abs().max().clamp(min=1) for a, b in zip(original, converted, strict=True)]
@@ -47,7 +50,7 @@ def difference(original: Sequence[Tensor], converted: Sequence[Tensor]) -> float
 
 
 def choose_engine(engine: str, device: str) -> tuple[str, torch.device]:
-    """The engine stays `auto` only where ONNX Runtime is worth a try."""
+    """Return the engine and the device to use. The engine stays `auto` only where ONNX Runtime is worth a try."""
     if (engine := engine.lower()) not in ENGINES:
         raise InputError(f"There is no engine {engine}. Choose from: {listing(ENGINES)}.")
     chosen = choose_device("cpu" if engine == "onnx" and device == "auto" else device)
@@ -61,7 +64,10 @@ def choose_engine(engine: str, device: str) -> tuple[str, torch.device]:
 def converted(
     network: nn.Module, engine: str, trials: tuple[Tensor, Tensor], axes: Axes, callers: int = 1
 ) -> Network | None:
-    """The network in ONNX Runtime, traced on one input and checked on another. None leaves it to PyTorch."""
+    """Convert the network to ONNX Runtime, or return None if PyTorch is to run it.
+
+    It is traced on the first of `trials`, and checked on the second.
+    """
     if engine == "torch" or (engine == "auto" and sum(p.numel() for p in network.parameters()) > _MAX_AUTO_PARAMETERS):
         return None
     small_patches = list(axes[INPUT]) == [0] and trials[0].shape[1] <= _MAX_WINOGRAD_PX

@@ -46,7 +46,10 @@ def is_image_table(sources: list[Path]) -> bool:
 
 
 def images_in(sources: list[Path], split: str | None, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """Files, folders of them, or one image table. A file is named by the shortest end of its path that is unique."""
+    """List the images in files, folders of them, or one image table.
+
+    A file is named by the shortest end of its path that is unique.
+    """
     if is_image_table(sources):
         table = read_image_table(sources[0], columns)
         listed = with_images(LabelSet.build([]), table, split, despite_damage=True)

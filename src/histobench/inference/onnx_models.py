@@ -28,7 +28,10 @@ def require_onnx() -> None:
 
 @contextmanager
 def tracing(into: str) -> Iterator[None]:
-    """A tracer's warnings are guesses. Whether a trace holds is settled by running it on other inputs."""
+    """Silence a tracer's warnings, and turn its failure into a message.
+
+    The warnings are only guesses: a trace is checked by running it on other inputs.
+    """
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
@@ -40,7 +43,10 @@ def tracing(into: str) -> Iterator[None]:
 
 
 def write_onnx(path: Path, network: nn.Module, example: Tensor, axes: Axes) -> None:
-    """By tracing, which takes a second where `torch.export` takes many. Weights over 2 GB get files beside it."""
+    """Write the network as an ONNX file.
+
+    It is traced, which takes a second where `torch.export` takes many. Weights over 2 GB go into files beside it.
+    """
     with tracing("ONNX"):
         torch.onnx.export(
             network.eval(),
@@ -65,7 +71,7 @@ class OnnxNetwork:
         options.log_severity_level = 4
         options.intra_op_num_threads = max(1, torch.get_num_threads() - callers + 1)
         options.enable_mem_pattern = False  # it would set memory aside anew for each size of input
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # a reader has use for the core
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # leave the core to read images
         with tracing("ONNX"):
             self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
@@ -73,7 +79,10 @@ class OnnxNetwork:
         return [torch.from_numpy(part) for part in self._session.run(None, {INPUT: pixels.contiguous().numpy()})]
 
     def release_memory(self, small: Tensor) -> None:
-        """It keeps what its largest input needed, and hands that back only at the end of a run."""
+        """Free ONNX Runtime's spare memory by running it on a small input.
+
+        It keeps what its largest input needed, and hands that back only at the end of a run.
+        """
         import onnxruntime
 
         options = onnxruntime.RunOptions()

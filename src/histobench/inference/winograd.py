@@ -24,7 +24,7 @@ _MAX_CHANNELS = 512  # the kernels grow up to fourfold
 
 @dataclass(frozen=True)
 class _Plan:
-    """For a square map of `side`, cut into tiles of `tile`."""
+    """How to convolve a square feature map of `side` pixels, cut into tiles of `tile` pixels."""
 
     side: int
     tile: int
@@ -38,13 +38,13 @@ class _Plan:
         return -(-self.side // self.tile)
 
     def share(self, inputs: int, outputs: int) -> float:
-        """Of the multiplications that the plain convolution takes."""
+        """Return this plan's multiplications as a share of those of the plain convolution."""
         length = self.points * self.tiles
         transforms = length * self.side * (length + self.side) * (inputs + outputs)
         return (transforms + length**2 * inputs * outputs) / (9 * self.side**2 * inputs * outputs)
 
     def values(self, terms: int) -> NDArray[np.float64]:
-        """From a polynomial's coefficients to its value at each point."""
+        """Return the matrix that takes a polynomial's coefficients to its value at each point."""
         return np.vstack([np.vander(_POINTS[: self.points - 1], terms, increasing=True), np.eye(terms)[-1]])
 
     def along_an_axis(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -75,7 +75,10 @@ def _convolve(layer: nn.Conv2d, maps: Tensor) -> Tensor:
 
 @contextmanager
 def fewer_multiplications(network: nn.Module) -> Iterator[None]:
-    """For tracing a network whose input is always of one height and width. Its results hold up to rounding."""
+    """Use Winograd's convolution while tracing a network whose input always has one height and width.
+
+    The results are the same up to rounding.
+    """
     layers = [layer for layer in plain_3x3(network) if layer.stride == (1, 1)]
     layers = [layer for layer in layers if max(layer.in_channels, layer.out_channels) <= _MAX_CHANNELS]
     for layer in layers:

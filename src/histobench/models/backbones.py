@@ -46,7 +46,10 @@ _model_folders: set[str] = set()
 
 @dataclass
 class Backbone:
-    """`head` names the modules that depend on the classes; `weights` is `imagenet` resolved to its tag."""
+    """A built network with its source and the input that it expects.
+
+    `head` names the modules that depend on the classes. In `weights`, a timm model's `imagenet` is replaced by its tag.
+    """
 
     module: Any
     source: Source
@@ -56,7 +59,10 @@ class Backbone:
 
 
 def build_backbone(model: str, weights: str, *, n_classes: int, arguments: dict[str, Any]) -> Backbone:
-    """With `n_classes` 0, timm models are headless. Those from transformers always are."""
+    """Build a network and load its weights.
+
+    With `n_classes` 0, a timm model has no head. A model from transformers never has one.
+    """
     check_sources(model, weights)
     source = model_source(model)
     from_file = is_weights_file(weights)
@@ -86,7 +92,10 @@ def build_backbone(model: str, weights: str, *, n_classes: int, arguments: dict[
 
 
 def _without_the_hub(source: Source) -> dict[str, Any]:
-    """A preset's own account of its architecture. Another revision on the hub may have another."""
+    """Return the architecture that a preset describes, to build it without the Hugging Face Hub.
+
+    It is empty if the name asks for a revision, whose architecture may differ.
+    """
     return dict(source.preset.architecture) if source.preset and "@" not in source.name else {}
 
 
@@ -150,7 +159,10 @@ def _transformers(source: Source, weights: str, pretrained: bool, arguments: dic
 def _under_current_names(
     module: Any, state: dict[str, Any], head: tuple[str, ...], arguments: dict[str, Any]
 ) -> dict[str, Any]:
-    """transformers renames the tensors of the hub's files as it loads them. What it cannot place is left as it is."""
+    """Rename a weights file's tensors as transformers does when it loads the hub's files.
+
+    If any tensor does not fit the model, `state` is returned unchanged.
+    """
     import transformers
 
     verbosity = transformers.logging.get_verbosity()
@@ -176,9 +188,9 @@ def _side(size: int | dict[str, int]) -> int:
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """A model's file may import the files beside it. They are read anew for each model that is built.
+    """Let a model's file import the files beside it, which are read anew for each model that is built.
 
-    Python would otherwise give it an earlier version of one, or the namesake that lies beside another model.
+    Python would otherwise reuse an earlier version of such a file, or one of the same name beside another model.
     """
     for name in _imported_beside:
         sys.modules.pop(name, None)
@@ -230,7 +242,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 @contextmanager
 def _explained(model: str) -> Iterator[None]:
-    """Libraries and users' code fail in their own ways. Each becomes one message."""
+    """Turn the many ways in which libraries and users' code fail to build a model into one clear message."""
     try:
         yield
     except Exception as error:
@@ -253,7 +265,10 @@ def _explained(model: str) -> Iterator[None]:
 
 
 def pool(features: Tensor, pooling: str, prefix_tokens: int) -> Tensor:
-    """Features are (batch, tokens, width), or (batch, width, height, width of the map)."""
+    """Pool features into one embedding for each image.
+
+    They are (batch, tokens, channels) or (batch, channels, height, width).
+    """
     if features.ndim == 4:
         features, prefix_tokens = features.flatten(2).transpose(1, 2), 0
     if "cls" in pooling and not prefix_tokens:
@@ -263,6 +278,8 @@ def pool(features: Tensor, pooling: str, prefix_tokens: int) -> Tensor:
 
 
 class TimmEncoder(nn.Module):
+    """A timm model that gives one embedding for each image."""
+
     def __init__(self, backbone: Any, pooling: str) -> None:
         super().__init__()
         self.backbone, self.pooling = backbone, pooling
@@ -282,6 +299,8 @@ class TimmEncoder(nn.Module):
 
 
 class TransformersEncoder(nn.Module):
+    """A transformers model that gives one embedding for each image."""
+
     def __init__(self, backbone: Any, pooling: str) -> None:
         super().__init__()
         self.backbone, self.pooling = backbone, pooling

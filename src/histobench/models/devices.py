@@ -23,7 +23,10 @@ _WAIT_FOR_MAIN = timedelta(hours=6)  # it may be decoding or downloading a large
 
 @dataclass(frozen=True)
 class World:
-    """This process among those that train one model. Only the main one writes files."""
+    """This process's device and rank among the `size` processes that train one model.
+
+    Only the main process, of rank 0, writes files.
+    """
 
     device: torch.device
     rank: int = 0
@@ -87,7 +90,10 @@ def _launched_without(names: Sequence[str]) -> InputError:
 
 
 def _own_gpu() -> str:
-    """Slurm and MPI have their own names for the local rank. Other launchers show each process only its own GPU."""
+    """Return the GPU that belongs to this process.
+
+    Slurm and MPI have their own names for the local rank. Other launchers show each process only its own GPU.
+    """
     if "LOCAL_RANK" not in os.environ and torch.cuda.device_count() == 1:
         return "cuda:0"
     for name in ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"):
@@ -97,6 +103,7 @@ def _own_gpu() -> str:
 
 
 def join_world(device: str) -> World:
+    """Choose this process's device, and connect to the other processes if a launcher started several."""
     chosen, size = choose_device(device), world_size()
     absent = [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]
     if size > 1 and absent and not dist.is_initialized():
@@ -129,7 +136,10 @@ def choose_device(name: str) -> torch.device:
 
 
 def _check_gpu(index: int) -> None:
-    """Machine code runs on later GPUs of its own generation, and PTX code (`compute_`) on any later GPU."""
+    """Refuse a GPU that this build of PyTorch has no code for.
+
+    Machine code runs on later GPUs of its own generation, and PTX code (`compute_`) on any later GPU.
+    """
     built = [
         (kind, divmod(int(n), 10)) for kind, n in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))
     ]
@@ -144,7 +154,10 @@ def _check_gpu(index: int) -> None:
 
 
 def suits_channels_last(device: torch.device) -> bool:
-    """On Apple's MPS, several versions of PyTorch give batch norm wrong gradients in that layout."""
+    """Whether the channels-last memory layout is safe on this device.
+
+    On Apple's MPS, several versions of PyTorch give batch norm wrong gradients in that layout.
+    """
     return device.type != "mps"
 
 
@@ -163,7 +176,7 @@ def full_precision() -> Iterator[None]:
 
 @contextmanager
 def fastest_convolutions() -> Iterator[None]:
-    """cuDNN tries its algorithms on each new shape. That pays only where shapes repeat, as in training steps."""
+    """Let cuDNN time its algorithms on each new shape. That pays only where shapes repeat, as in training."""
     before = torch.backends.cudnn.benchmark
     torch.backends.cudnn.benchmark = True
     try:
@@ -179,6 +192,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def explaining_memory(advice: str) -> Iterator[None]:
+    """Turn running out of memory into an error that gives this advice."""
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors have no narrower class in common with PyTorch's
@@ -188,7 +202,10 @@ def explaining_memory(advice: str) -> Iterator[None]:
 
 
 def send(values: NDArray, device: torch.device) -> Tensor:
-    """A copy from ordinary memory would wait for all the work that a GPU has queued."""
+    """Copy an array to the device.
+
+    For a GPU it goes through pinned memory: a copy from ordinary memory would wait for all the work that is queued.
+    """
     tensor = torch.from_numpy(values)
     if device.type != "cuda" or torch.compiler.is_compiling():
         return tensor.to(device)

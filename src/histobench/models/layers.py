@@ -19,7 +19,10 @@ _TOKENS_AND_POSITIONS = re.compile(
 
 @dataclass(frozen=True)
 class Place:
-    """`depth` counts layers from the input. `stride` is the least `freeze_stride` that freezes the parameter."""
+    """Where a parameter lies in its network.
+
+    `depth` counts layers from the input. `stride` is the least `freeze_stride` that freezes the parameter.
+    """
 
     depth: int
     spared_decay: bool = False
@@ -27,7 +30,7 @@ class Place:
 
 
 def places(model: Any) -> dict[str, Place]:
-    """Each parameter's place, by its name. A model that knows them has them as `parameter_places`."""
+    """Return each parameter's place, by its name. A model can supply its own as `parameter_places`."""
     if hasattr(model, "parameter_places"):
         return model.parameter_places
     depths, strides = _depths(model), _strides(model)
@@ -49,7 +52,9 @@ def places(model: Any) -> dict[str, Place]:
 
 
 def places_around(model: nn.Module, part: str, whole: nn.Module) -> dict[str, Place]:
-    """For a model whose `part` is `whole` cut down to its feature maps. Everything else counts as its head.
+    """Return the places for a model whose submodule `part` is the network `whole`, cut down to its feature maps.
+
+    Everything else counts as its head.
 
     timm renames what it keeps: `stages.0` becomes `stages_0`, or gets `model.` or `body.` before it.
     """
@@ -97,7 +102,7 @@ def _depths(model: nn.Module) -> dict[str, int]:
 
 
 def _strides(model: nn.Module) -> dict[str, int]:
-    """timm lists where each stage of a network ends. Other networks have no stages."""
+    """Return each parameter's stride, from timm's list of where the stages end. Other networks have no stages."""
     strides: dict[str, int] = {}
     for prefix, network in _outermost(model, "feature_info"):
         for name, stride in stage_strides(network).items():
@@ -119,7 +124,7 @@ def stage_strides(network: Any) -> dict[str, int]:
 
 
 class AsTimm(nn.Module):
-    """Shows any model to timm's optimisers with the two methods that they ask of timm's own."""
+    """Wraps any model with the two methods that timm's optimisers use for layer decay and weight decay."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

@@ -42,13 +42,13 @@ class Preprocessing:
         )
 
     def fit(self, patch: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """Any patch to `size_px` x `size_px` x 3."""
+        """Resize and crop a patch of any size to `size_px` x `size_px` x 3."""
         if self.crop_pct == 1 and patch.shape[:2] == (self.size_px, self.size_px):
             return patch
         return self._resize_and_crop(Image.fromarray(patch)).permute(1, 2, 0).numpy()
 
     def normalise(self, images: Tensor) -> Tensor:
-        """(batch, height, width, 3), as uint8 or from 0 to 1, to the model's (batch, 3, height, width)."""
+        """Normalise images of (batch, height, width, 3), as uint8 or from 0 to 1, into (batch, 3, height, width)."""
         values = send(np.array([[self.mean], [self.std]], dtype=np.float32), images.device)
         mean, std = values.repeat(1, images.shape[2], 1)  # a CPU is ten times as fast along a row as along 3 values
         scaled = images / 255 if images.dtype == torch.uint8 else images

@@ -10,6 +10,8 @@ import torch
 
 
 class Use(IntEnum):
+    """What random numbers are drawn for. Each use has an independent stream."""
+
     INITIAL_WEIGHTS = 0
     ORDER = 1
     AUGMENTATION = 2
@@ -18,11 +20,12 @@ class Use(IntEnum):
 
 
 def generator(seed: int, use: Use, *position: int) -> np.random.Generator:
+    """Return the random generator for this seed, use and position in the run, such as an epoch and a step."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(use, *position)))
 
 
 def seed_globals(seed: int, use: Use, *position: int) -> None:
-    """timm's transforms draw from all three global generators."""
+    """Seed the global generators of Python, NumPy and PyTorch. timm's transforms draw from all three."""
     value = int(generator(seed, use, *position).integers(2**32))
     random.seed(value)
     np.random.seed(value)  # noqa: NPY002
@@ -36,7 +39,10 @@ def seed_globals(seed: int, use: Use, *position: int) -> None:
 
 @contextmanager
 def keeping_random_state() -> Iterator[None]:
-    """Building a model seeds and draws from the global generators. The caller's own draws must go on as before."""
+    """Restore the global random generators afterwards.
+
+    Building a model seeds them and draws from them, which must not change the caller's own random numbers.
+    """
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):

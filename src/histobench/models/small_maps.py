@@ -23,7 +23,10 @@ class _SmallMapConv(nn.Conv2d):
 
 
 def speed_up_small_maps(model: nn.Module) -> None:
-    """The model keeps its parameters, their names and, up to rounding, its results."""
+    """Make the model's 3 x 3 convolutions quicker on small feature maps on a CPU.
+
+    The model keeps its parameters, their names and, up to rounding, its results.
+    """
     for layer in plain_3x3(model):
         layer.__class__ = _SmallMapConv
 

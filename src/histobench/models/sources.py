@@ -29,7 +29,9 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".ckpt", ".bin")
 
 @dataclass(frozen=True)
 class Preset:
-    """`preprocessing` lists what differs from 224 px, no crop, bilinear resizing and ImageNet's normalisation.
+    """A model that is known by a short name, with how to build it and prepare its input.
+
+    `preprocessing` lists what differs from 224 px, no crop, bilinear resizing and ImageNet's normalisation.
 
     `architecture` builds the model without the hub, where its weights come from a file: a timm name under `name`, or a
     `model_type` of transformers, with what the hub's configuration would add.
@@ -52,15 +54,18 @@ def presets() -> dict[str, Preset]:
 
 
 def find_preset(model: str) -> Preset | None:
-    """By its name, or by its source: a model asked for by its hub id needs the same arguments."""
+    """Find a preset by its name or its source, since a model asked for by its hub id needs the same arguments."""
     wanted = model.lower().replace("hf_hub:", "hf-hub:").partition("@")[0]
     return next((p for name, p in presets().items() if wanted in (name, p.source.lower())), None)
 
 
 @dataclass(frozen=True)
 class Source:
-    """`timm` is a name in timm's registry, `stored` a timm model on the hub or in a folder, and `custom`
-    a user's own function."""
+    """Where a model comes from.
+
+    The `kind` is `timm` for a name in timm's registry, `stored` for a timm model on the hub or in a folder,
+    `transformers` for a model of that library, and `custom` for a user's own function.
+    """
 
     kind: Literal["timm", "stored", "transformers", "custom"]
     name: str
@@ -91,7 +96,7 @@ def model_source(model: str) -> Source:
 
 
 def is_weights_file(weights: str) -> bool:
-    """A file, a URL or `ssl-ciga`, as against `none`, the model's own weights or a timm tag."""
+    """Whether `weights` is a file, a URL or `ssl-ciga`, and not `none`, the model's own weights or a timm tag."""
     return weights == "ssl-ciga" or bool(re.search(r"[/\\]", weights)) or weights.lower().endswith(_WEIGHT_SUFFIXES)
 
 
@@ -133,6 +138,7 @@ def local_inputs(model: str, weights: str) -> dict[str, list[Path]]:
 
 
 def check_sources(model: str, weights: str) -> None:
+    """Refuse a model or weights that cannot be found or do not go together, without downloading anything."""
     source = model_source(model)
     for kind, paths in local_inputs(model, weights).items():
         if not paths[0].is_file():
@@ -148,7 +154,10 @@ def check_sources(model: str, weights: str) -> None:
 
 
 def timm_tag(model: str, weights: str) -> str:
-    """The tag whose preprocessing applies, and whose weights unless others were asked for. It may be empty."""
+    """Return the timm tag of the model's preprocessing and, unless others were asked for, its weights.
+
+    It may be empty.
+    """
     import timm
 
     architecture, _, tag = model.partition(".")

@@ -1,4 +1,4 @@
-"""Know a model by what it computes on fixed images, since its code can change in any file that it imports.
+"""Recognise a model by what it computes on fixed images, since its code can change in any file that it imports.
 
 Stored runs hold these results, so the images and the fixed weights must never change. They come from NumPy's
 `RandomState`, whose numbers are the same in every version.
@@ -51,11 +51,11 @@ def trial_output(network: nn.Module, preprocessing: Preprocessing) -> list[float
 
 
 def describe_untrained(build: Callable[[], tuple[nn.Module, Preprocessing]], *, trained: bool) -> dict[str, Any]:
-    """What decides the outcome of training a model, in a form that does not depend on the random generator.
+    """Describe an untrained model so that an edit to its code shows, whatever the random seed.
 
-    The model is built twice. Tensors that come out the same are given, as pretrained weights are, and are known by
-    their values. The others are drawn, and are known by their spread. The output is that of fixed weights.
-    `trained` says whether the model will be put in training mode, where dropout acts.
+    The model is built twice. Tensors that come out the same, as pretrained weights do, are described by their values.
+    The others are random, and are described by their spread. The output is computed with fixed weights. `trained` says
+    whether the model will be put in training mode, where dropout acts.
     """
     built = []
     for seed in (0, 1):

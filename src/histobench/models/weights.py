@@ -34,7 +34,10 @@ _PREFIXES = (
 
 @contextmanager
 def _refusing(message: str) -> Iterator[None]:
-    """What a damaged file makes PyTorch raise, or warn of, depends on where the damage is."""
+    """Turn a failure to read weights into an error with this message.
+
+    What a damaged file makes PyTorch raise, or warn of, depends on where the damage is.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -55,7 +58,7 @@ def _unpickled(path: Path) -> Any:
 
 @contextmanager
 def stored_checkpoint(path: Path) -> Iterator[Any]:
-    """Yield what a run's checkpoint holds. Any failure to take it in is one message."""
+    """Yield what a run's checkpoint holds. Any failure to read or apply it gives the same message."""
     with _refusing(f"{path} is damaged, or not this model's. Delete it to train from the start."):
         yield _unpickled(path)
 
@@ -105,12 +108,14 @@ def digest_weights(module: nn.Module) -> str:
 
 
 def save_with_facts(path: Path, state: dict[str, Tensor], facts: dict[str, Any]) -> None:
+    """Write tensors to a safetensors file, with `facts` as JSON in its metadata."""
     tensors = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {"histobench": json.dumps(facts)}))
 
 
 def read_with_facts(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors and the facts that `save_with_facts` wrote."""
     with _refusing(f"{path} is missing, damaged or not histobench's."):
         with safetensors.safe_open(path, "pt") as file:
             facts = Record(json.loads(file.metadata()["histobench"]), path)
@@ -119,6 +124,7 @@ def read_with_facts(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def load_exactly(model: nn.Module, state: dict[str, Tensor], source: Path) -> None:
+    """Load weights into a model, and refuse any tensor that is missing, extra or of another shape."""
     try:
         model.load_state_dict(state)
     except RuntimeError as error:

@@ -1,1 +1,1 @@
-"""Backbones, batched augmentation and the one training loop."""
+"""What training a classifier and a detector share: settings, augmentation, the loop and resuming a run."""

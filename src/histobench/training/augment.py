@@ -23,18 +23,22 @@ VIEWS = (0, 3, 5, 6, 1, 2, 4, 7)
 
 
 def orient(images: Tensor, view: int) -> Tensor:
-    """The bits of `view` are: 4 transpose, 2 flip left to right, 1 flip top to bottom."""
+    """Flip or turn images into one of the eight orientations of a square, called views.
+
+    The bits of `view` are: 4 transpose, 2 flip left to right, 1 flip top to bottom.
+    """
     turned = images.transpose(1, 2) if view & 4 else images
     axes = [axis for axis in (1, 2) if view & axis]
     return turned.flip(axes) if axes else turned
 
 
 def orient_back(images: Tensor, view: int) -> Tensor:
-    """Each view undoes itself, but for the two quarter turns, which undo each other."""
+    """Undo `orient`. Each view undoes itself, but for the two quarter turns, which undo each other."""
     return orient(images, {5: 6, 6: 5}.get(view, view))
 
 
 def draw_views(rng: np.random.Generator, n: int, *, hflip: float, vflip: float, turns: bool) -> NDArray:
+    """Draw a random view for each of `n` images. `hflip` and `vflip` are probabilities."""
     flips = 2 * (rng.random(n) < hflip) + (rng.random(n) < vflip)
     return flips ^ rng.choice(VIEWS[:4], n) if turns else flips
 
@@ -47,7 +51,7 @@ def _sources(side: int, device: torch.device) -> Tensor:
 
 
 def orient_each(images: Tensor, views: NDArray) -> Tensor:
-    """Squares, in one look-up whatever the views."""
+    """Give each square image its own view, with one indexing operation for the whole batch."""
     n, side, device = len(images), images.shape[1], images.device
     sources = _sources(side, device).index_select(0, send(views, device))
     sources += torch.arange(0, n * side * side, side * side, device=device)[:, None]
@@ -56,7 +60,7 @@ def orient_each(images: Tensor, views: NDArray) -> Tensor:
 
 @lru_cache(maxsize=4)
 def _log_light(device: torch.device) -> Tensor:
-    """Of each uint8 value."""
+    """Return the log of the transmitted light for each uint8 value, which is minus its optical density."""
     return torch.arange(1, 257, device=device).div(256).log()
 
 

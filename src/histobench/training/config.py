@@ -23,12 +23,16 @@ CIRCUMSTANCES = frozenset(
 
 
 def setting_name(written: str) -> str:
-    """ChampKit's `batch-size` is `batch_size`."""
+    """Return a setting's name as we spell it: ChampKit's `batch-size` is `batch_size`."""
     return written.strip().lstrip("-").replace("-", "_").lower()
 
 
 def reasons(*rules: tuple[object, str, str]) -> dict[str, str]:
-    """Each rule is a condition, the settings that have no effect under it, and why. The first that holds counts."""
+    """Return why each setting has no effect, by its name.
+
+    Each rule is a condition, the settings that have no effect under it, and the reason. The first rule that holds
+    counts.
+    """
     return {key: why for holds, keys, why in reversed(rules) if holds for key in keys.split()}
 
 
@@ -64,10 +68,11 @@ class Settings(BaseModel):
         return name if name in ("none", "imagenet", "pretrained", "ssl-ciga") else value
 
     def identity(self) -> dict[str, Any]:
+        """Return the settings that tell one run from another, which are all but `CIRCUMSTANCES`."""
         return self.model_dump(mode="json", exclude=set(CIRCUMSTANCES))
 
     def without_effect(self) -> dict[str, str]:
-        """The settings that the others leave nothing to do, each with the reason."""
+        """Return the settings that have no effect given the others, each with the reason."""
         own = model_source(self.model).kind == "custom"
         return reasons(
             (not self.wandb, "wandb_project", "nothing is logged without --wandb"),

@@ -1,4 +1,4 @@
-"""Whether a folder holds this very run. Imports no PyTorch."""
+"""Check whether a folder holds the same run as the one that is asked for. Imports no PyTorch."""
 
 import hashlib
 from functools import lru_cache
@@ -16,7 +16,7 @@ OwnModel = dict[str, Any] | None
 """The record of a model that the user's code builds, from `models.trial.describe_untrained`."""
 
 REVISION = 2
-"""Of what the settings mean. `run.json` holds it, and a run that lacks it is of revision 1."""
+"""The version of what the settings mean. `run.json` holds it, and a run that lacks it is of revision 1."""
 
 
 def unwraps(run: RunFolder) -> bool:
@@ -34,7 +34,7 @@ def _file_digest(path: Path, changed_ns: int) -> str:
 
 
 def input_digests(config: Settings) -> dict[str, list[str]]:
-    """Of the user's own model and weights files, so that a changed file makes a different run."""
+    """Return hashes of the user's own model and weights files, so that a changed file makes a different run."""
     return {
         kind: [_file_digest(path.resolve(), path.stat().st_ctime_ns) for path in paths]
         for kind, paths in local_inputs(config.model, config.weights).items()
@@ -42,7 +42,10 @@ def input_digests(config: Settings) -> dict[str, list[str]]:
 
 
 def differences(run: RunFolder, config: Settings, data_fingerprint: str, own_model: OwnModel = None) -> list[str]:
-    """A setting matches what the run was asked for, or what that resolved to."""
+    """List, in words, how the stored run differs from the one that is asked for.
+
+    A setting matches if it equals the value that the run was given, or the value that this resolved to.
+    """
     record = run.record()
     if record.get("kind") != config.kind:
         return [f"it is of the kind {record.get('kind')}"]
@@ -69,13 +72,16 @@ def differences(run: RunFolder, config: Settings, data_fingerprint: str, own_mod
 
 
 def change_in_own_model(run: RunFolder, own_model: OwnModel) -> str | None:
-    """None also where the run has no record to compare with, of which `unchecked` tells."""
+    """Say how the user's own model has changed since the run, or return None if it has not.
+
+    The result is also None if the run has no record to compare with. `unchecked` warns of that.
+    """
     stored = run.record().get("own_model")
     return model_difference(stored, own_model) if stored and own_model else None
 
 
 def unchecked(run: RunFolder, config: Settings) -> list[str]:
-    """What a user should know before a run of revision 1 is taken for the one that is asked for."""
+    """Return warnings for a run of revision 1: what cannot be checked, and where a new run would differ."""
     if unwraps(run):
         return []
     kind, notes = model_source(config.model).kind, []
@@ -93,7 +99,7 @@ def unchecked(run: RunFolder, config: Settings) -> list[str]:
 
 
 def is_finished(run: RunFolder, config: Settings, data_fingerprint: str, own_model: OwnModel = None) -> bool:
-    """Refuses a folder that holds any other run."""
+    """Whether the folder holds this run, finished. A folder that holds any other run is refused."""
     if not run.exists():
         return False
     if found := differences(run, config, data_fingerprint, own_model):

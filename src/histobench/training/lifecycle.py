@@ -1,4 +1,4 @@
-"""The life of a run of any kind: claim its folder, begin or resume, fit, and mark it finished."""
+"""The steps of a run of any kind: lock its folder, begin or resume, fit, and mark it finished."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ from histobench.training.tracking import Tracker, check_tracking
 
 
 class Fit(Protocol):
-    """A model that is built and ready to fit. `config` has every `auto` value settled."""
+    """A model that is built and ready to fit. In `config`, every `auto` is replaced by its value."""
 
     @property
     def config(self) -> Settings: ...
@@ -39,7 +39,7 @@ class Fit(Protocol):
 
 
 def check_config(config: Settings) -> None:
-    """What can be checked without the data and without building the model."""
+    """Check the settings as far as is possible without the data and without building the model."""
     check_sources(config.model, config.weights)
     choose_device(config.device)
     for setting, name in (("mpp", "--mpp"), ("model_mpp", "model_mpp")):
@@ -75,7 +75,7 @@ def unused_settings(config: Settings, recipes: Recipes, given: Iterable[str] = (
 def run_once(
     config: Settings, data_fingerprint: str, out: Path, plan: Callable[[Any, World], Fit], own_model: OwnModel = None
 ) -> None:
-    """Does nothing if `out` holds this run, finished."""
+    """Begin or resume a run in `out`, or do nothing if it has finished there. `plan` builds the model."""
     run, world = RunFolder(out), join_world(config.device)
     finished = partial(is_finished, run, config, data_fingerprint, own_model)
     done = world.on_main(finished)
@@ -85,7 +85,7 @@ def run_once(
         return log.info(f"{out} has finished already{', so nothing is logged to W&B' * config.wandb}.")
     smaller = f"Use --set batch_size={max(2, config.batch_size // 2)}, a smaller input or a smaller model"
     with ExitStack() as stack, explaining_memory(f"{smaller}, with a new --out."):
-        fit = plan(_as_begun(run, config), world)  # a faulty model must not claim the folder
+        fit = plan(_as_begun(run, config), world)  # first, so that a faulty model leaves no run behind
         world.on_main(lambda: stack.enter_context(run.locked()))
         if world.on_main(finished):
             return None
@@ -102,7 +102,7 @@ def run_once(
 
 
 def _as_begun(run: RunFolder, config: Settings) -> Settings:
-    """A resumed run keeps the values that `auto` had when it began."""
+    """Return the settings to build the model with. A resumed run keeps the values that `auto` had when it began."""
     if not run.config_file.exists():
         return config
     return config.checked(

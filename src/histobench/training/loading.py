@@ -28,7 +28,10 @@ def _without_the_users_script() -> Iterator[None]:
 
 
 def load_batches(batches: Dataset[Any], steps: range, config: Settings, device: torch.device) -> Iterator[Any]:
-    """On a CPU the model has a use for every core, so by default there are no workers."""
+    """Yield the batches of these steps, on the device.
+
+    On a CPU the model has a use for every core, so by default there are no workers.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     spare_cores = cores // max(1, torch.cuda.device_count()) - 1
     automatic = 0 if device.type == "cpu" else min(_MAX_WORKERS, max(0, spare_cores), len(steps) // 8)
@@ -44,7 +47,10 @@ def load_batches(batches: Dataset[Any], steps: range, config: Settings, device: 
 
 
 def _copied(tensor: Tensor, device: torch.device, copier: torch.cuda.Stream | None) -> Tensor:
-    """On a stream of its own, the copy overlaps the steps that the GPU is still working through."""
+    """Copy a tensor to the device.
+
+    On a stream of its own, the copy overlaps the steps that the GPU is still working through.
+    """
     if copier is None:
         return tensor.to(device)
     with torch.cuda.stream(copier):

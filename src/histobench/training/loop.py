@@ -43,12 +43,15 @@ def _best(history: History, config: LoopConfig) -> int:
 
 
 def kept_epoch(history: History, config: LoopConfig) -> int:
-    """Counted from 1."""
+    """Return the epoch whose weights are kept, counted from 1."""
     return len(history) if config.eval_metric == "last" else _best(history, config) + 1
 
 
 def should_stop(history: History, config: LoopConfig) -> bool:
-    """As in ChampKit, `early_stopping_after` counts from 0, and that epoch is the last one not watched."""
+    """Whether early stopping ends the run here.
+
+    As in ChampKit, `early_stopping_after` counts epochs from 0, and that epoch is the last one that is ignored.
+    """
     watched = history if config.early_stopping_after is None else history[config.early_stopping_after + 1 :]
     if config.early_stopping_patience is None or not watched:
         return False
@@ -56,6 +59,8 @@ def should_stop(history: History, config: LoopConfig) -> bool:
 
 
 class Task(Protocol):
+    """What the loop needs from a kind of model: its batches, loss and validation."""
+
     model: nn.Module
     steps_per_epoch: int
 
@@ -73,7 +78,7 @@ class Task(Protocol):
 
 @dataclass
 class Position:
-    """How far a run is. The epoch in hand is `len(history)`."""
+    """How far a run has got. The current epoch, counted from 0, is `len(history)`."""
 
     history: History = field(default_factory=list)
     step: int = 0
@@ -83,6 +88,8 @@ class Position:
 
 
 class Loop:
+    """Trains a task's model with checkpoints, and resumes from the run's checkpoint if there is one."""
+
     def __init__(self, task: Task, config: LoopConfig, run: RunFolder, world: World) -> None:
         self.task, self.config, self.run, self.world = task, config, run, world
         self.optimiser = build_optimiser(task.model, config, unwrap=unwraps(run))
@@ -101,7 +108,7 @@ class Loop:
         self._saved_at = self._counted_until = time.monotonic()
 
     def fit(self, on_epoch: Callable[[dict[str, float]], None]) -> None:
-        """Train from wherever the run stands, and leave the kept epoch's weights in the model."""
+        """Train the remaining steps, and leave the kept epoch's weights in the model."""
         epochs, steps, history = int(self.config.epochs), self.task.steps_per_epoch, self.at.history
         if epochs * steps < FEW_STEPS:
             log.warning(f"This run has only {counted(epochs * steps, 'step')}. Raise epochs, or lower batch_size.")
@@ -129,7 +136,7 @@ class Loop:
         self.task.model.load_state_dict(self.at.kept_weights)
 
     def facts(self) -> dict[str, Any]:
-        """For `run.json`."""
+        """Return what `run.json` records about the training."""
         history = self.at.history
         return {
             "epochs_run": len(history),

@@ -14,7 +14,7 @@ from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # see mallopt(3)
 _MIB = 1024**2
-_AFTERWARDS = {_MMAP_THRESHOLD: 32 * _MIB, _TRIM_THRESHOLD: 64 * _MIB, _MMAP_MAX: 65536}  # where glibc's own end up
+_AFTERWARDS = {_MMAP_THRESHOLD: 32 * _MIB, _TRIM_THRESHOLD: 64 * _MIB, _MMAP_MAX: 65536}  # glibc's usual values
 _SMALL_BLOCKS = _AFTERWARDS | {_TRIM_THRESHOLD: 1024 * _MIB}
 _ALL_BLOCKS = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
 _HEADROOM = 4  # gaps between large blocks that are kept can nearly double the peak
@@ -25,7 +25,10 @@ _PROCESS_IS_OURS = ContextVar("process_is_ours", default=False)
 
 @contextmanager
 def owning_the_process() -> Iterator[None]:
-    """For the command line, and for a process that runs one job of a sweep: training may retune the allocator."""
+    """Allow training to change the memory allocator's settings, which affect the whole process.
+
+    This is for the command line, and for a process that runs one job of a sweep.
+    """
     token = _PROCESS_IS_OURS.set(True)
     try:
         yield
@@ -34,7 +37,7 @@ def owning_the_process() -> Iterator[None]:
 
 
 def memory_limit(root: Path = Path("/")) -> int:
-    """The machine's bytes, or fewer in a container or a Slurm job."""
+    """Return the bytes of memory in the machine, or the lower limit of a container or a Slurm job."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     groups = root / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else []:
@@ -55,7 +58,10 @@ def _peak_bytes() -> int:
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Enter after the first step, whose peak shows whether there is room to keep the largest blocks too."""
+    """Make glibc keep freed memory for reuse, inside `owning_the_process` and unless the user has tuned it.
+
+    Enter this after the first step, whose peak shows whether there is room to keep the largest blocks too.
+    """
     tuned = any(name.startswith("MALLOC_") and name != "MALLOC_ARENA_MAX" for name in os.environ)
     tuned |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if not _PROCESS_IS_OURS.get() or tuned or platform.libc_ver()[0] != "glibc":

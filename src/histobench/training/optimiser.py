@@ -37,7 +37,11 @@ def unused_by_optimiser(config: LoopConfig) -> dict[str, str]:
 
 
 def build_optimiser(model: nn.Module, config: LoopConfig, *, unwrap: bool = True) -> Optimizer:
-    """Without `unwrap`, only a bare timm model has layers and a no-decay list, as `identity.unwraps` explains."""
+    """Build the optimiser with timm.
+
+    Without `unwrap`, layer decay and a model's exemptions from weight decay are found only in a bare timm model: see
+    `identity.unwraps`.
+    """
     extra: dict[str, Any] = {
         "eps": config.opt_eps,
         "betas": config.opt_betas,
@@ -75,14 +79,14 @@ class Schedule:
         )[0]
 
     def move_to(self, epoch: int, step: int) -> float:
-        """Return the highest rate of any layer."""
+        """Set the learning rate for this step, and return the highest rate of any layer."""
         self._scheduler.step(epoch)  # timm's scheduler heeds one of these two calls
         self._scheduler.step_update(epoch * self._steps_per_epoch + step)
         return max(group["lr"] for group in self._optimiser.param_groups)
 
 
 def resolve(config: Config, module: nn.Module, **automatic: float) -> Config:
-    """Settle each `auto` value, from `automatic` if it is there."""
+    """Replace each `auto` setting with its value in `automatic`, or else with one that suits the model."""
     pretrained = config.weights != "none"
     epochs = automatic["epochs"] if config.epochs == "auto" else config.epochs
     values = {
@@ -94,8 +98,11 @@ def resolve(config: Config, module: nn.Module, **automatic: float) -> Config:
 
 
 def _learning_rate(module: nn.Module, *, pretrained: bool) -> float:
-    """Under batch norm only a step's size relative to the weights matters, and pretrained weights come at
-    very different scales. Networks without it, transformers above all, take small steps."""
+    """Choose a learning rate for the model.
+
+    Under batch norm only a step's size relative to the weights matters, and pretrained weights come at very different
+    scales. Networks without it, transformers above all, take small steps.
+    """
     has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
     if not pretrained:
         return 1e-3 if has_batch_norm else 3e-4
@@ -106,7 +113,7 @@ def _learning_rate(module: nn.Module, *, pretrained: bool) -> float:
 
 
 def freeze_early_stages(module: nn.Module, stride: int, *, unwrap: bool = True) -> bool:
-    """Keep the stages down to `stride` as they are, and say whether there are any.
+    """Freeze the stages whose stride is at most `stride`, and return whether there are any.
 
     Without `unwrap`, only a bare timm model has stages, as `identity.unwraps` explains.
     """
@@ -118,7 +125,7 @@ def freeze_early_stages(module: nn.Module, stride: int, *, unwrap: bool = True) 
 
 
 def note_nothing_frozen(asked: LoopConfig) -> None:
-    """For a model in which `freeze_early_stages` found nothing. `auto` asks for no particular stage."""
+    """Warn that `freeze_stride` froze nothing, unless it was 0 or `auto`, which names no particular stage."""
     if asked.freeze_stride not in ("auto", 0):
         log.warning(
             f"freeze_stride has no effect: timm knows no stage of {asked.model} with a stride of "

@@ -13,6 +13,7 @@ from histobench.training.config import setting_name
 
 
 def by_setting_name(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values under our spelling of their keys, and refuse a setting that is given twice."""
     named = {setting_name(key): value for key, value in values.items()}
     if len(named) < len(values):
         twice = [key for key in values if sum(setting_name(key) == setting_name(other) for other in values) > 1]
@@ -23,7 +24,10 @@ def by_setting_name(values: Mapping[str, Any]) -> dict[str, Any]:
 def with_full_paths(
     settings: Mapping[str, Any], folder: Path, keys: Iterable[str] = ("model", "weights")
 ) -> dict[str, Any]:
-    """A path is looked for in `folder`, then here. Workers and later commands need it whole."""
+    """Make the paths among the settings absolute, as worker processes and later commands need them.
+
+    A path is looked for in `folder`, and then in the working directory.
+    """
     found = {}
     for key in keys:
         text = str(settings.get(key, ""))
@@ -44,14 +48,18 @@ class Recipes:
     names: tuple[str, ...]
 
     def text(self, name: str) -> str:
-        """As a YAML file to copy."""
+        """Return a built-in recipe's YAML, for the user to copy."""
         if name not in self.names:
             hint = suggestion(name, self.names)
             raise InputError(f"There is no recipe {name}.{hint} Built in: {listing(self.names)}.")
         return (files("histobench") / "recipes" / self.folder / f"{name}.yaml").read_text(encoding="utf-8")
 
     def values(self, recipe: str | Path, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """A built-in recipe, or a file laid over the built-in one that its `recipe` key names (default: fast)."""
+        """Return a recipe's values, with `settings` replacing them.
+
+        `recipe` is a built-in name, or a file that changes the built-in recipe named by its `recipe` key (default:
+        fast).
+        """
         own: dict[str, Any] = {"recipe": str(recipe)}
         if str(recipe) not in self.names and (Path(recipe).suffix or Path(recipe).is_file()):
             own = {"recipe": "fast"} | with_full_paths(by_setting_name(read_yaml(Path(recipe))), Path(recipe).parent)

@@ -16,7 +16,7 @@ def check_tracking() -> None:
 
 
 class Tracker:
-    """A resumed run goes on under the same W&B id."""
+    """Logs a run to Weights & Biases, if enabled. A resumed run goes on under the same W&B id."""
 
     def __init__(self, run: RunFolder, config: Any, *, enabled: bool) -> None:
         self._session: Any = None
