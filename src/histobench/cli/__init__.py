@@ -47,7 +47,10 @@ def _root(
 
 
 def _with_shared_flags_first(words: list[str]) -> list[str]:
-    """Typer takes the program's own flags only before the command, and people add them at the end."""
+    """Move `--all-notes` to the front.
+
+    Typer takes the program's own flags only before the command, and people add them at the end.
+    """
     end = words.index("--") if "--" in words else len(words)
     return sorted(words[:end], key=lambda word: word != ALL_NOTES) + words[end:]
 

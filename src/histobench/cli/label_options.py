@@ -80,7 +80,10 @@ class Reading:
     def read_all(
         self, sources: Sequence[tuple[Path, str | None, bool]], *, allow_empty: bool = False
     ) -> list["LabelSet"]:
-        """Each source is a path, its format if one was given, and whether it holds detections."""
+        """Read several label sets with these options.
+
+        Each source is a path, its format if one was given, and whether it holds detections.
+        """
         from histobench.labels import reading
 
         where: dict[str, list[str]] = {}
@@ -102,7 +105,7 @@ class Reading:
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no groups of options: put `Reading`'s in place of the parameter `reading`."""
+    """Give a command the options of `Reading` in place of its parameter `reading`. Typer has no option groups."""
     shared = inspect.signature(Reading).parameters
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
 
@@ -123,6 +126,7 @@ def cut_offs_in(text: str | None) -> list[int] | None:
 
 
 def check_out(out: Path | None, sources: list[Path], overwrite: bool) -> None:
+    """Check the report folder before the work begins, or warn that --overwrite has no effect without one."""
     if out is None:
         without_effect(overwrite=overwrite, reason="there is no --out")
     else:
@@ -132,6 +136,7 @@ def check_out(out: Path | None, sources: list[Path], overwrite: bool) -> None:
 
 
 def save(result: Any, out: Path | None, **options: Any) -> None:
+    """Write the result's report, if there is an `out`."""
     if out is not None:
         from histobench.progress import log
         from histobench.report.labels import write_label_report
@@ -147,7 +152,11 @@ def show(
     verdict: Iterable[str] = (),
     more_notes: Iterable[str] = (),
 ) -> None:
-    """`more_notes` are of a part of the result, which has them in its own JSON."""
+    """Print a result as JSON, or as text and tables.
+
+    `more_notes` belong to a part of the result. They are added only to the text, since the JSON has them under that
+    part.
+    """
     if as_json:
         print_json(result)
     else:

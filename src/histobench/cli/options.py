@@ -50,7 +50,10 @@ _TEXT_SETTINGS = ("label", "model", "weights", "positive", "group_pattern", "gro
 
 
 def settings_from(assignments: list[str] | None, allowed: tuple[str, ...] = (), **flags: Any) -> dict[str, Any]:
-    """Values are YAML. A flag counts if it was given."""
+    """Return the settings from `--set KEY=VALUE` and from the flags that were given.
+
+    Values are read as YAML, except for settings that are always text.
+    """
     from histobench.files.documents import parse_yaml
     from histobench.training.config import setting_name
 
@@ -73,10 +76,12 @@ def names_in(text: str) -> list[str]:
 
 
 def words(values: list[str] | None) -> list[str] | None:
+    """Split a repeatable option's values at their commas."""
     return [word.strip() for value in values for word in value.split(",")] if values else None
 
 
 def pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
+    """Split each NAME=VALUE of a repeatable option."""
     split = [text.partition("=") for text in given or []]
     for name, sign, value in split:
         if not (name.strip() and sign):
@@ -85,7 +90,7 @@ def pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
 
 
 def mapping(option: str, given: list[str] | None) -> dict[str, str]:
-    """From a repeatable NAME=VALUE. Of two values for one name, neither may be dropped."""
+    """Return a repeatable NAME=VALUE option as a dict. Two different values for one name are refused."""
     found: dict[str, str] = {}
     for name, value in pairs(option, given):
         if found.setdefault(name, value) != value:

@@ -53,7 +53,7 @@ def raise_if_failed(failed: Collection[str]) -> None:
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    """Print the weightiest note first, and every warning. Without --all-notes, the remarks are only counted."""
+    """Print the notes, the most important first. Minor remarks are only counted, unless --all-notes is given."""
     shown, folded = fold(notes)
     for note in shown + (folded if unfolded.get() else []):
         print(f"note: {note}")

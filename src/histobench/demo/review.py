@@ -13,7 +13,7 @@ from histobench.review.create import init_review
 
 
 def make_review_demo(folder: Path) -> Path:
-    """Return the project file. One that exists is kept, with the work done in it."""
+    """Create the demo's labelling project, and return its file. One that exists is kept, with the work done in it."""
     project, images, detections = folder / "synthetic.review", folder / "images", folder / "synthetic-detections.csv"
     if not project.exists():
         write_cell_images(images, n_cases=2, side_px=320)

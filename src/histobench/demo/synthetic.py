@@ -19,7 +19,7 @@ _HAEMATOXYLIN, _EOSIN = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11
 
 @dataclass(frozen=True)
 class Tissue:
-    """Mean numbers of cells in a patch, and the radius of the larger kind."""
+    """What a class looks like: the mean numbers of nuclei and lymphocytes in a patch, and the nuclei's radius."""
 
     nuclei: float
     radius_px: float
@@ -28,7 +28,10 @@ class Tissue:
 
 @dataclass(frozen=True)
 class SyntheticTask:
-    """`by_patient` gives all of a patient's patches one label. `patients` are those of train, val and test."""
+    """A synthetic dataset to draw.
+
+    `by_patient` gives all of a patient's patches one label. `patients` holds the numbers in train, val and test.
+    """
 
     classes: dict[str, Tissue]
     by_patient: bool
@@ -57,7 +60,7 @@ PRETRAINING = SyntheticTask(
 
 
 def stained(nuclei: NDArray, fibres: NDArray, strength: NDArray) -> NDArray[np.uint8]:
-    """Haematoxylin in the nuclei and eosin in the fibres, each at its strength."""
+    """Return RGB pixels with haematoxylin in the nuclei and eosin in the fibres, each at its `strength`."""
     blue = 0.12 + nuclei
     pink = np.clip(0.35 + 0.16 * fibres / fibres.std(), 0, None) * (1 - 0.5 * np.clip(blue, 0, 1))
     density = strength[0] * blue[..., None] * _HAEMATOXYLIN + strength[1] * pink[..., None] * _EOSIN
@@ -65,7 +68,7 @@ def stained(nuclei: NDArray, fibres: NDArray, strength: NDArray) -> NDArray[np.u
 
 
 def _painter(rng: np.random.Generator) -> Callable[[Tissue], NDArray[np.uint8]]:
-    """One patient."""
+    """Return a function that draws the patches of one patient, who has a stain and a cell size of their own."""
     strength, growth = np.exp(rng.normal(0, 0.15, 2)), np.exp(rng.normal(0, 0.06))
     y, x = np.mgrid[:PATCH_PX, :PATCH_PX]
 
@@ -89,7 +92,10 @@ def _painter(rng: np.random.Generator) -> Callable[[Tissue], NDArray[np.uint8]]:
 
 
 def write_task(task: SyntheticTask, folder: Path, seed: int) -> None:
-    """The marker is written last, and a folder that has it is left as it is."""
+    """Draw a task's patches into a folder.
+
+    The file that marks them as synthetic is written last, and a folder that has it is left as it is.
+    """
     if (folder / SYNTHETIC_MARKER).exists():
         return
     rng, names = np.random.default_rng(seed), list(task.classes)

@@ -31,7 +31,10 @@ def _draw_cell(draw: ImageDraw.ImageDraw, kind: str, at: NDArray, rng: np.random
 
 
 def write_cell_images(folder: Path, *, n_cases: int = 12, side_px: int = 256, seed: int = 0) -> None:
-    """An image a case, with `images.csv`, `labels.csv`, and `hasty-labels.csv`, which lacks some of the mitoses."""
+    """Draw one image for each case, and write `images.csv`, `labels.csv` and `hasty-labels.csv`.
+
+    The last lacks some of the mitoses.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     rng, images, points = np.random.default_rng(seed), [], []
     for case in range(n_cases):

@@ -25,7 +25,7 @@ MANIFEST = "sweep.json"
 
 
 def name_arms(arms: list[dict[str, Any]]) -> list[str]:
-    """Name each arm by its model and weights, or by its `name`, and by whatever else sets it apart."""
+    """Name each leaderboard row by its model and weights, or its `name`, and by any setting that sets it apart."""
     models, weights = (distinct_names([arm[key] for arm in arms]) for key in ("model", "weights"))
     several_recipes = len({arm["recipe"] for arm in arms}) > 1
     kinds = [("name", arm["name"]) if "name" in arm else ("recipe", arm["recipe"]) for arm in arms]
@@ -42,7 +42,10 @@ def name_arms(arms: list[dict[str, Any]]) -> list[str]:
 
 
 def _differing(arms: list[dict[str, Any]]) -> set[str]:
-    """The settings that have several values, and those that only some have among arms that are otherwise alike."""
+    """Return the settings that tell the models apart.
+
+    They are those with several values, and those that only some have among models that are otherwise alike.
+    """
     keys = {key for arm in arms for key in arm}
     varied = {key for key in keys if len({json.dumps(arm[key]) for arm in arms if key in arm}) > 1}
     alike: dict[str, list[set[str]]] = defaultdict(list)
@@ -52,14 +55,21 @@ def _differing(arms: list[dict[str, Any]]) -> set[str]:
 
 
 def without_pretraining(arm: dict[str, Any]) -> str:
-    """What an arm shares with its baseline from random weights: all but the weights and their timm tag."""
+    """Return a key that a model shares with its baseline from random weights.
+
+    It holds all settings but the weights, their timm tag and the name.
+    """
     model = arm["model"] if set(arm["model"]) & set(":/\\") else arm["model"].partition(".")[0]
     return json.dumps(arm | {"model": model, "weights": None, "weights_digest": None, "name": None}, sort_keys=True)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`key` stands for the run's settings. `folder` is relative, and None until the data has been seen."""
+    """One run in a leaderboard.
+
+    `arm` is the name of its row. `key` identifies the run's settings. `folder` is relative to the sweep's, and None
+    until the data has been read.
+    """
 
     dataset: str
     arm: str
@@ -70,6 +80,7 @@ class Entry:
 
 
 def refuse_other_files(root: Path) -> None:
+    """Refuse a folder that is not a sweep and holds another result, which a sweep could write over."""
     if root.exists() and not (root / MANIFEST).exists():
         others = sorted(path.name for path in root.iterdir() if not path.name.startswith("."))
         if taken := [
@@ -89,7 +100,7 @@ def read_manifest(root: Path) -> list[Entry]:
 
 
 def update_manifest(root: Path, change: Callable[[list[Entry]], list[Entry]]) -> None:
-    """Shards of one sweep do this at the same time."""
+    """Apply `change` to the runs in `sweep.json`, under a lock, since a sweep's shards do this at the same time."""
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(root / ".manifest.lock"):
         entries = change(read_manifest(root) if (root / MANIFEST).exists() else [])
@@ -97,12 +108,13 @@ def update_manifest(root: Path, change: Callable[[list[Entry]], list[Entry]]) ->
 
 
 def run_folders(root: Path) -> list[str]:
-    """Down to three levels below `root`."""
+    """Return the run folders down to three levels below `root`, as relative paths, without evaluations."""
     found = (file.parent for depth in (1, 2, 3) for file in root.glob(f"{'*/' * depth}run.json"))
     return sorted(path.relative_to(root).as_posix() for path in found if path.parent.name != "evaluations")
 
 
 def find_entries(root: Path) -> list[Entry]:
+    """Return the runs in `sweep.json` or, without that file, the classifier runs that are found below `root`."""
     if (root / MANIFEST).exists():
         return read_manifest(root)
     records = {folder: RunFolder(root / folder).record() for folder in run_folders(root)}
@@ -121,7 +133,7 @@ def find_entries(root: Path) -> list[Entry]:
         for fingerprint, name in zip(sources, names, strict=True)
     }
     _mark_edited_models(records.values())
-    first_asked: dict[str, dict[str, Any]] = {}  # `auto`, and the value that it stood for, are one arm
+    first_asked: dict[str, dict[str, Any]] = {}  # `auto`, and the value that it stood for, share a row
     arms = [
         first_asked.setdefault(_as_resolved(RunFolder(root / folder), record), _arm_settings(record))
         for folder, record in records.items()
@@ -133,7 +145,10 @@ def find_entries(root: Path) -> list[Entry]:
 
 
 def _mark_edited_models(records: Iterable[dict[str, Any]]) -> None:
-    """Runs of one model file are of two models if a file that it imports changed in between. The later get a number."""
+    """Give a `model_version` to the runs of a model file whose imported code was edited between runs.
+
+    They are of different models. The first version gets no number.
+    """
     versions: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for record in sorted((record for record in records if record.get("own_model")), key=lambda r: r["started"]):
         own, known = record["own_model"], versions[json.dumps(_arm_settings(record), sort_keys=True)]
@@ -149,6 +164,9 @@ def _as_resolved(run: RunFolder, record: dict[str, Any]) -> str:
 
 
 def _arm_settings(record: dict[str, Any]) -> dict[str, Any]:
-    """Two runs from one file name are two arms if the file changed in between."""
+    """Return the settings that decide a run's row in the leaderboard.
+
+    They include hashes of the user's files, so runs from before and after a file changed get separate rows.
+    """
     settings = {key: value for key, value in record["settings"].items() if key not in NOT_OF_AN_ARM}
     return settings | {f"{kind}_digest": "".join(d[:6] for d in digests) for kind, digests in record["inputs"].items()}

@@ -1,4 +1,4 @@
-"""Compare the arms of a sweep on each dataset and across datasets, from stored predictions alone."""
+"""Compare the models of a sweep on each dataset and across datasets, from stored predictions alone."""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -20,7 +20,7 @@ from histobench.stats.intervals import Estimate, Figure, holm, mean_over_dataset
 
 @dataclass(frozen=True)
 class DatasetBoard(Result, keys="dataset=name split **_sizes standings warnings notes", rows="standings"):
-    """`standings` go from the highest AUROC down."""
+    """The leaderboard of one dataset. `standings` are its rows, one for each model, from the highest AUROC down."""
 
     name: str
     split: str
@@ -36,7 +36,10 @@ class DatasetBoard(Result, keys="dataset=name split **_sizes standings warnings 
 
 @dataclass(frozen=True)
 class Gain(Result):
-    """An arm minus the same arm from random weights. A `dataset` of None is the mean over `n_datasets`."""
+    """The gain from pretraining: a model's scores minus those of the same model from random weights.
+
+    `arm` and `baseline` name the two. A `dataset` of None means the mean over `n_datasets`.
+    """
 
     arm: str
     baseline: str
@@ -48,7 +51,10 @@ class Gain(Result):
 
 @dataclass(frozen=True)
 class Leaderboard(Result, keys="runs datasets mean_ranks gains notes", rows="_standings"):
-    """`ranks` gives each arm's rank by dataset, for the arms that have an AUROC on every dataset."""
+    """The comparison of all models on all datasets.
+
+    `ranks` gives each model's rank by dataset, for the models that have an AUROC on every dataset.
+    """
 
     runs: list[dict[str, Any]]
     datasets: list[DatasetBoard]
@@ -140,7 +146,11 @@ def _seed_notes(standings: list[Standing]) -> list[str]:
 
 
 def _test_against_best(standings: list[Standing]) -> None:
-    """The best is chosen on these same data, so Holm's correction is for every pair, not only its own."""
+    """Test each model's AUROC against the best one's.
+
+    The best is chosen on these same data, so Holm's correction is for all pairs of models, not only those with the
+    best.
+    """
     figures = [standing.figure("auroc") for standing in standings]
     standings[0].is_best = not np.isnan(figures[0].value)
     raw = {(i, j): (figures[j] - figures[i]).p_value() for i, j in combinations(range(len(figures)), 2)}

@@ -41,7 +41,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class ScoredRun:
-    """`aurocs` are those of the run's other predictions: val, and a probe's kNN."""
+    """One run's scores on `split`. `aurocs` are those of its other predictions: val, and a probe's kNN."""
 
     entry: Entry
     record: dict[str, Any]
@@ -70,7 +70,11 @@ def _mean(values: list[float | None]) -> float | None:
 class Standing(
     Result, keys="arm **_figures knn_auroc val_auroc versus_best p_value p_holm verdict training_seconds published"
 ):
-    """`versus_best` is this arm's AUROC minus the best one's, with `p_value` and, corrected, `p_holm`."""
+    """A row of the leaderboard: one model's runs on one dataset, a run for each seed.
+
+    `arm` is the model's name. `versus_best` is its AUROC minus the best model's, with `p_value` and, after Holm's
+    correction, `p_holm`.
+    """
 
     runs: list[ScoredRun]
     seeds_planned: int

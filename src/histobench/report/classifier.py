@@ -28,7 +28,10 @@ def _short(name: str) -> str:
 
 
 def learning_curves(run: RunFolder, scores: dict[str, str]) -> str | None:
-    """`scores` names the columns of the history to draw beside the loss."""
+    """Draw the learning curves, if the run has a history.
+
+    `scores` names the columns of the history to draw beside the loss.
+    """
     if not run.history_file.exists():
         return None
     history, kept_epoch = read_own_table(run.history_file, ["epoch"], numbers=".*"), run.record()["kept_epoch"]

@@ -66,7 +66,7 @@ def overlap_sections(result: LabelOverlap) -> list[TextTable]:
 
 
 def _changes_in(result: Compared) -> Mapping[tuple[str, str], ScoreChanges]:
-    """By the names of what is scored first and second."""
+    """Return the changes in mitotic score for each pair of sets, keyed by the two sets' short names."""
     if isinstance(result, LabelComparison):
         found = {("A", "B"): result.mitotic_score}
     elif isinstance(result, LabelOverlap):
@@ -99,7 +99,7 @@ def change_sections(result: Compared) -> list[TextTable]:
 
 
 def change_notes(result: Compared) -> Iterable[str]:
-    """What a reader must know of `change_sections`, or why there are none."""
+    """Return the notes that go with `change_sections`, or a note on why there are no such tables."""
     if found := _changes_in(result):
         return next(iter(found.values())).notes
     return [Remark("To see whether the mitotic score changes, give every image's mpp.")] * (result.label == MITOSIS)

@@ -76,6 +76,7 @@ def by_radius(result: LabelComparison) -> str:
 
 
 def group_scores(result: LabelComparison) -> str:
+    """Draw how each model's scores are distributed in each group of cells."""
     models = list(dict.fromkeys(entry.model for entry in result.model_scores))
     sizes = {entry.group: len(entry.scores) for entry in result.model_scores}
     groups, width = list(sizes), 0.8 / len(models)
@@ -132,7 +133,7 @@ def curves(named: list[tuple[str, PairScore]], x: str, y: str, x_title: str, y_t
 
 
 def detection_curves(named: list[tuple[str, PairScore]]) -> list[tuple[str, str]]:
-    """Each figure with its caption."""
+    """Return the precision-recall, FROC and F1 figures, each with its caption."""
     views = {
         "Precision and recall.": ("recall", "precision", "Recall", "Precision"),
         "FROC.": ("fp_per_image", "recall", "False positives an image", "Sensitivity"),

@@ -21,7 +21,7 @@ class Gallery:
 
 
 def marked(crop: Image.Image) -> str:
-    """Ticks at the edges point to the centre, so that nothing covers the cell."""
+    """Return a cell's crop for an `<img>`, with ticks at the edges that point to the centre and cover no cell."""
     picture = crop.resize((_SHOWN_PX, _SHOWN_PX), Image.Resampling.BICUBIC)
     draw, middle, tick = ImageDraw.Draw(picture), _SHOWN_PX // 2, _SHOWN_PX // 8
     for colour, width in [("white", 5), ("black", 3)]:

@@ -37,10 +37,12 @@ def _text(value: object) -> str:
 
 
 def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> TextTable:
+    """Return a table whose values are formatted as text."""
     return TextTable(title, list(header), [[_text(value) for value in row] for row in rows])
 
 
 def of_frame(title: str, frame: pd.DataFrame) -> TextTable:
+    """Return a DataFrame as a table of text, with readable headings."""
     header = [_HEADINGS.get(name, name.replace("_", " ").capitalize()) for name in frame.columns]
     return section(title, header, frame.itertuples(index=False))
 
@@ -135,7 +137,10 @@ def _each_reader(result: ReaderAgreement) -> TextTable:
 
 
 def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
-    """With few readers, every pair and its confusion matrix. With many, a row for each reader and the worst pairs."""
+    """Return the tables of the readers' agreement.
+
+    With few readers, every pair and its confusion matrix. With many, a row for each reader and the worst pairs.
+    """
     overall = [
         ("Fleiss' kappa", result.fleiss_n, result.fleiss_kappa),
         ("Krippendorff's alpha", result.n, result.krippendorff_alpha),
@@ -164,6 +169,7 @@ def _short_names(result: DetectionScores) -> dict[str, str]:
 
 
 def pair_names(result: DetectionScores) -> list[str]:
+    """Return a short name, such as "D1 on L2", for each pair of detections and labels."""
     short = _short_names(result)
     return [f"{short[score.detections]} on {short[score.labels]}" for score in result.table]
 
@@ -182,6 +188,7 @@ def score_lines(result: DetectionScores) -> list[str]:
 
 
 def verdict(result: DetectionScores) -> list[str]:
+    """Return sentences on which model has the highest F1 under each label set."""
     short = _short_names(result)
     lines = []
     for winner in result.winners:

@@ -47,7 +47,7 @@ def _plain_log_axis(axes: Any) -> None:
 
 
 def standings(board: DatasetBoard) -> str | None:
-    """Each arm's interval and seeds, and beside them its AUROC against its training time."""
+    """Draw each model's AUROC with its interval and seeds, and beside that its AUROC against its training time."""
     shown = [standing for standing in board.standings[:_MAX_ARMS] if _auroc(standing) == _auroc(standing)]
     if not shown:
         return None
@@ -81,7 +81,7 @@ def standings(board: DatasetBoard) -> str | None:
 
 
 def few_shot(board: DatasetBoard) -> str | None:
-    """A curve for the arms that differ in `label_fraction` alone."""
+    """Draw AUROC against the share of training labels, for models that differ in `label_fraction` alone."""
     curves: dict[str, list[Standing]] = {}
     for standing in sorted(board.standings, key=lambda standing: standing.arm_settings["label_fraction"]):
         curves.setdefault(json.dumps(standing.arm_settings | {"label_fraction": None}), []).append(standing)
@@ -102,7 +102,7 @@ def few_shot(board: DatasetBoard) -> str | None:
 
 @dataclass(frozen=True)
 class Report(Result, keys="report=page **_board"):
-    """`page` is the HTML file. A single run has no `leaderboard`."""
+    """A report that has been written. `page` is the HTML file. A single run has no `leaderboard`."""
 
     page: Path
     leaderboard: Leaderboard | None = None

@@ -38,7 +38,7 @@ def _published(standing: Standing) -> str:
 
 
 def _table(title: str, standings: list[Standing], columns: dict[str, Callable[[Standing], str]]) -> TextTable:
-    """Columns that are empty throughout are left out."""
+    """Return a table with a row for each model. Columns that are empty throughout are left out."""
     cells = {name: [cell(standing) for standing in standings] for name, cell in columns.items()}
     filled = {name: column for name, column in cells.items() if set(column) != {_NOTHING}}
     return TextTable(title, list(filled), [list(row) for row in zip(*filled.values(), strict=True)])
@@ -134,7 +134,7 @@ def _flat(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def scores_frame(board: Leaderboard) -> pd.DataFrame:
-    """A row for each dataset and arm, with every digit."""
+    """Return a row for each dataset and model, with unrounded figures."""
     rows = []
     for dataset in board.datasets:
         about = {key: value for key, value in dataset.to_dict().items() if not isinstance(value, list)}

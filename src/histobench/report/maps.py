@@ -34,7 +34,10 @@ def class_colours(n_classes: int) -> Floats:
 
 
 def thumbnail_of(slide: Slide, tissue: Tissue) -> Image.Image:
-    """With the extent of the mask. A small image is read again, up to its own resolution."""
+    """Return a thumbnail that covers the same area as the tissue mask.
+
+    A small image is read again in more detail, up to its own resolution.
+    """
     rows, columns = tissue.mask.shape
     finer = min(int(tissue.downsample), _THUMBNAIL_PX // max(rows, columns))
     if finer > 1:
@@ -91,7 +94,11 @@ def write_heatmap(
     probabilities: Floats,
     classes: Sequence[str],
 ) -> None:
-    """Of two classes, the probability of the second. Of more, the most probable one, fainter where less sure."""
+    """Write a map of the predictions on a slide.
+
+    With two classes it shows the probability of the second. With more it shows the most probable class, fainter where
+    the model is less sure.
+    """
     columns, rows = (corners // side).T
     shape = (rows.max(initial=0) + 1, columns.max(initial=0) + 1)
     with drawing():
@@ -114,7 +121,10 @@ def write_heatmap(
 def write_density_map(
     path: Path, slide: Slide, tissue: Tissue, *, title: str, xy: Floats, corner: tuple[float, float], side_px: float
 ) -> None:
-    """The density is smoothed, and for the eye only: the hot spot is not found from it."""
+    """Write a map of the cells' density, with the hot spot's square.
+
+    The density is smoothed, and only for display: the hot spot is not found from it.
+    """
     size = np.array(tissue.mask.shape) * tissue.downsample
     sigma_px = side_px / _SMOOTHING_PER_SIDE
     bin_px = max(min(sigma_px / 4, size.max() / _DENSITY_BINS[0]), size.max() / _DENSITY_BINS[1])

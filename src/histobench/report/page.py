@@ -56,6 +56,7 @@ class Chart:
 
 @contextmanager
 def drawing() -> Iterator[None]:
+    """Apply the reports' Matplotlib style."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
@@ -63,6 +64,7 @@ def drawing() -> Iterator[None]:
 
 @contextmanager
 def chart(width_in: float = 4.4, height_in: float = 3.5) -> Iterator[Chart]:
+    """Yield a `Chart` of this size in inches, and render it as SVG when the block ends."""
     with drawing():
         drawn = Chart(width_in, height_in)
         yield drawn

@@ -17,7 +17,10 @@ from histobench.stats.intervals import Floats
 def write_tiles(
     path: Path, corners: NDArray[np.int64], size: tuple[int, int], probabilities: Floats, classes: Sequence[str]
 ) -> None:
-    """`corners` are measured from the slide's bounds. Written a line at a time, as there can be millions."""
+    """Write the patches as GeoJSON tiles, a line at a time, as there can be millions.
+
+    `corners` are measured from the slide's bounds.
+    """
     colours = (class_colours(len(classes)) * 255).round().astype(int).tolist()
     kinds = [classification(name, colour) for name, colour in zip(classes, colours, strict=True)]
     names = [f"prob_{name}" for name in classes]

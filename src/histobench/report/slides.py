@@ -27,7 +27,7 @@ def _shown(value: object) -> str:
 
 
 def write_index(batch: Batch, summary: Sequence[dict[str, Any]], *, about: str, notes: Sequence[str]) -> Path:
-    """`summary.csv` and `report.html`, with a row for each `image` of the summary. Returns the page."""
+    """Write `summary.csv` and `report.html`, with a row for each `image` of the summary, and return the page's path."""
     if summary:
         write_table(batch.path / "summary.csv", pd.DataFrame(summary, dtype=object))
     header = list(dict.fromkeys(key for row in summary for key in row))
@@ -48,7 +48,10 @@ def write_index(batch: Batch, summary: Sequence[dict[str, Any]], *, about: str, 
 def write_hot_spot_page(
     path: Path, slide: Slide, *, title: str, about: str, hot_spot: Any, counted: pd.DataFrame, density_map: Path
 ) -> None:
-    """`counted` holds the hot spot's cells, the surest first."""
+    """Write a slide's page, with its density map and a crop of each counted cell.
+
+    `counted` holds the hot spot's cells, the surest first.
+    """
     downsample = slide.downsample_for(CROP_UM / _CROP_PX)
     crops = [
         (

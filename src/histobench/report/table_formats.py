@@ -40,7 +40,7 @@ def to_markdown(table: TextTable) -> str:
 
 
 def to_latex(table: TextTable) -> str:
-    """Needs the packages booktabs and adjustbox."""
+    """Return the table as LaTeX, which needs the packages booktabs and adjustbox."""
     header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
     lines = [
         r"\begin{table}",

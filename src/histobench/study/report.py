@@ -40,7 +40,10 @@ def sections(result: StudyResult) -> list[TextTable]:
 
 
 def _pictures(result: StudyResult, rows: pd.DataFrame) -> list[tuple[str, str]]:
-    """A cell that is listed for several label sets is shown once. Images that have moved away give no picture."""
+    """Return crops of the first cells, with captions.
+
+    A cell that is listed for several label sets is shown once. Images that have moved away give no picture.
+    """
     files, pictures = dict(zip(result.images["image"], result.images["file"], strict=True)), []
     shown = rows[~rows.assign(x=(rows["x"] / 40).round(), y=(rows["y"] / 40).round()).duplicated(["image", "x", "y"])]
     for row in shown[:_SHOWN].itertuples():

@@ -1,4 +1,4 @@
-"""A finished cross-label study, as a program sees it. Everything comes from the files in its folder."""
+"""Read the results of a finished cross-label study. Everything comes from the files in its folder."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +26,8 @@ STUDY = "study.json"
 class StudyResult(
     Result, keys="report **_runs cross_table comparisons second_look=_second_look notes", rows="cross_table._scores"
 ):
+    """A finished cross-label study, as `run_study` returns it."""
+
     path: Path
 
     @cached_property
@@ -59,7 +61,7 @@ class StudyResult(
         return self.images[(self.images["split"] == "test") == test]
 
     def labels(self, *, test: bool = False) -> dict[str, LabelSet]:
-        """On the test cases, or on those of the folds."""
+        """Return each label set by its name, on the test cases or else on the cases of the folds."""
         files = self.manifest["label_sets"]
         return {name: stored_points(self.path / file, self._images(test=test), name) for name, file in files.items()}
 
@@ -72,7 +74,10 @@ class StudyResult(
         return [DetectorResult(self.path / run["folder"]) for run in listed]
 
     def detections(self, *, test: bool = False, believed: bool = False) -> dict[str, LabelSet]:
-        """By the label set trained on, from models that never saw the case. `believed` are above the threshold."""
+        """Return detections from models that never saw the case, by the label set that they were trained on.
+
+        With `believed`, only those above their run's threshold are kept.
+        """
         found = {}
         for name in self.manifest["label_sets"]:
             parts = [(run.detections("test").points, run.threshold) for run in self.runs(name, test=test)]
@@ -82,7 +87,7 @@ class StudyResult(
 
     @cached_property
     def cross_table(self) -> DetectionScores:
-        """On the test cases or, if there are none, out of fold."""
+        """Each model's scores against each label set, on the test cases or, if there are none, out of fold."""
         test, label = self.has_test, self.manifest["label"]
         models, truths = self.detections(test=test, believed=not test), list(self.cells(test=test).values())
         if test:
@@ -111,6 +116,7 @@ class StudyResult(
 
     @cached_property
     def second_look(self) -> pd.DataFrame:
+        """The labelled cells that the models doubt, and the confident detections that a label set lacks."""
         return second_look(self.cells(), self.detections(), self.detections(believed=True), self.distance)
 
     def second_look_counts(self) -> dict[str, dict[str, int]]:

@@ -159,7 +159,7 @@ def _splits(labels: LabelSet, label: str, folds: int | Path) -> Iterator[tuple[s
 
 
 def _store(root: Path, stem: str, table: pd.DataFrame) -> Path:
-    """Named after its content, so that a run never finds its input changed."""
+    """Write a table to the study's inputs. It is named after its content, so that no run finds its input changed."""
     file = root / "inputs" / f"{stem}-{digest(table.to_csv())[:10]}.csv"
     write_table(file, table)
     return file

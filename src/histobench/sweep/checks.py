@@ -1,4 +1,4 @@
-"""Everything that can go wrong with a sweep before its first run: the data, the options and the models."""
+"""Check a sweep before its first run: the data, the options and the models."""
 
 import json
 from collections import Counter
@@ -37,14 +37,14 @@ def _about(what: object) -> Iterator[None]:
 
 
 def check_options(runs: list[PlannedRun], *, here: bool) -> None:
-    """A cluster's devices are not this machine's."""
+    """Check each run's settings. The device is checked only if the runs are `here`, and not on a cluster."""
     for run in runs:
         with _about(run.arm):
             check_config(run.config if here else run.config.model_copy(update={"device": "cpu"}))
 
 
 def note_unused(configs: Sequence[Settings], recipes: Recipes, given: Iterable[str], place: Place) -> None:
-    """Warn once of each setting that has no effect in some run. `given` are those named beside the spec."""
+    """Warn once of each setting that has no effect in some run. `given` names those set outside the sweep's file."""
     here = not (place.ray or place.devices)
     notes = Counter(note for config in configs for note in unused_settings(config, recipes, given, here=here))
     if place.devices and any(config.device not in ("auto", *place.devices) for config in configs):
@@ -54,7 +54,7 @@ def note_unused(configs: Sequence[Settings], recipes: Recipes, given: Iterable[s
 
 
 class OwnModels:
-    """Finds the runs that the user's own models, as they are today, would give. Each is examined once."""
+    """Notices edits to the user's own model code, so that old runs are not reused. Each model is examined once."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -77,7 +77,10 @@ class OwnModels:
         return bool(record and change_in_own_model(stored, self._describe(run, record["classes"], record["native_px"])))
 
     def folder(self, run: PlannedRun, name: str) -> str:
-        """`name`, or for a model that has been edited `name-2`, `name-3` and so on. An edit undone finds its runs."""
+        """Return the run's folder: `name` or, for a model that has been edited, `name-2`, `name-3` and so on.
+
+        If an edit is undone, the earlier folder is found again.
+        """
         if model_source(run.config.model).kind != "custom":
             return name
         others = (self._root / name).parent.glob(f"{Path(name).name}-*/run.json")
@@ -88,11 +91,15 @@ class OwnModels:
 
 
 def data_key(config: ClassifierConfig) -> str:
+    """Return a key that is the same for all runs that load their data in the same way."""
     return json.dumps([getattr(config, name) for name in DATA_SETTINGS])
 
 
 def audited_data(runs: list[PlannedRun]) -> dict[str, AuditedData]:
-    """By `data_key`. Built-in tasks are prepared, once it is known that all of them can be."""
+    """Load and audit each dataset once, and return them by `data_key`.
+
+    Built-in tasks are prepared if need be, once it is known that none needs a download by hand.
+    """
     absent = {t.name: t for run in runs if (t := named_task(run.config.data)) and not t.marker.exists()}
     for task in absent.values():
         if task.form:
@@ -109,7 +116,7 @@ def audited_data(runs: list[PlannedRun]) -> dict[str, AuditedData]:
 
 
 def check_models(runs: list[PlannedRun], data: dict[str, AuditedData]) -> None:
-    """Build each arm for each dataset. That also fetches its weights."""
+    """Build each model for each dataset, to find faults early. That also fetches its weights."""
     for run in {(run.arm, run.dataset): run for run in sorted(runs, key=lambda run: run.arm)}.values():
         with _about(f"{run.arm} on {run.dataset}"):
             plan_fit(run.config, data[data_key(run.config)], World(torch.device("cpu")))

@@ -19,7 +19,7 @@ _CONNECT_S = 10
 
 
 def check_address(address: str) -> None:
-    """Ray itself keeps trying a wrong address for many minutes."""
+    """Refuse an address where no cluster answers. Ray itself would keep trying it for many minutes."""
     if not find_spec("ray"):
         raise InputError("--ray needs the ray extra: pip install '.[ray]' in the clone.")
     if address == "auto":
@@ -52,7 +52,10 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def on_cluster(jobs: list[Job], address: str, shared: list[Path]) -> Iterator[Job]:
-    """Yield each job as it ends. A run takes a GPU or, if there is none, the CPUs of the smallest node."""
+    """Run the jobs on a Ray cluster, and yield each as it ends.
+
+    A run takes a GPU or, if there is none, as many CPUs as the smallest node has.
+    """
     with _connected(address) as ray:
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         with_gpus = [node for node in nodes if node["Resources"].get("GPU")]

@@ -26,7 +26,7 @@ _POLL_S = 0.2
 
 
 def on_devices(jobs: list[Job], devices: list[str]) -> Iterator[Job]:
-    """Yield each job as it ends."""
+    """Run the jobs in a process each, one at a time on each device, and yield each job as it ends."""
     waiting, free = list(jobs), list(devices)
     running: dict[subprocess.Popen[bytes], tuple[Job, str]] = {}
     try:
@@ -68,11 +68,15 @@ def digest(*values: Any) -> str:
 
 
 def slug(name: str) -> str:
+    """Return the name in a form that is safe for a folder."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "unnamed"
 
 
 def settings_key(config: Settings) -> str:
-    """Defaults are left out, so that a setting added in a later release renames no run."""
+    """Return a hash of the settings and of the user's model and weights files, for a run's folder name.
+
+    Defaults are left out, so that a setting added in a later release renames no run.
+    """
     settings = config.model_dump(mode="json", exclude=set(CIRCUMSTANCES), exclude_defaults=True)
     return digest(settings, input_digests(config))[:16]
 
@@ -95,7 +99,10 @@ class Place:
             cluster.check_address(self.ray)
 
     def carry_out(self, jobs: list[Job], data: list[Any], shared: list[Path]) -> None:
-        """`data` is each job's, already loaded. `shared` are the paths that every node must see."""
+        """Run the jobs, and log how each ends.
+
+        `data` holds each job's data, already loaded. `shared` are the paths that every node of a cluster must see.
+        """
         for number, job in enumerate(self._ended(jobs, data, shared), 1):
             state, error = state_of(Path(job.folder))
             (log.warning if error else log.info)(f"[{number}/{len(jobs)}] {job.title}: {state}. {error or ''}".strip())

@@ -1,4 +1,4 @@
-"""Expand a sweep's YAML into cells: one for each dataset, model, seed and value of any other option."""
+"""Expand a sweep's YAML into a grid: one `Cell` for each combination of dataset, model, seed and other options."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ _SINGULAR = {"datasets": "data", "dataset": "data", "models": "model", "seeds": 
 
 @dataclass(frozen=True)
 class Cell:
-    """The settings of one run, by where they were written. `own` is an entry of `models`."""
+    """The settings of one run, by where they were written: for the whole sweep, for its model or for its dataset."""
 
     shared: dict[str, Any]
     own: dict[str, Any]
@@ -24,6 +24,7 @@ class Cell:
 
 
 def in_our_words(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return the values under the settings' own names, such as `model` for `models`."""
     named = by_setting_name({str(key): value for key, value in values.items()})
     if "seeds" in named and not isinstance(named["seeds"], list):
         raise InputError(f"seeds is {named['seeds']!r}. List them, as in seeds: [0, 1, 2], or give one as seed.")
@@ -34,7 +35,10 @@ def in_our_words(values: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def choices(key: str, value: Any) -> list[Any]:
-    """A list is an axis of the grid, unless the setting is itself a list: then a list of lists is."""
+    """Return the values that a setting takes in the grid.
+
+    A list gives one run for each item. A setting whose value is itself a list needs a list of lists for that.
+    """
     if value == []:
         raise InputError(f"The list for {key} is empty.")
     if not isinstance(value, list) or (key in LIST_SETTINGS and not any(isinstance(v, list) for v in value)):
@@ -62,12 +66,15 @@ def _entries(key: str, value: Any, overridden: set[str]) -> list[dict[str, Any]]
 
 
 def _axes(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Seeds vary fastest, so that the seeds of a probe find its encoder still loaded."""
+    """Return each setting's values in the grid.
+
+    Seeds vary fastest, so that the seeds of a probe find its encoder still loaded.
+    """
     return {key: choices(key, settings[key]) for key in sorted(settings, key=lambda key: key == "seed")}
 
 
 def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
-    """`overrides` take the place of a setting wherever the spec has it."""
+    """Return the settings of every run. `overrides` replace a setting wherever the spec has it."""
     overrides = in_our_words(overrides)
     own = in_our_words(spec)
     shared = own | overrides
@@ -94,7 +101,10 @@ def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
 
 
 def _check_dataset(dataset: dict[str, Any], by_model: set[str]) -> None:
-    """A model's name in the report must mean the same on every dataset."""
+    """Refuse a dataset's setting that has several values or that tells models apart.
+
+    A model's name in the report must mean the same on every dataset.
+    """
     if not isinstance(dataset.get("data"), str | int):
         raise InputError(f"A dataset is a task name or a path, or has one under the key data. Found: {dataset}.")
     clashing = [key for key in dataset if key in by_model or len(choices(key, dataset[key])) > 1]

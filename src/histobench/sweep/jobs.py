@@ -33,7 +33,7 @@ _KINDS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Job:
-    """Plain values alone, so that it can travel to another process or machine."""
+    """One run to carry out. It holds only plain values, so that it can be sent to another process or machine."""
 
     title: str
     kind: str
@@ -43,9 +43,10 @@ class Job:
 
 
 def carry_out(job: Job, data: Any = None) -> None:
-    """A failure is written down, not raised: it must not stop the other runs.
+    """Run a job.
 
-    If another sweep has the same run in hand, this waits for it, and then finds it finished or goes on with it.
+    A failure is written to a file and not raised, so that it does not stop the other runs. If another process is
+    working on the same run, this waits for it, and then finds the run finished or resumes it.
     """
     folder = Path(job.folder)
     folder.parent.mkdir(parents=True, exist_ok=True)

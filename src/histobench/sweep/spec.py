@@ -1,4 +1,4 @@
-"""From a sweep's name or file to its runs. Needs no data."""
+"""Plan a sweep's runs from its name or file. Needs no data."""
 
 import json
 from collections.abc import Mapping
@@ -30,7 +30,11 @@ Spec = str | Path | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class PlannedRun(Result, keys="dataset arm **_settings"):
-    """`arm` names the model with its weights and options: a row of the leaderboard. `arm_settings` are those."""
+    """One run of a sweep, before it is trained.
+
+    `arm` is the name of its model with its weights and options, which is a row of the leaderboard. `arm_settings` holds
+    those settings.
+    """
 
     dataset: str
     arm: str
@@ -72,7 +76,10 @@ def plan_sweep(
 
 
 def select(runs: list[PlannedRun], shard: str | None, only: list[str] | None) -> list[PlannedRun]:
-    """Shards count from 0 or from 1, as Slurm arrays do: shard N of N is shard 0."""
+    """Return the runs of one shard, on the datasets in `only`.
+
+    Shards count from 0 or from 1, as Slurm arrays do: shard N of N is shard 0.
+    """
     names = list(dict.fromkeys(run.dataset for run in runs))
     if unknown := [name for name in only or [] if name not in names]:
         raise InputError(f"The sweep has no dataset {listing(unknown)}. It has: {listing(names, 20)}.")
@@ -95,14 +102,17 @@ def _read(spec: Spec) -> tuple[dict[str, Any], Path]:
 
 
 def _with_full_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A task's name stays a name, also beside the folder of the tasks."""
+    """Make paths absolute. A built-in task's name stays a name, even where it is also the path of the task's folder."""
     located, name = with_full_paths(settings, folder, ("data", "recipe", "model", "weights")), settings.get("data")
     is_task = isinstance(name, str) and name in tasks() and Path(located["data"]).resolve() == tasks()[name].folder
     return located | {"data": name} if is_task else located
 
 
 def _configured(cells: list[Cell]) -> list[PlannedRun]:
-    """A setting for the whole sweep applies to the recipes that have it: `epochs` is not for a probe."""
+    """Check each run's settings, and name the runs.
+
+    A setting for the whole sweep applies only to the recipes that have it: a probe has no `epochs`.
+    """
     for key in NOT_OF_AN_ARM - {"seed"}:
         if len({repr((cell.shared | cell.own).get(key)) for cell in cells}) > 1:
             raise InputError(f"{key} changes the data, so it must be the same for every model. Set it per dataset.")

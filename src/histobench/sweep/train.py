@@ -23,7 +23,10 @@ from histobench.training.identity import unchecked
 
 @dataclass(frozen=True)
 class SweepResult(Result, keys="**report runs"):
-    """`runs` are the runs asked of this call, each with its `folder`, `state`, `error` and `skipped`."""
+    """The result of `run_sweep`.
+
+    `runs` are the runs asked of this call, each with its `folder`, `state`, `error` and `skipped`.
+    """
 
     runs: list[dict[str, Any]]
     report: Report
@@ -102,7 +105,10 @@ def run_sweep(
 
 
 def _entry(run: PlannedRun, data: AuditedData | None, own_models: checks.OwnModels) -> Entry:
-    """The folder's name stands for the settings and the data, so a changed run gets a folder of its own."""
+    """Return a run's entry for `sweep.json`.
+
+    The folder's name has a hash of the settings and the data, so a changed run gets a folder of its own.
+    """
     config, key, folder = run.config, settings_key(run.config), None
     if data is not None:
         words = [Path(config.model).name, Path(config.weights).name, config.recipe, f"seed{config.seed}"]
@@ -114,7 +120,10 @@ def _entry(run: PlannedRun, data: AuditedData | None, own_models: checks.OwnMode
 def _with_known_folders(
     plan: list[PlannedRun], entries: dict[str, Entry], earlier: list[Entry], own_models: checks.OwnModels
 ) -> list[Entry]:
-    """Datasets that `only` leaves out keep the folders that they had, unless the model has been edited since."""
+    """Return the entries for `sweep.json`.
+
+    Datasets that `only` leaves out keep the folders that they had, unless the model has been edited since.
+    """
     known, found = {(entry.dataset, entry.key): entry.folder for entry in earlier}, dict(entries)
     for run in plan:
         entry = entries[str(run)]

@@ -55,7 +55,7 @@ def _values(name: str, entry: Any) -> list[Any]:
 
 
 def _from_command(command: Any) -> list[tuple[str, dict[str, Any]]]:
-    """Options can stand in the command too, and must not be passed over."""
+    """Return the options that are written in the grid's `command`, which count like its `parameters`."""
     if not isinstance(command, list):
         raise InputError("command must be a list of words.")
     options: list[tuple[str, list[Any]]] = []
@@ -69,7 +69,7 @@ def _from_command(command: Any) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _dataset(folder: str) -> dict[str, Any]:
-    """One of ChampKit's folders stands for its task, where it is absent."""
+    """Return the dataset for a `data-dir`. A ChampKit task's folder that is absent is replaced by the built-in task."""
     for task in tasks().values():
         if Path(folder).match(task.champkit_folder):
             data = {"data": folder} if Path(folder).exists() else {"data": task.name, "paper_split": True}
