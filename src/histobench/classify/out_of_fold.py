@@ -33,9 +33,10 @@ def _thinned(patches: Labelled, most: int = _MAX_SEARCHED) -> Labelled:
 def out_of_fold(
     embeddings: NDArray, labels: NDArray, folds: NDArray, learnable: NDArray, config: ProbeConfig, n_classes: int
 ) -> Floats:
-    """Predict each fold by the mean of a linear head and nearest neighbours, from the other folds' `learnable` rows.
+    """Predict each fold with the mean of a linear head and nearest neighbours, fitted on the other folds.
 
-    The largest of those folds chooses the penalty and the number of neighbours, so a label has no part even in that.
+    Only their `learnable` rows are used. The largest of those folds chooses the penalty and the number of neighbours,
+    so a patch's own label affects neither.
     """
     probabilities = np.zeros((len(labels), n_classes))
     for fold in progress(np.unique(folds), what="Fitting", unit="folds"):

@@ -147,7 +147,10 @@ def _has_changed(run: RunFolder, data: AuditedData) -> bool:
 
 
 def _of_the_run(run: RunFolder, patches: PatchSet) -> pd.Series:
-    """The run's own probability of each test label. It is not ranked by, since that would favour the run."""
+    """Return the run's own probability of each test label.
+
+    The ranking does not use it, since that would favour the run.
+    """
     if "test" not in run.scored_splits():
         return pd.Series(np.nan, patches.rows.index)
     stored = run.predictions("test")

@@ -74,7 +74,7 @@ class Batch:
     """A folder of predictions that is being filled.
 
     `results` holds each input's result, `failed` the reason for each failure, and `skipped` the inputs that had
-    finished before. `unchecked` names the settings that the folder did not record for its earlier results.
+    finished before. `unchecked` names what the folder did not record about its earlier results.
     """
 
     path: Path

@@ -21,7 +21,8 @@ _TOKENS_AND_POSITIONS = re.compile(
 class Place:
     """Where a parameter lies in its network.
 
-    `depth` counts layers from the input. `stride` is the least `freeze_stride` that freezes the parameter.
+    `depth` counts layers from the input. `spared_decay` exempts the parameter from weight decay. `stride` is the least
+    `freeze_stride` that freezes it.
     """
 
     depth: int

@@ -116,7 +116,7 @@ class StudyResult(
 
     @cached_property
     def second_look(self) -> pd.DataFrame:
-        """The labelled cells that the models doubt, and the confident detections that a label set lacks."""
+        """The labelled cells that no model detects, and each model's detections that its own label set lacks."""
         return second_look(self.cells(), self.detections(), self.detections(believed=True), self.distance)
 
     def second_look_counts(self) -> dict[str, dict[str, int]]:
