@@ -5,6 +5,7 @@ import pytest
 import histobench
 from histobench.classify.config import make_config
 from histobench.classify.out_of_fold import out_of_fold
+from histobench.classify.suspects import are_suspected
 
 
 def test_no_label_has_a_part_in_its_own_probability_and_no_test_label_in_any():
@@ -20,6 +21,12 @@ def test_no_label_has_a_part_in_its_own_probability_and_no_test_label_in_any():
     assert (plain == probabilities(np.where(learnable, labels, 1 - labels))).all()
 
 
+def test_a_rare_class_that_is_never_predicted_is_not_suspected_whole():
+    of_rare, labels = np.array([0.1, 0.2, 0.1, 0.1, 0.05, 0.4]), np.array([0, 0, 0, 0, 1, 1])
+    found = are_suspected(np.column_stack([1 - of_rare, of_rare]), labels, np.ones(6, bool))
+    assert found.tolist() == [False, False, False, False, True, False]
+
+
 def test_a_slide_that_is_wrong_throughout_comes_first(tmp_path, write_patches, tiny, cli):
     files = sorted(write_patches(tmp_path / "data", {"train": 16, "val": 4, "test": 6}).rglob("*.png"))
     rows = pd.DataFrame({"path": files, "label": [f.parent.name for f in files], "split": [f.parts[-3] for f in files]})
@@ -33,7 +40,8 @@ def test_a_slide_that_is_wrong_throughout_comes_first(tmp_path, write_patches, t
     assert any("random weights" in note for note in found["notes"])
     table = pd.read_csv(run / "suspects.csv", dtype={"id": str})
     assert table["suspicion"].is_monotonic_decreasing
-    assert len(found["suspects"]) == (table["label"] != table["predicted_label"]).sum()
+    assert len(found["suspects"]) == table["suspected"].sum()
+    assert (table["label"] != table["predicted_label"])[table["suspected"]].all()
     assert table.sort_values("source_row")["id"].tolist() == rows["id"].tolist()
     assert (table["run_probability"].notna() == (table["split"] == "test")).all()
     assert "--overwrite" in cli("labels", "suspects", run).err

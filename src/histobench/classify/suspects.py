@@ -39,9 +39,9 @@ class Suspects(Result, rows="suspects"):
     Attributes:
         out: The ranked table. For a classifier it has every patch, and is a patch table itself.
         ranked: How many labels were judged.
-        suspects: The rows whose label the out-of-fold model would change, the most doubtful first.
+        suspects: The rows whose label the out-of-fold model speaks against, the most doubtful first.
         grouped_by: The column that `groups` goes by, if slides or patients are known.
-        groups: For each slide or patient, its `labels`, its `suspects` and their mean `suspicion`, the highest first.
+        groups: For each slide or patient, its `labels`, its `suspects` and their mean `suspicion`, the worst first.
         notes: How to read the list.
     """
 
@@ -109,7 +109,7 @@ def find_suspects(
     predicted, changed = chances.argmax(axis=1), _has_changed(folder, data)
     rows = whole_rows(patches, config.columns).drop(columns=list(RANKING), errors="ignore")
     rows = rows.assign(
-        suspected=predicted != labels,
+        suspected=are_suspected(chances, labels, learnable),
         predicted_label=np.array(patches.classes, dtype=object)[predicted],
         run_probability=np.nan if changed else _of_the_run(folder, patches),
         source_row=np.arange(1, len(rows) + 1),
@@ -123,6 +123,16 @@ def find_suspects(
     notes += _notes(config, patches, predicted, drawn.of_row, learnable) + list(drawn.notes)
     column = _slide_column(rows)
     return Suspects(table, len(rows), _records(listed), column, _by_group(rows, column), notes)
+
+
+def are_suspected(chances: np.ndarray, labels: np.ndarray, learnable: np.ndarray) -> np.ndarray:
+    """Whether another class is likelier, and the label is less likely than is usual for its class.
+
+    Without the second condition, a rare class that is hard to learn would be suspected whole, and have no controls.
+    """
+    own = chances[np.arange(len(labels)), labels]
+    usual = pd.Series(own[learnable]).groupby(labels[learnable]).mean().reindex(labels, fill_value=1.0).to_numpy()
+    return (chances.argmax(axis=1) != labels) & (own <= usual)
 
 
 def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
@@ -170,7 +180,8 @@ def _by_group(rows: pd.DataFrame, column: str | None) -> list[dict[str, Any]]:
     groups = known.groupby(known[column].rename("name")).agg(
         labels=("suspected", "size"), suspects=("suspected", "sum"), suspicion=("suspicion", "mean")
     )
-    return _records(groups.sort_values("suspicion", ascending=False, kind="stable").reset_index())
+    standing_out = (groups["suspicion"] - known["suspicion"].mean()) * np.sqrt(groups["labels"])
+    return _records(groups.iloc[np.argsort(-standing_out.to_numpy(), kind="stable")].reset_index())
 
 
 def _notes(
