@@ -1,4 +1,4 @@
-"""Readers' tokens."""
+"""The secret token in each reader's link, by which the server knows who sends a request."""
 
 import secrets
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def tokens(project: Project) -> dict[str, str]:
 
 
 def reader_named(store: Store, name: str) -> Reader:
-    """A reader or a member of the panel who has not been dropped, in any letter case."""
+    """Find a reader or a member of the panel by name, in any letter case. Those who were dropped are not found."""
     people = [Reader(**row) for row in store.dicts("SELECT id, name, role FROM readers WHERE dropped IS NULL")]
     for reader in people:
         if reader.name.casefold() == name.strip().casefold():

@@ -1,4 +1,4 @@
-"""What a reader can do. An action names no reader and no cell, only a place in the sender's own queue."""
+"""The actions that readers send. One names no reader and no cell, only a position in the sender's own queue."""
 
 import json
 from collections import Counter
@@ -28,9 +28,10 @@ _MOVED_ON = "The queue had moved on, in another window or at a colleague's keybo
 
 
 class _Action(BaseModel):
-    """The sender makes up `request`. The same request again changes nothing.
+    """The base of the actions. `request` is an id that the sender makes up, so that a repeat changes nothing.
 
-    A change takes back a hand-in, or with `unless_handed_in` is refused after one.
+    A reader hands in when they have finished a stage. A later change takes that back or, with `unless_handed_in`, is
+    refused.
     """
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
@@ -42,7 +43,7 @@ class _Action(BaseModel):
 
 
 def _update(store: Store, seat: Seat, **values: int) -> None:
-    """Any change takes back a hand-in."""
+    """Update a reader's progress. Unless `finished` is given, this takes back their hand-in."""
     values = {"finished": False} | values
     changes = ", ".join(f"{name} = ?" for name in values)
     store.run(f"UPDATE seats SET {changes} WHERE step = ? AND seat = ?", *values.values(), *seat.key)
@@ -54,8 +55,10 @@ def _check_class(store: Store, label: str | None) -> None:
 
 
 def _answer(store: Store, reader: Reader, seat: Seat, position: int, label: str | None, *, done: int) -> None:
-    """Store a vote, which replaces the seat's earlier one on that cell. With no label, it is "cannot judge" on a cell
-    that stays behind the reader, and otherwise an undo."""
+    """Store a vote, which replaces the reader's earlier one on that cell.
+
+    With no label, it means "cannot judge" if `position` is below `done`, and otherwise it is an undo.
+    """
     _check_class(store, label)
     sought, earlier = store.settings.classes[0], own_answer(store, seat, position)
     vote = {"cell": cell_at(store, seat, position)["id"], "label": label, "reader": reader.id}
@@ -72,7 +75,7 @@ def _set_skipped(store: Store, seat: Seat, position: int, turn: int) -> None:
 
 
 def _done_after(store: Store, seat: Seat, position: int) -> int:
-    """Only the next cell and the skipped ones are waiting for an answer."""
+    """Return `done` after an answer at this position. Only the next cell and the skipped ones can be answered."""
     if position == seat.done < seat.due:
         return seat.done + 1
     if position < seat.done and cell_at(store, seat, position)["skipped"]:
@@ -102,7 +105,7 @@ class CannotJudge(_Action):
 
 
 class Skip(_Action):
-    """Put a cell off. It comes back after all the others, and wants an answer before the hand-in."""
+    """Put a cell off. It comes back after all the others, and must be answered before the reader hands in."""
 
     stages = VOTING_STAGES
     action: Literal["skip"]
@@ -179,7 +182,7 @@ class Mark(_Action):
 
 
 class Seen(_Action):
-    """Move on from a field. For one that lies behind the reader, `cannot_judge` sets or clears that remark."""
+    """Move on from a field. For a field that was already passed, `cannot_judge` sets or clears that remark."""
 
     stages = ("screening",)
     action: Literal["seen"]
@@ -197,6 +200,8 @@ class Seen(_Action):
 
 
 class Stop(_Action):
+    """Stop a search early, or resume it. Every batch that anybody has begun must still be judged."""
+
     stages = ("search",)
     action: Literal["stop"]
     stopped: bool
@@ -221,7 +226,7 @@ def summary_of(store: Store, reader: Reader, seat: Seat) -> dict[str, Any]:
 
 
 class Finish(_Action):
-    """Hand in. The last vote alone closes nothing, or it could not be undone.
+    """Hand in a stage's work. The last vote does not do so by itself, because it could then not be undone.
 
     `summary` is the one that the reader agreed to. If it is no longer true, this is refused.
     """
@@ -253,6 +258,7 @@ Action = Annotated[
 
 
 def perform(store: Store, reader: Reader, action: Action) -> None:
+    """Apply a reader's action and record it. A request that was already applied changes nothing."""
     content = action.model_dump(exclude={"request"}, exclude_unset=True)
     earlier = store.value("SELECT content FROM actions WHERE reader = ? AND request = ?", reader.id, action.request)
     if earlier is None:

@@ -43,7 +43,7 @@ _ONE_CLASS = (
 
 @dataclass(frozen=True)
 class NewProject(Result):
-    """`fields` are those of one pass, and `cells` the imported ones."""
+    """A project that was just made. `fields` counts the fields of one pass, and `cells` the imported cells."""
 
     project: Path
     images: int

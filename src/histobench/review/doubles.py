@@ -9,6 +9,7 @@ from histobench.review.settings import Settings
 
 
 def doubles_note(cells: LabelSet, settings: Settings) -> list[str]:
+    """Return a note on the cells that lie within the project's radius of another, if there are any."""
     if len(cells.points) < 2:
         return []
     places = positions(cells, settings.radius_unit)

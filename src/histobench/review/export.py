@@ -34,7 +34,10 @@ _NOT_TABLES = (".sqlite", ".sqlite3", ".db", ".json", ".geojson")
 
 @dataclass(frozen=True)
 class Exported(Result):
-    """`counts` are of the cells in `out`, and `unsettled` of those not settled, written or not.
+    """What an export wrote.
+
+    `counts` has the cells of each class in `out`, and `unsettled` counts the cells that are not settled, written or
+    not.
 
     If existing labels were read again, `reads` says how often the suspects and the controls were changed.
     """
@@ -49,7 +52,7 @@ class Exported(Result):
 
 
 def _marks_so_far(store: Store) -> Records:
-    """During screening there are no cells yet, but the marks are work that must not be locked in."""
+    """Merge the marks of an unfinished screening into cells and votes, so that they can already be exported."""
     cells, votes = merge_marks(store)
     names = votes["reader"].map(dict(store.run("SELECT id, name FROM readers").fetchall()))
     return Records(
@@ -59,9 +62,10 @@ def _marks_so_far(store: Store) -> Records:
 
 
 def _vote_table(records: Records, labels: LabelSet) -> pd.DataFrame:
-    """A row per vote, in the `votes` format. `label` is the cell's, and only a settled cell shows its score.
+    """Return a row per vote, in the `votes` format. `label` is the cell's, and only a settled cell shows its score.
 
-    With a column named `score` the table would be recognised as detections, and each vote counted as a cell.
+    The column is `model_score`, because with one named `score` the table would be read as detections, and each vote
+    counted as a cell.
     """
     cells = labels.points[["image", "x", "y", "label"]].join(labels.images["case"], on="image")
     state = records.cells["state"].mask(records.cells["corrected"], "corrected").mask(records.excluded, "excluded")
@@ -73,7 +77,7 @@ def _vote_table(records: Records, labels: LabelSet) -> pd.DataFrame:
 
 
 def _without_blind_votes(records: Records, step: Any) -> Records:
-    """Those of a round that is still read blind, or of a panel whose members have not all handed in."""
+    """Drop the votes of a round that is still read blind, or of a panel whose members have not all handed in."""
     if step is None or step["stage"] not in (*BLIND_STAGES, "panel"):
         return records
     blind = records.votes["cell"].map(records.cells["round"]) == step["round"]
@@ -83,7 +87,7 @@ def _without_blind_votes(records: Records, step: Any) -> Records:
 
 
 def _table_beside(out: Path, overwrite: bool) -> Path:
-    """labels.votes.csv for labels.csv. If labels.sqlite follows, its table is labels.sqlite.votes.csv."""
+    """Name the vote table: labels.votes.csv for labels.csv, or labels.sqlite.votes.csv if another export has that."""
     out = out.resolve()
     usual, own = out.with_suffix(".votes.csv"), out.with_name(f"{out.name}.votes.csv")
     if own.exists():

@@ -1,4 +1,4 @@
-"""The route of a screening pass."""
+"""The fields of view that a screening pass visits, in order."""
 
 import math
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ _ASPECT = 3 / 4
 
 
 def _starts(length: int, side: int, overlap: int) -> list[int]:
-    """Evenly spread from edge to edge, with at least the overlap."""
+    """Return where fields start along one axis: evenly spread from edge to edge, with at least the overlap."""
     steps = math.ceil((length - side) / (side - overlap)) if length > side else 0
     return (np.arange(steps + 1) * (length - side) // max(steps, 1)).tolist()
 
 
 def grid(width: int, height: int, field_px: int, overlap_px: int) -> Iterator[tuple[int, int, int, int]]:
-    """Rows run to and fro, so that each field touches the one before."""
+    """Yield each field's x, y, width and height. Rows alternate in direction, so each field touches the one before."""
     across, down = min(field_px, width), min(round(field_px * _ASPECT), height)
     columns = _starts(width, across, overlap_px)
     for row, y in enumerate(_starts(height, down, overlap_px)):
@@ -34,7 +34,10 @@ def grid(width: int, height: int, field_px: int, overlap_px: int) -> Iterator[tu
 def plan_fields(
     images: pd.DataFrame, areas: pd.DataFrame, settings: Settings, *, whole_images: bool
 ) -> tuple[pd.DataFrame, list[str]]:
-    """`areas` has the `x`, `y`, `width` and `height` of what is screened on each image."""
+    """Return the fields to screen, and notes. Fields without tissue are left out, unless `whole_images` is set.
+
+    `areas` has the `x`, `y`, `width` and `height` of what is screened on each image.
+    """
     side, overlap = settings.field_px, settings.overlap_px
     expected = (areas["width"] * areas["height"]).sum() / ((side - overlap) * (side * _ASPECT - overlap))
     if expected > MAX_FIELDS:

@@ -27,7 +27,11 @@ def _hostname(address: str) -> str | None:
 
 
 class Guard:
-    """`url` is where readers reach the server. Other host names are refused, which defeats DNS rebinding."""
+    """Middleware that refuses requests from other sites or with a large body, and adds security headers.
+
+    `url` is where readers reach the server. Host names other than its own and loopback's are refused, which defeats DNS
+    rebinding.
+    """
 
     def __init__(self, app: ASGIApp, url: str) -> None:
         self._app, self._url = app, urlsplit(url.lower())

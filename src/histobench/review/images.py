@@ -28,7 +28,7 @@ _SIZE, _BOUNDS = ["width", "height"], ["bounds_x", "bounds_y"]
 def read_image_table(
     table: Path, split: str | None = None, mpp: float | None = None, columns: Mapping[str, str] | None = None
 ) -> LabelSet:
-    """A set with no points, whose images have their files' own sizes."""
+    """Read an image table as a label set with no points. The images' sizes are taken from their files."""
     if table.is_dir():
         raise InputError(f"{table} is a folder. Give an image table: a CSV file with the columns image, case and mpp.")
     listed = with_images(LabelSet.build([]), image_table.read_image_table(table, columns), split)
@@ -51,7 +51,7 @@ def read_image_table(
 
 
 def paths_of(file: str, project: Path) -> tuple[str, str]:
-    """The path from the project's folder, and the absolute one."""
+    """Return a file's path from the project's folder, and its absolute path."""
     absolute = os.path.abspath(file)  # noqa: PTH100 (a link keeps its own name)
     try:
         return Path(os.path.relpath(absolute, project.resolve().parent)).as_posix(), absolute
@@ -70,12 +70,13 @@ def _is_there(file: Path | str) -> bool:
 
 
 def file_of(project: Project, image: Any) -> Path:
+    """Return an image's file: by its path from the project's folder if it is there, or else by its absolute path."""
     near = project.path.resolve().parent / image["relative_path"]
     return near if _is_there(near) else Path(image["absolute_path"])
 
 
 def stored_images(project: Project) -> pd.DataFrame:
-    """As `LabelSet.images`, in the order of their ids."""
+    """Return the project's images as in `LabelSet.images`, in the order of their ids."""
     with project.reading() as store:
         rows = store.dicts("SELECT *, name AS image, case_name AS 'case' FROM images ORDER BY id")
     return LabelSet.build([], [row | {"file": str(file_of(project, row))} for row in rows]).images.assign(
@@ -84,7 +85,7 @@ def stored_images(project: Project) -> pd.DataFrame:
 
 
 def require_files(images: pd.DataFrame, *, every: bool = True) -> None:
-    """Without `every`, one lost file does not stop a study: it is an error only if all are missing."""
+    """Refuse images whose files are missing. Without `every`, only warn, unless all of them are missing."""
     if absent := [file for file in images["file"] if not _is_there(file)]:
         problem = (
             f"Missing: {counted(len(absent), 'image')}, such as {absent[0]}. "
@@ -96,7 +97,7 @@ def require_files(images: pd.DataFrame, *, every: bool = True) -> None:
 
 
 def relink(project: Project, table: Path) -> None:
-    """Find the project's images where the table says they are now."""
+    """Point the project's images at the files that an image table names, after they have moved."""
     if project.settings.unit == PATCH:
         raise InputError("--images is not for patches. Put them back, or move the project and the patches together.")
     ours, theirs = stored_images(project), read_image_table(table).images

@@ -40,6 +40,7 @@ def instructions_of(store: Store) -> dict[str, Any]:
 
 
 def unexplained_note(store: Store) -> list[str]:
+    """Return a note on the classes whose meaning readers are not told, if there are any."""
     meanings = zip(store.settings.classes, instructions_of(store)["meanings"], strict=True)
     unexplained = listing((name for name, meaning in meanings if not meaning), 9)
     return [f"Readers are not told what is meant by {unexplained}: see `review describe`."] if unexplained else []

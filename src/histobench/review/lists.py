@@ -76,9 +76,10 @@ def unit_of(table: Path, columns: Mapping[str, str] | None) -> str | None:
 
 
 def with_controls(given: pd.Series, suspects: pd.Index, others: pd.Index, choice: Choice) -> tuple[pd.Series, list]:
-    """Take each given class's first suspects, and fill every class up to one number with `others`, drawn at random.
+    """Choose the rows to read: each given class's top suspects, and random controls from `others`. Also return notes.
 
-    So each given class is as frequent as the next, and what a patch looks like does not tell why it is shown.
+    Controls fill every class up to the same number. So all given classes are equally frequent, and a patch's look does
+    not reveal why it is shown.
     """
     if suspects.empty:
         raise InputError("The list has no suspect here, so there is nothing to read.")
@@ -104,7 +105,10 @@ def with_controls(given: pd.Series, suspects: pd.Index, others: pd.Index, choice
 def listed_patches(
     table: Path, choice: Choice, split: str | None, mpp: float | None, columns: Mapping[str, str] | None
 ) -> Listed:
-    """A patch is an image with one cell. It gets a name that tells nothing, since paths often hold the class."""
+    """Choose the patches to read from a patch table or a ranked list of suspects.
+
+    Each becomes an image with one cell, under a neutral name, since paths often reveal the class.
+    """
     patches = load_patches(table, columns=columns)
     rows = whole_rows(patches, columns)
     if not 2 <= len(patches.classes) <= MAX_CLASSES:
@@ -142,7 +146,11 @@ def listed_patches(
 
 
 def listed_cells(table: Path, choice: Choice, label_set: str | None) -> Listed:
-    """The controls are the set's other cells, and its hard negatives. Where it has no cell, background is given."""
+    """Choose the cells to read from a study's second-look list.
+
+    The controls are the label set's other cells and its hard negatives. Where the set has no cell, the given class is
+    taken to be hard negative.
+    """
     cells = read_table(table, ["label_set", "kind", "image", "x", "y", "score"])
     study = table.parent / (cells.text("study").iloc[0] if "study" in cells and len(cells) else "")
     if not (study / "study.json").is_file():

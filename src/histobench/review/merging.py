@@ -1,4 +1,4 @@
-"""Turn the marks of finished screenings into cells, each with its markers' votes."""
+"""Turn the marks of finished screenings into cells. A mark counts as its reader's vote on that cell."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,10 @@ from histobench.stats.matching import match_points
 
 
 def _cell_of_each(marks: pd.DataFrame, radius: float, unit: str) -> Indices:
-    """Each reader's marks are matched one to one with the centres of the earlier readers' cells."""
+    """Number each mark's cell.
+
+    Each reader's marks are matched one to one with the centres of earlier readers' cells.
+    """
     xy = marks[["x", "y"]].to_numpy() * (marks[["mpp"]].to_numpy() if unit == "um" else 1)
     places = pd.DataFrame(np.column_stack([xy, marks["image"] * BETWEEN_IMAGES]))
     cell = np.full(len(marks), -1)
@@ -24,7 +27,7 @@ def _cell_of_each(marks: pd.DataFrame, radius: float, unit: str) -> Indices:
 
 
 def merge_marks(store: Store) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The cells, numbered from 1, and the votes."""
+    """Merge the screeners' current marks. Return the cells, numbered from 1, and the votes."""
     marks = store.frame(
         "SELECT reader, image, x, y, label, time, mpp FROM standing_marks JOIN images ON images.id = image "
         "ORDER BY reader, image, y, x"

@@ -17,7 +17,7 @@ from histobench.review.store import Project, Store, now
 
 @dataclass(frozen=True)
 class StatusWithLink(ReviewStatus):
-    """The status after a reader was added, with the `token` that ends their link."""
+    """The status after a reader was added. `token` is the last part of their link."""
 
     reader: str = ""
     token: str = ""
@@ -28,7 +28,7 @@ def _last_action(store: Store) -> int | None:
 
 
 def _enrol(store: Store, name: str, role: str, token: str) -> Reader:
-    """Somebody who was dropped comes back as themselves, with their votes."""
+    """Add a person to the project. Somebody who was dropped comes back with their earlier votes."""
     check_names("reader", [name], reserved=CONSENSUS)
     people = store.dicts("SELECT * FROM readers")
     if sum(row["dropped"] is None for row in people) >= MAX_READERS:
@@ -46,7 +46,7 @@ def _enrol(store: Store, name: str, role: str, token: str) -> Reader:
 
 
 def _stage_left_by_predecessor(store: Store, role: str) -> str | None:
-    """A stage that closed because somebody was dropped, if nothing has happened since."""
+    """Return the stage that closed because somebody of this role was dropped, if nothing has happened since."""
     last = store.row("SELECT * FROM history ORDER BY id DESC LIMIT 1")
     if last is None or last["event"] != "drop-reader" or last["round"] != store.last_round():
         return None
@@ -142,7 +142,10 @@ def _effect_of_leaving(store: Store, reader: Reader, seat: Seat | None) -> list[
 
 
 def _hand_over_screening(store: Store, step: Any) -> list[str]:
-    """The next reader goes on along the route. They see no earlier mark, and read those cells blind afterwards."""
+    """If the only screener left before the end, let the next reader go on from that field. Return notes.
+
+    The new screener sees no earlier mark, and reads those cells blind afterwards.
+    """
     if seats_at(store, step) or store.value("SELECT max(done) = max(total) FROM seats WHERE step = ?", step["id"]):
         return []
     stages.add_screeners(store, step)

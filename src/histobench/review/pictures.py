@@ -69,7 +69,7 @@ class Pictures:
             raise DamagedImage(str(error)) from error
 
     def tile(self, image: Any, level: int, column: int, row: int) -> bytes:
-        """A JPEG. Each level halves the resolution, up to the one at which a tile holds the whole image."""
+        """Return a tile as a JPEG. Each level halves the resolution, up to the one at which a tile holds the image."""
         span, width, height = TILE_PX << level, image["width"], image["height"]
         if column * span >= width or row * span >= height or (level and span >= 2 * max(width, height)):
             raise Refused("The image has no such tile.", 404)
@@ -78,7 +78,10 @@ class Pictures:
         return _encoded(pixels, format="JPEG", quality=95, subsampling=0)
 
     def crop(self, image: Any, x: float, y: float, context: int) -> bytes:
-        """A PNG. Each level of context doubles the side. A patch has no context, and is shown whole on a square."""
+        """Return a PNG of a cell.
+
+        Each level of `context` doubles its side. A patch is shown whole, padded to a square.
+        """
         if self._project.settings.unit == PATCH:
             with self._reporting():
                 patch = Image.fromarray(read_patch(str(file_of(self._project, image))))

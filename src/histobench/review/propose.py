@@ -1,4 +1,4 @@
-"""Queue a model's finds that nobody has labelled, as a round of search."""
+"""Queue a model's detections that nobody has labelled, for readers to judge in a search round."""
 
 import json
 import math
@@ -32,7 +32,7 @@ MAX_BATCH = 500
 
 @dataclass(frozen=True)
 class Proposed(Result):
-    """`round` is None if nothing was left to queue. `dropped` and `queued` add up to `detections`."""
+    """What a search queued. `round` is None if nothing was left. `dropped` and `queued` add up to `detections`."""
 
     round: int | None
     detections: int
@@ -62,7 +62,10 @@ def _detections(source: Source, images: pd.DataFrame, threshold: float | None, d
 def _new_cells(
     found: LabelSet, labelled: LabelSet, settings: Settings, threshold: float | None
 ) -> tuple[LabelSet, dict[str, int]]:
-    """Labelled cells are dropped before suppression, so that one cannot take an unlabelled neighbour with it."""
+    """Keep the detections that could be new cells, and count the dropped ones by reason.
+
+    Labelled cells are dropped before suppression, so that one cannot suppress an unlabelled neighbour.
+    """
     dropped, radius, unit = {}, settings.radius, settings.radius_unit
 
     def keep(reason: str, wanted: np.ndarray) -> None:

@@ -14,7 +14,7 @@ _COLUMNS = ["cell", "reader", "label", "stage", "entered_by", "time"]
 
 
 def _votes(store: Store) -> pd.DataFrame:
-    """The votes that stand, and before any that was changed once the others' could be seen, the blind one."""
+    """Return the votes that count. One that was changed after others' could be seen follows its blind original."""
     rows = store.frame(
         "SELECT cell, CASE seat WHEN ? THEN ? ELSE name END AS reader, label, stage, name AS entered_by, time, "
         "withdrawn FROM answers JOIN readers ON readers.id = reader JOIN steps ON steps.id = step "
@@ -29,7 +29,9 @@ def _votes(store: Store) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Records:
-    """`cells` is indexed by id. Its `label` has the corrections, and `uncorrected` has not.
+    """A project's cells and votes.
+
+    `cells` is indexed by id: its `label` includes corrections, and `uncorrected` does not.
 
     A joint decision or a correction is a vote of the reader Consensus, `entered_by` somebody. A vote with no label is
     "cannot judge".
@@ -64,17 +66,17 @@ class Records:
 
     @property
     def excluded(self) -> pd.Series:
-        """Cells that could not be judged, or that a correction took out. Nothing more is awaited of them."""
+        """Which cells could not be judged, or were taken out by a correction. They need no further votes."""
         return ~self.settled & ((self.cells["state"] == "excluded") | self.cells["corrected"])
 
     @property
     def unsettled(self) -> pd.Series:
-        """A candidate that nobody has judged is the model's guess, and not a cell."""
+        """Which cells still await a label. A candidate that nobody has judged is only a guess, and does not count."""
         is_cell = (self.cells["round"] == 0) | self.cells.index.isin(self.votes["cell"])
         return ~self.settled & ~self.excluded & is_cell
 
     def label_set(self, images: pd.DataFrame, name: str, readers: list[str]) -> LabelSet:
-        """A cell that is not settled is unclassified."""
+        """Return the cells and votes as a `LabelSet`. A cell that is not settled is unclassified."""
         points = self.cells[["x", "y", "label"]].assign(image=images.index[self.cells["image"].to_numpy(dtype=int)])
         votes = self.votes.dropna(subset="label")
         votes = votes.assign(point=self.cells.index.get_indexer(votes["cell"]))

@@ -16,7 +16,10 @@ from histobench.runs.patch_lists import CHANGED, CONFIRMED, UNDECIDED
 
 
 def begin_read(store: Store, listed: Listed, project: Path) -> None:
-    """The given labels and the reason for reading go into `source_rows` alone, which no route reads."""
+    """Store the rows to be read again, and open the blinded read.
+
+    The given labels and the reasons for reading go only into `source_rows`, which the web app never reads.
+    """
     store_images(store, listed.images, project)
     store.add("rounds", id=0, origin="{}")
     chosen = listed.chosen.assign(id=range(1, len(listed.chosen) + 1))

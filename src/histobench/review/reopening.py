@@ -1,4 +1,4 @@
-"""Go back on what is closed: reopen a stage, or correct one settled cell. Both are kept in the history."""
+"""Reopen a closed stage, or correct one settled cell. Both are recorded in the history."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def _with_reason(text: str, reason: str | None) -> str:
 
 
 def keep_hand_ins(store: Store, *, but: set[int]) -> None:
-    """In a step that was just opened again, count everyone else as handed in, if they have no work left."""
+    """In a step that was just reopened, count those with no work left as handed in, except the readers in `but`."""
     for number, seat in seats_at(store, store.open_step()).items():
         if number not in but and seat.done == seat.due:
             store.run("UPDATE seats SET finished = 1 WHERE step = ? AND seat = ?", *seat.key)

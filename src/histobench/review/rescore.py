@@ -50,7 +50,10 @@ def check_examples(labelled: LabelSet, sought: str) -> None:
 
 
 def held_out_note(run: Path) -> list[str]:
-    """Readers stop where the yield falls, so a poor order costs them cells."""
+    """Return a note with the classifier's held-out AUROC.
+
+    Readers stop when they find few cells, so a poor order makes them miss some.
+    """
     val = RunResult(run).val
     if val is None:
         return []

@@ -1,4 +1,4 @@
-"""Where a reader stands in the open step. Every look-up here goes by an index, whatever the project's size."""
+"""Each reader's progress in the open step. Every query here uses an index, so it is quick in any project."""
 
 import math
 from dataclasses import dataclass
@@ -18,9 +18,12 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Seat:
-    """`done` of the `due` cells or fields lie behind the reader, and `skipped` of those still want an answer.
+    """One reader's progress in a step, which is a row of the table `seats`.
 
-    Fewer than the `total` are due after stopping a search.
+    `number` is the reader's id, or `JOINT` for the shared queue of the consensus stage. The reader has passed `done` of
+    the `due` cells or fields, and `skipped` of those still need an answer. After they stop a search, fewer than the
+    `total` are due. `found` counts their votes for the class sought, and `revision` the changes to their marks.
+    `finished` says that they have handed in.
     """
 
     step: Any
@@ -44,17 +47,19 @@ class Seat:
 
 
 def pass_under_way(done: int, total: int, passes: int) -> int:
+    """Return the screening pass, from 1, that a reader is in after `done` of the `total` fields of all passes."""
     return min(done * passes // max(total, 1) + 1, passes)
 
 
 def batch_of(store: Store, step: Any) -> int:
+    """Return the size of a search's batches, or 1 in the manual round."""
     return store.value("SELECT batch FROM rounds WHERE id = ?", step["round"]) or 1
 
 
 def seats_at(store: Store, step: Any) -> dict[int, Seat]:
-    """The seats of those who have not been dropped.
+    """Return the progress of everyone in a step who has not been dropped, by `Seat.number`.
 
-    Who has stopped a search still judges every batch that anybody has begun, so no cell is half judged.
+    A reader who has stopped a search still judges every batch that anybody has begun, so no cell is half judged.
     """
     rows = store.dicts(
         "SELECT seats.*, dropped, (SELECT count(*) FROM queue INDEXED BY queue_skipped WHERE step = seats.step "
@@ -75,6 +80,7 @@ def seats_at(store: Store, step: Any) -> dict[int, Seat]:
 
 
 def seat_of(store: Store, reader: Reader, step: Any) -> Seat | None:
+    """Return a reader's progress in a step, which in consensus is shared, or None if they take no part in it."""
     if step["stage"] != "consensus":
         return seats_at(store, step).get(reader.id)
     deciding = "panel" if store.reader_ids("panel") else "reader"
@@ -82,6 +88,7 @@ def seat_of(store: Store, reader: Reader, step: Any) -> Seat | None:
 
 
 def require_seat(store: Store, reader: Reader, step_id: int, stages: tuple[str, ...] | None = None) -> Seat:
+    """Return a reader's progress in a step. Refuse if it is not open, not one of `stages`, or not their work."""
     step = store.open_step()
     if step is None or step["id"] != step_id:
         raise Refused("That stage is not open.")
@@ -99,7 +106,7 @@ def cell_at(store: Store, seat: Seat, position: int) -> Any:
 
 
 def next_position(store: Store, seat: Seat) -> int | None:
-    """The place of the cell that is to be judged now. Skipped cells come back after all the others."""
+    """Return the queue position of the cell to judge next, or None. Skipped cells come back after all the others."""
     if seat.done < seat.due:
         return seat.done
     return store.value(
@@ -110,7 +117,7 @@ def next_position(store: Store, seat: Seat) -> int | None:
 
 
 def own_answers(store: Store, seat: Seat, start: int, end: int) -> dict[int, Any]:
-    """The seat's answers by position, from `start` to before `end`. One with no label is "cannot judge"."""
+    """Return a queue's answers by position, from `start` to before `end`. One with no label is "cannot judge"."""
     rows = store.run(
         "SELECT position, label, reader FROM queue CROSS JOIN answers USING (cell, step, seat) "
         "WHERE step = ? AND seat = ? AND position >= ? AND position < ? ORDER BY position",

@@ -38,6 +38,7 @@ def _check_url(url: str) -> None:
 
 
 def check_exposure(host: str, url: str | None, *, encrypted: bool) -> None:
+    """Refuse a `host` that opens the server to a network without a `url`, and warn if that is not encrypted."""
     if url is not None:
         _check_url(url)
     try:

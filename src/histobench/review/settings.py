@@ -41,7 +41,10 @@ def check_names(kind: str, names: Sequence[str], *, reserved: str) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """The first of `classes` is the one that is searched for. A `unit` of "patch" is an image that is judged whole."""
+    """A project's settings.
+
+    The first of `classes` is the one searched for. With the `unit` "patch", each image is judged whole.
+    """
 
     id: str
     name: str

@@ -1,10 +1,13 @@
-"""The order of the stages. One step is open at a time, and a cell is settled only when a step closes.
+"""The stages of a review, and their order.
 
-Manual round: screening, then the blinded read (unless the screenings were independent), then disputes.
-Search round: the search, then disputes. Disputes go to the panel if there is one, and what is left to consensus.
+The manual round is screening, then the blinded read (unless the screenings were independent), then disputes. A search
+round is the search, then disputes. Disputes go to the panel if there is one, and what is left to consensus.
 
-Reopening withdraws steps, and deletes nothing. A stage that is opened again is a new step, which starts with a copy
-of the withdrawn step's votes. So a place in a step's queue names one cell for good.
+A step is one opening of a stage. One step is open at a time, and cells are settled only when a step closes. `seat` is
+the id of the reader whose queue it is, or `JOINT` in consensus.
+
+Reopening marks steps as withdrawn, and deletes nothing. The reopened stage is a new step, which starts with a copy of
+the withdrawn step's votes. So a position in a step's queue always names the same cell.
 """
 
 import math
@@ -27,7 +30,7 @@ def _new_step(store: Store, round: int, stage: str) -> Any:
 
 
 def _withdrawn_seats(store: Store, round: int, stage: str) -> dict[int, dict[str, Any]]:
-    """Each seat as it was when the stage was last withdrawn."""
+    """Return each reader's row of `seats` as it was when the stage was last withdrawn."""
     rows = store.dicts(
         "SELECT seats.* FROM seats JOIN steps ON steps.id = step "
         "WHERE round = ? AND stage = ? AND withdrawn IS NOT NULL ORDER BY step",
@@ -37,7 +40,7 @@ def _withdrawn_seats(store: Store, round: int, stage: str) -> dict[int, dict[str
 
 
 def add_screeners(store: Store, step: Any) -> None:
-    """Every reader screens if the protocol is independent. Otherwise one does, from where any earlier one stopped."""
+    """Assign the screening: to every reader if it is independent, or else to one, from where the last one stopped."""
     readers = store.reader_ids("reader")
     done = dict(store.run("SELECT seat, done FROM seats WHERE step = ?", step["id"]).fetchall())
     total = store.value("SELECT count(*) FROM fields") * store.settings.passes
@@ -56,7 +59,10 @@ def open_screening(store: Store) -> None:
 
 
 def _cells_for(store: Store, round: int, stage: str, seat: int) -> pd.DataFrame:
-    """The round's unsettled cells. A screener's mark is their vote, so they do not read that cell too."""
+    """Return the round's cells that a reader is to vote on.
+
+    A screener's mark is their vote, so they do not read that cell.
+    """
     return store.frame(
         "SELECT id, batch FROM cells WHERE round = ? AND state IN ('open', 'disputed') AND (? != 'read' OR NOT EXISTS "
         "(SELECT 1 FROM standing_votes WHERE cell = cells.id AND seat = ?)) ORDER BY image, y, x",
@@ -65,7 +71,7 @@ def _cells_for(store: Store, round: int, stage: str, seat: int) -> pd.DataFrame:
 
 
 def _withdrawn_answers(store: Store, step: Any, seat: int) -> pd.DataFrame:
-    """What the seat last said of each cell in withdrawn steps of this stage, in the order first answered."""
+    """Return a reader's last answer on each cell in withdrawn steps of this stage, in the order first answered."""
     rows = store.frame(
         "SELECT cell, reader, label, cannot_judge, time FROM votes WHERE seat = ? AND step IN "
         "(SELECT id FROM steps WHERE round = ? AND stage = ? AND withdrawn IS NOT NULL) ORDER BY id",
@@ -76,7 +82,7 @@ def _withdrawn_answers(store: Store, step: Any, seat: int) -> pd.DataFrame:
 
 
 def add_voter(store: Store, step: Any, seat: int) -> None:
-    """Give a seat its queue: the cells that it has answered before, then the rest in its own random order.
+    """Give a reader their queue: the cells that they have answered before, then the rest in their own random order.
 
     Shuffling starts from the order of positions, so that undoing it tells nothing about classes or scores.
     """
@@ -109,7 +115,7 @@ def open_queue(store: Store, round: int, stage: str) -> None:
 
 
 def _answers(store: Store, round: int, stages: tuple[str, ...]) -> pd.DataFrame:
-    """The votes that stand. One with no label is a reader's "cannot judge"."""
+    """Return a round's current votes in these stages. One with no label is a reader's "cannot judge"."""
     rows = store.frame(
         "SELECT cell, seat, label, stage FROM answers JOIN steps ON steps.id = step "
         "WHERE round = ? AND withdrawn IS NULL",
@@ -124,7 +130,7 @@ def _settle(store: Store, state: str, labels: pd.Series) -> None:
 
 
 def _exclude_without_votes(store: Store, round: int) -> None:
-    """Nobody could judge these cells, so there is nothing to discuss."""
+    """Exclude the disputed cells that nobody could judge, since there is nothing to discuss."""
     store.run(
         "UPDATE cells SET state = 'excluded' WHERE round = ? AND state = 'disputed' "
         "AND NOT EXISTS (SELECT 1 FROM standing_votes WHERE cell = cells.id)",
@@ -133,9 +139,12 @@ def _exclude_without_votes(store: Store, round: int) -> None:
 
 
 def _compare_readers(store: Store, round: int) -> None:
-    """A cell is agreed if every reader gave it the same class. A dropped reader's vote counts where there is one."""
+    """Settle the cells that every reader gave the same class, and mark the other answered ones as disputed.
+
+    A dropped reader's vote counts where there is one.
+    """
     needed = set(store.reader_ids("reader"))
-    if round == 0 and store.settings.protocol == "independent":  # who handed in passed over what they did not mark
+    if round == 0 and store.settings.protocol == "independent":  # a screener who handed in saw every field
         finished = "SELECT seat FROM seats JOIN steps ON steps.id = step WHERE withdrawn IS NULL AND finished"
         needed |= set(store.column(finished))
     answers = _answers(store, round, BLIND_STAGES)
@@ -151,7 +160,10 @@ def _compare_readers(store: Store, round: int) -> None:
 
 
 def _count_panel(store: Store, round: int) -> None:
-    """More than half of the panel settle a cell. A dropped member is one of it for the cells that they answered."""
+    """Settle the cells on which more than half of the panel agree.
+
+    A dropped member counts on the cells that they answered.
+    """
     members, answers = store.reader_ids("panel"), _answers(store, round, ("panel",))
     size = len(members) + (~answers["seat"].isin(members)).groupby(answers["cell"]).sum()
     tallies = answers.groupby(["cell", "label"]).size().reset_index(name="votes")
@@ -159,7 +171,10 @@ def _count_panel(store: Store, round: int) -> None:
 
 
 def _make_cells(store: Store, step: Any) -> None:
-    """After a reopened screening, a cell that lies where it lay is the same cell, and keeps its other votes."""
+    """Turn the screening's marks into cells and votes.
+
+    After a reopening, a cell at the same position keeps its id and its other votes.
+    """
     cells, votes = merge_marks(store)
     old = store.frame("SELECT id, image, x, y FROM cells ORDER BY id")
     known: dict[tuple[Any, ...], list[int]] = {}
@@ -177,7 +192,10 @@ def _make_cells(store: Store, step: Any) -> None:
 
 
 def _carry_corrections(store: Store, in_use: set[int], last_old: int) -> None:
-    """A correction follows a mark that was moved within the radius. One whose mark is gone lapses, in the history."""
+    """Move each correction along with its mark, if that moved within the radius.
+
+    If the mark is gone, the correction lapses, and the history says so.
+    """
     lost = (
         "SELECT DISTINCT cells.*, mpp FROM corrections JOIN cells ON cells.id = cell JOIN images ON images.id = image"
     )
@@ -218,6 +236,7 @@ def _move_on(store: Store, round: int, stage: str) -> None:
 
 
 def close_step(store: Store, step: Any) -> None:
+    """Close a step, settle what it decided, and open the next stage that has work."""
     store.run("UPDATE steps SET closed = ? WHERE id = ?", now(), step["id"])
     if step["stage"] == "screening":
         _make_cells(store, step)

@@ -27,7 +27,10 @@ _FIGURES = (
 
 @dataclass(frozen=True)
 class ReviewStatus(Result, rows="progress"):
-    """`counts` are of settled cells. A round's figures are None until they exist and may be seen."""
+    """A project's progress and results.
+
+    `counts` has the settled cells of each class. A round's figures are None until they exist and may be seen.
+    """
 
     name: str
     protocol: str
@@ -74,7 +77,7 @@ def _yield(records: Records, sought: str) -> list[dict[str, int]]:
 
 
 def _of_votes(records: Records, images: pd.DataFrame, readers: list[str], classes: list[str]) -> dict[str, Any]:
-    """Only the votes given blind are independent."""
+    """Return a round's vote counts and agreement, from the blind votes alone, since only those are independent."""
     judged = records.cells[records.cells["state"] != "unseen"]
     blind = Records(judged, records.votes[records.votes["stage"].isin(BLIND_STAGES)])
     answers, agreement = blind.votes, None
@@ -92,7 +95,7 @@ def _of_votes(records: Records, images: pd.DataFrame, readers: list[str], classe
 
 
 def _of_outcomes(records: Records, classes: list[str], is_search: bool) -> dict[str, Any]:
-    """`agreed`, `single` and `disputed` are what the readers found. `settled` has the corrections too."""
+    """Count a round's outcomes. `agreed`, `single` and `disputed` are before corrections, and `settled` after."""
     cells, state = records.cells, records.cells["state"]
     has_votes = cells.index.isin(records.votes.dropna(subset="label")["cell"])
     return {
@@ -108,7 +111,7 @@ def _of_outcomes(records: Records, classes: list[str], is_search: bool) -> dict[
 
 
 def _hot_spots(spots: pd.DataFrame, records: Records, images: pd.DataFrame, sought: str, ended: bool) -> list[Any]:
-    """The count is given once every cell is settled, since a part of it would be too low."""
+    """Return a row for each hot spot. Its count is None until every cell is settled, since it would be too low."""
     cells = records.cells.assign(image=images.index[records.cells["image"].to_numpy(dtype=int)])
     inside, rows = in_hot_spots(cells, spots), []
     found, excluded = (
@@ -123,7 +126,7 @@ def _hot_spots(spots: pd.DataFrame, records: Records, images: pd.DataFrame, soug
 
 
 def _caveats(store: Store, records: Records, hidden: int | None) -> list[str]:
-    """What the figures do not show by themselves. `hidden` is a round that is still blind."""
+    """Return notes on what the figures do not show by themselves. `hidden` is a round that is still blind."""
     shown, notes = records.where(records.cells["round"] != hidden), []
     if single := int((shown.cells["state"] == "single").sum()):
         notes.append(f"Settled by one reader's vote, with no second opinion: {counted(single, 'cell')}.")

@@ -18,7 +18,7 @@ _YIELD_ROWS = 20
 
 @dataclass(frozen=True)
 class Table:
-    """`of_progress` marks the one table that changes with every vote."""
+    """A table of the status. `of_progress` marks the one that changes with every vote."""
 
     title: str
     header: list[str]

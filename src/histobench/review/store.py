@@ -25,7 +25,7 @@ from histobench.review.settings import Settings
 
 SCHEMA_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"HBrv")
-JOINT = 0
+JOINT = 0  # takes the place of a reader's id in the shared queue of the consensus stage
 _PATIENCE_S = 60
 
 
@@ -34,7 +34,7 @@ def now() -> str:
 
 
 class Store:
-    """One transaction."""
+    """One transaction on a project file, with helpers for its queries."""
 
     def __init__(self, connection: sqlite3.Connection, settings: Settings) -> None:
         self._connection, self.settings = connection, settings
@@ -106,7 +106,7 @@ def _version(connection: sqlite3.Connection) -> int:
 
 
 def _upgrade(connection: sqlite3.Connection) -> None:
-    """Each version's changes are one transaction, so a crash leaves a project of one version or the other."""
+    """Upgrade the schema. Each version is one transaction, so a crash leaves one version or the other."""
     connection.execute("PRAGMA foreign_keys = OFF")  # a table that others refer to is made anew
     while (version := _version(connection)) < SCHEMA_VERSION:
         try:
@@ -119,6 +119,8 @@ def _upgrade(connection: sqlite3.Connection) -> None:
 
 
 class Project:
+    """A review project's file, with its settings. `reading` and `writing` open transactions on it."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self._turn = threading.Lock()  # SQLite's own waiting sleeps and retries, which can starve a thread
@@ -163,19 +165,22 @@ class Project:
 
     @contextmanager
     def writing(self) -> Iterator[Store]:
-        """All of the block's changes are on the disk when it ends, or else none."""
+        """Open a write transaction. All of the block's changes are on the disk when it ends, or else none."""
         with self._turn, self._transaction(writing=True) as store:
             yield store
 
     def upgrade(self) -> None:
-        """Bring the file itself up to date, which spares a server a copy for each request."""
+        """Upgrade the file's schema in place, so that a server need not make an upgraded copy for each request."""
         with self.writing():
             pass
 
 
 @contextmanager
 def new_project(path: Path, settings: Settings) -> Iterator[Store]:
-    """The file appears once the block ends without an error. It holds the tokens, so only its owner may read it."""
+    """Create a project file, which appears once the block ends without an error.
+
+    It holds the tokens, so only its owner may read it.
+    """
     with replacing(path) as scratch:
         scratch.touch(0o600)
         with closing(_connect(scratch)) as connection, connection:

@@ -87,6 +87,7 @@ class CorrectionEffect(Result):
 
 
 def _side(estimate: Estimate) -> int | None:
+    """Return 1 if the interval is above zero, -1 if below, 0 if it holds zero, and None if there is none."""
     if estimate.low is None or estimate.high is None:
         return None
     return int(estimate.low > 0) - int(estimate.high < 0)
