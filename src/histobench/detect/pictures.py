@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from histobench.detect.config import DetectorConfig
 from histobench.files.atomic import writing
-from histobench.files.cache import Entry, state_of
+from histobench.files.cache import Entry, size_and_time
 from histobench.images.rgb import MAX_PIXELS
 from histobench.images.slide import Rgb, Slide
 from histobench.images.tissue import Tissue, find_tissue
@@ -49,7 +49,7 @@ class Picture:
                     with writing(file) as sink:
                         np.save(sink, self.region(0, 0, self.width, self.height))
                     entry.seal(file)
-                self._cached = file, state_of(file)
+                self._cached = file, size_and_time(file)
             self.slide_tissue = find_tissue(self.slide)  # while the slide is open
             self.slide.close()
         return self

@@ -112,18 +112,18 @@ class Entry:
 
     def seal(self, file: Path) -> None:
         """Record a finished file's size and modification time, which `has` checks."""
-        write_text(_seal_of(file), state_of(file))
+        write_text(_seal_of(file), size_and_time(file))
 
     def has(self, file: Path) -> bool:
         """Whether a file exists, unchanged since `seal` recorded it. Any other file of that name is removed."""
         seal = _seal_of(file)
-        if file.exists() and seal.exists() and seal.read_bytes() == state_of(file).encode():
+        if file.exists() and seal.exists() and seal.read_bytes() == size_and_time(file).encode():
             return True
         file.unlink(missing_ok=True)
         return False
 
 
-def state_of(file: Path) -> str:
+def size_and_time(file: Path) -> str:
     """Return a file's size and modification time as text, to tell later whether it has changed."""
     status = file.stat()
     return f"{status.st_size} {status.st_mtime_ns}"

@@ -10,7 +10,7 @@ from histobench.labels.mitotic_score import ScoreChanges
 from histobench.labels.model import MITOSIS
 from histobench.labels.overlap import LabelOverlap
 from histobench.notes import Remark
-from histobench.report.label_tables import pair_names, section
+from histobench.report.label_tables import short_names, section
 from histobench.report.table_formats import TextTable
 
 Compared = LabelComparison | LabelOverlap | DetectionScores
@@ -72,8 +72,8 @@ def _changes_in(result: Compared) -> Mapping[tuple[str, str], ScoreChanges]:
     elif isinstance(result, LabelOverlap):
         found = {(name[0], name[-1]): pair.mitotic_score for name, pair in result.pairs.items()}
     else:
-        names = (name.split() for name in pair_names(result))
-        found = {(words[-1], words[0]): pair.mitotic_score for words, pair in zip(names, result.table, strict=True)}
+        short = short_names(result)
+        found = {(short[pair.labels], short[pair.detections]): pair.mitotic_score for pair in result.table}
     return {sides: changes for sides, changes in found.items() if changes}
 
 

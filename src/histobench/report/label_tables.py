@@ -161,7 +161,7 @@ def _confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:
     return section(title, ["Class", *classes, "Positive agreement", "Both, of either"], rows)
 
 
-def _short_names(result: DetectionScores) -> dict[str, str]:
+def short_names(result: DetectionScores) -> dict[str, str]:
     """D1, D2... for the detections and L1, L2... for the labels, since file names make tables too wide."""
     models = dict.fromkeys(score.detections for score in result.table)
     truths = dict.fromkeys(score.labels for score in result.table)
@@ -170,7 +170,7 @@ def _short_names(result: DetectionScores) -> dict[str, str]:
 
 def pair_names(result: DetectionScores) -> list[str]:
     """Return a short name, such as "D1 on L2", for each pair of detections and labels."""
-    short = _short_names(result)
+    short = short_names(result)
     return [f"{short[score.detections]} on {short[score.labels]}" for score in result.table]
 
 
@@ -180,7 +180,7 @@ def score_lines(result: DetectionScores) -> list[str]:
     return [
         *(
             f"{short}: {name}" + ("" if cuts.get(name) is None else f", scores above {cuts[name]}")
-            for name, short in _short_names(result).items()
+            for name, short in short_names(result).items()
         ),
         f"Class {result.label} on {counted(result.images, 'image')}, by the rule {protocol.rule} within "
         f"{protocol.radius}{nms}. {_intervals(result.unit)}",
@@ -189,7 +189,7 @@ def score_lines(result: DetectionScores) -> list[str]:
 
 def verdict(result: DetectionScores) -> list[str]:
     """Return sentences on which model has the highest F1 under each label set."""
-    short = _short_names(result)
+    short = short_names(result)
     lines = []
     for winner in result.winners:
         lead = "is above 0 in each paired interval" if winner.clear else "is not shown by an interval"
@@ -240,7 +240,7 @@ def _cross_section(result: DetectionScores, short: dict[str, str]) -> TextTable:
 
 
 def score_sections(result: DetectionScores) -> list[TextTable]:
-    short, named = _short_names(result), list(zip(pair_names(result), result.table, strict=True))
+    short, named = short_names(result), list(zip(pair_names(result), result.table, strict=True))
     pooled = [(name, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in named]
     differences = [_difference_row(difference, short) for difference in result.differences]
     sections = [

@@ -13,10 +13,10 @@ from histobench.files.documents import plain
 from histobench.progress import log
 from histobench.review import views
 from histobench.review.access import Reader, reader_with
-from histobench.review.actions import MAX_INDEX, Action, perform
+from histobench.review.actions import MAX_INDEX, Action, perform, summary_of
 from histobench.review.guard import Guard
 from histobench.review.pictures import MAX_CONTEXT, DamagedImage, Pictures
-from histobench.review.seats import Refused
+from histobench.review.seats import Refused, require_seat
 from histobench.review.status import status_of
 from histobench.review.status_tables import headline, tables
 from histobench.review.store import Project
@@ -56,7 +56,7 @@ def _api(project: Project) -> APIRouter:
     @api.get("/steps/{step}/summary")
     def summary(step: _Index, reader: Reader = you) -> dict[str, Any]:
         with project.reading() as store:
-            return views.summary(store, reader, step)
+            return summary_of(store, reader, require_seat(store, reader, step))
 
     @api.get("/steps/{step}/answers/{position}")
     def answer(step: _Index, position: _Index, reader: Reader = you) -> dict[str, Any]:

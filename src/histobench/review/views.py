@@ -4,7 +4,6 @@ A cell is known to a reader only by its position in their own queue. Others' vot
 that settle disputes, and no score appears at all.
 """
 
-from collections import Counter
 from typing import Any
 
 from histobench.review.access import Reader
@@ -123,22 +122,6 @@ def earlier_cell(store: Store, reader: Reader, step: int, position: int) -> dict
     if given:
         answer = {"label": given["label"], "by": store.value("SELECT name FROM readers WHERE id = ?", given["reader"])}
     return {"position": position, "cell": _cell(store, seat, position), "answer": answer}
-
-
-def summary(store: Store, reader: Reader, step: int) -> dict[str, Any]:
-    """The reader's own work in a stage, which they are shown before they hand in."""
-    seat = require_seat(store, reader, step)
-    if seat.stage == "screening":
-        labels = Counter(store.column("SELECT label FROM standing_marks WHERE reader = ?", reader.id))
-        labels[None] = store.value("SELECT count(*) FROM unjudged_fields WHERE reader = ?", reader.id)
-    else:
-        labels = Counter(answer["label"] for answer in own_answers(store, seat, 0, seat.done).values())
-    return {
-        "counts": {name: labels[name] for name in store.settings.classes},
-        "cannot_judge": labels[None],
-        "not_reached": seat.total - seat.done,
-        "closes_stage": all(other.finished or other == seat for other in seats_at(store, seat.step).values()),
-    }
 
 
 def visible_cell(store: Store, reader: Reader, step: int, position: int) -> tuple[Any, Any]:

@@ -238,3 +238,32 @@ def test_the_yield_charts_bars_match_their_labels(served, visit, spots, points):
     labels, heights = zip(*bars, strict=True)
     assert labels == ("8/10", "4/10", "0/10", "2/2") and "mitosis: 14 of 32 judged" in a.text()
     assert heights[0] > 30 and heights == pytest.approx([heights[0] * n / 8 for n in (8, 4, 0, 2)], abs=0.5)
+
+
+def test_going_back_while_a_vote_is_being_saved_corrects_that_vote(reading):
+    project, screen = reading(3)
+    screen.ready(0)
+    project.network.held = "actions"
+    screen.press("1", "ArrowLeft")
+    project.network.held = None
+    screen.sees("An earlier cell, answered: mitosis")
+    screen.ready(0)
+    screen.press("2")
+    screen.ready(1)
+    assert project.votes().query("reader == 'reader-b'")["vote"].tolist() == [HN]
+
+
+def test_an_answer_that_a_colleague_has_changed_is_not_confirmed_unseen(served, visit, spots):
+    project = served(dict.fromkeys(spots[:2], MF))
+    project["reader-b"].judge(HN)
+    a = visit(project.links["reader-a"]).begin("consensus")
+    a.ready(0)
+    a.press("1")
+    a.ready(1)
+    a.press("ArrowLeft")
+    a.sees("answered: mitosis")
+    a.ready(0)
+    project["reader-b"].do("revise", position=0, was=MF, label=HN)
+    a.press("1")
+    a.sees("had been changed")
+    assert votes(project, 0) == [MF, HN]

@@ -11,6 +11,7 @@ import { notice } from "./messages.js";
 import { yieldChart } from "./yield-chart.js";
 
 const AHEAD = 2;
+const SLOW_MS = 600;
 const inWords = (label) => label ?? "cannot judge";
 
 export class Voting {
@@ -18,6 +19,8 @@ export class Voting {
   #earlier = null;
   #lookups = 0;
   #fetching = false;
+  /** Whether the reader asked for the previous cell while an answer was being saved. */
+  #backOnceSaved = false;
   /** Why answers wait for Space: the cell came up when a key for the last one may still be on its way. */
   #held = null;
   /** The last answer that was given here: its position and words. */
@@ -116,12 +119,17 @@ export class Voting {
     if (before !== undefined && task.position !== before && (!asked || refused)) this.#holdAfterColleague(before);
     else if (before !== undefined && stalled && !refused)
       this.#held = "Saved, after a delay. Go on when you are ready.";
+    const goBack = this.#backOnceSaved && !this.session.busy;
+    if (goBack) this.#backOnceSaved = false;
+    if (goBack && !refused) this.back();
     this.#render();
   }
 
   /** Step back from the cell on the screen. From the queue's end or a skipped cell, that is the last one answered. */
   back() {
     if (this.#task.finished) return;
+    this.#backOnceSaved = this.session.busy;
+    if (this.session.busy) return;
     const from = this.#earlier ? this.#earlier.position - 1 : (this.#last?.position ?? this.#task.done - 1);
     if (from >= 0) this.#look(from);
   }
@@ -152,10 +160,12 @@ export class Voting {
     if (position !== null && position < this.#task.done) {
       this.#fetching = true; // a key that follows at once is meant for the earlier cell
       this.#allowInput();
+      const slow = setTimeout(() => notice("Waiting for the server to send the earlier one…"), SLOW_MS);
       earlier = await get(`steps/${this.session.state.step}/answers/${position}`).catch((failure) => {
         notice(`That cell cannot be shown. ${failure.message}`);
         return this.#earlier;
       });
+      clearTimeout(slow);
     }
     if (lookup !== this.#lookups) return;
     [this.#earlier, this.#held, this.#fetching] = [earlier, null, false];
@@ -167,6 +177,10 @@ export class Voting {
     if (!this.#shown || this.session.busy || this.#task.finished) return false;
     if (this.#holding || (needsPicture && this.picture.damaged)) return false; // the screen says why
     if (this.dwell.admits()) return true;
+    if (this.#fetching) {
+      notice("The earlier one has not come yet, so that was not recorded.");
+      return false;
+    }
     notice("That came before the cell had been on the screen for a moment, and was not recorded.");
     return false;
   }
@@ -174,7 +188,7 @@ export class Voting {
   #answer(label) {
     if (!this.#admits(label !== null)) return;
     const { position, answer } = this.#shown;
-    if (answer?.label === label) return this.#look(null);
+    // Even the same class is sent: a colleague may have changed the answer since it was fetched.
     if (answer) this.#send("revise", { position, label, was: answer.label }, inWords(label));
     else if (label === null) this.#send("cannot_judge", { position }, inWords(label));
     else this.#send("vote", { position, label }, label);
@@ -226,7 +240,8 @@ export class Voting {
     const { answer } = this.#earlier ?? {};
     const text = this.#holding
       ? this.#held
-      : answer && `${this.say("An earlier cell")}, answered: ${inWords(answer.label)}. Choose a class to change that alone.`;
+      : answer &&
+        `${this.say("An earlier cell")}, answered: ${inWords(answer.label)}. Choose a class to change that alone.`;
     return text && [el("p", {}, text), button(this.goOn, { class: "primary" })];
   }
 
@@ -248,7 +263,10 @@ export class Voting {
     const voteRow = ({ reader, label, cannot_judge: abstained }) =>
       el("div", {}, el("span", {}, reader), el("b", {}, label ?? (abstained ? "cannot judge" : "not marked")));
     refill(parts.votes, shown?.cell.votes && [el("h3", {}, "Votes"), ...shown.cell.votes.map(voteRow)]);
-    refill(parts.last, this.#last && quiet(`${this.say("Cell")} ${number(this.#last.position + 1)}: ${this.#last.words}`));
+    refill(
+      parts.last,
+      this.#last && quiet(`${this.say("Cell")} ${number(this.#last.position + 1)}: ${this.#last.words}`),
+    );
     refill(parts.chart, task.yield && yieldChart(task.yield, answered, project.classes[0]));
     this.classes.update(project, shown?.answer?.label);
     this.controls.inert = task.finished;
