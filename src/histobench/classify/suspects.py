@@ -14,6 +14,7 @@ from histobench.cohort.patients import LEVELS, level_of
 from histobench.datasets.load import load_patches
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.split import patch_folds
+from histobench.datasets.table import write_rows
 from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_yaml
 from histobench.files.frames import Place
@@ -24,7 +25,7 @@ from histobench.models.sources import model_source
 from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
-from histobench.runs.patch_lists import RANKING, whole_rows, write_rows
+from histobench.runs.patch_lists import RANKING, whole_rows
 
 FOLDS = 5
 _OF_THE_ENCODER = ("model", "weights", "model_args", "pooling", "channels_last")

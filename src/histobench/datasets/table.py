@@ -126,9 +126,17 @@ def _classes(table: Table) -> tuple[str, ...]:
     return tuple(pairs.sort_values("position")["label"])
 
 
-def write_patch_table(path: Path, patches: PatchSet) -> None:
-    """Write a patch table. Its `class_index` keeps the order of the classes, and with it which one is positive."""
-    folder = path.parent.resolve()
+def table_rows(patches: PatchSet) -> pd.DataFrame:
+    """The rows of a patch table. Its `class_index` keeps the order of the classes, and with it which is positive."""
     rows = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
-    rows["path"] = [os.path.relpath(patch, folder).replace(os.sep, "/") for patch in rows["path"]]
-    write_table(path, rows.drop(columns="split") if patches.splits == [UNSPLIT] else rows)
+    return rows.drop(columns="split") if patches.splits == [UNSPLIT] else rows
+
+
+def write_rows(path: Path, rows: pd.DataFrame) -> None:
+    """Write rows from `table_rows` as a patch table, with paths relative to it."""
+    folder = path.parent.resolve()
+    write_table(path, rows.assign(path=[os.path.relpath(file, folder).replace(os.sep, "/") for file in rows["path"]]))
+
+
+def write_patch_table(path: Path, patches: PatchSet) -> None:
+    write_rows(path, table_rows(patches))

@@ -1,8 +1,9 @@
 """One reader for ordinary images, large TIFFs and whole slides. Positions are x, y in level-0 pixels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -48,7 +49,7 @@ class Slide:
     """
 
     def __init__(self, path: str | Path, mpp: float | None = None, *, turned: bool = True) -> None:
-        self.path = Path(path)
+        self.path, self._turned = Path(path), turned
         if not self.path.is_file():
             raise InputError(f"There is no image {path}.")
         check_mpp(mpp, f"The mpp of {self.path.name}")
@@ -85,9 +86,9 @@ class Slide:
                 "and 0.5 at 20x. If the tag is wrong, give the right value with --mpp."
             )
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path, float | None]]:
-        """Pickle only the path and the mpp, so that a data loader's worker opens the file anew."""
-        return type(self), (self.path, self.mpp)
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[Path, float | None]]:
+        """Pickle only the arguments, so that a data loader's worker opens the file anew."""
+        return partial(type(self), turned=self._turned), (self.path, self.mpp)
 
     def __enter__(self) -> Self:
         return self

@@ -16,6 +16,7 @@ from histobench.labels.alignment import Distance, follow, positions
 from histobench.labels.arrays import HoldsLabels, Labels, votes_table
 from histobench.labels.cases import cases_of
 from histobench.labels.model import NO_IMAGE, LabelSet, left_out
+from histobench.labels.readers import spelled
 from histobench.labels.reading import as_labels, holds_table, read_labels
 from histobench.notes import Alert, Remark
 from histobench.results import Result
@@ -115,13 +116,8 @@ def independent_readers(labels: LabelSet) -> list[str]:
 
 
 def _choose_readers(labels: LabelSet, asked: Sequence[str]) -> tuple[list[str], list[str]]:
-    by_key = {name.casefold(): name for name in labels.readers}
-    chosen: list[str] = []
+    chosen = spelled(labels, asked)
     notes: list[str] = []
-    for name in asked:
-        if name.casefold() not in by_key:
-            raise InputError(f"{labels.name} has no reader {name}. It has: {listing(labels.readers, 20) or 'none'}.")
-        chosen.append(name if name in labels.readers else by_key[name.casefold()])
     if not asked:
         chosen = independent_readers(labels)
         arbiters = [name for name in labels.readers if name not in chosen]

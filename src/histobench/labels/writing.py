@@ -17,6 +17,10 @@ from histobench.labels.tiles import unstitch
 _WITH_IDS = ("coco", "midog")
 
 
+class OnlyVotesDropped(str):
+    """The note that a format has no place for the votes, and loses nothing else of the points."""
+
+
 def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) -> list[str]:
     images = labels.images
     of_points = {
@@ -35,8 +39,9 @@ def _dropped(labels: LabelSet, holds: tuple[str, ...], has_image_table: bool) ->
     }
     notes = []
     for kinds, remedy in [(of_points, ""), ({} if has_image_table else of_images, " See --images-out.")]:
-        lost = [f"{what} {counted(int(n), noun)}" for k, (n, what, noun) in kinds.items() if n and k not in holds]
-        notes += [f"Dropped: {'; '.join(lost)}.{remedy}"] if lost else []
+        lost = {k: f"{what} {counted(int(n), noun)}" for k, (n, what, noun) in kinds.items() if n and k not in holds}
+        kind = OnlyVotesDropped if list(lost) == ["votes"] else str
+        notes += [kind(f"Dropped: {'; '.join(lost.values())}.{remedy}")] if lost else []
     if labels.unread:
         notes.append(f"Dropped: the source's column{'s' * (len(labels.unread) > 1)} {listing(labels.unread, 20)}.")
     return notes

@@ -10,7 +10,7 @@ from histobench.labels.mitotic_score import ScoreChanges
 from histobench.labels.model import MITOSIS
 from histobench.labels.overlap import LabelOverlap
 from histobench.notes import Remark
-from histobench.report.label_tables import short_names, section
+from histobench.report.label_tables import section, short_names
 from histobench.report.table_formats import TextTable
 
 Compared = LabelComparison | LabelOverlap | DetectionScores

@@ -13,7 +13,7 @@ from histobench.labels.formats.options import BOX_PX
 from histobench.labels.formats.registry import format_named
 from histobench.labels.model import LabelSet, left_out
 from histobench.labels.output import check_free, check_table_path
-from histobench.labels.writing import write_labels
+from histobench.labels.writing import OnlyVotesDropped, write_labels
 from histobench.progress import log
 from histobench.results import Result
 from histobench.review.doubles import doubles_note
@@ -239,8 +239,7 @@ def export_review(
         dropped = write_labels(
             labels, out, format=to, images_out=images_out, offsets=offsets, box_px=box_px, overwrite=overwrite
         )
-        votes_dropped = f"Dropped: all {counted(len(labels.votes), 'vote')}."
-        notes += [note for note in dropped if note != votes_dropped]
+        notes += [note for note in dropped if not isinstance(note, OnlyVotesDropped)]  # they get a table of their own
     write_table(table, rows)
     written = mitosis_classes_only(labels, to)[0] if to in ("tupac", "midog-submission") else labels
     return Exported(out, table, written.counts, len(rows), waiting, notes + doubles_note(labels, opened.settings))

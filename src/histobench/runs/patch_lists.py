@@ -1,15 +1,13 @@
 """The patch tables of a label review: the ranked list of suspect labels, and the table with the corrections."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 
 import pandas as pd
 
-from histobench.cohort.splits import UNSPLIT
 from histobench.datasets.patches import PatchSet
+from histobench.datasets.table import table_rows
 from histobench.files.columns import names_in_header
-from histobench.files.tables import column_key, read_table, write_table
+from histobench.files.tables import column_key, read_table
 
 RANKING = ("suspect_rank", "suspicion", "suspected", "predicted_label", "run_probability", "source_row")
 """The columns that `labels suspects` adds."""
@@ -22,14 +20,8 @@ _SET_ASIDE = ("id", "digest", "content")  # a `PatchSet` keeps these names for i
 
 def whole_rows(patches: PatchSet, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Return every row and column of a patch table, with absolute paths. `columns` are those it was read with."""
-    rows = patches.rows.drop(columns="id").assign(class_index=patches.label_indices())
+    rows = table_rows(patches)
     header = names_in_header(patches.source) if patches.source.is_file() else set()
     for name in sorted(header.intersection(_SET_ASIDE) - {column_key(name) for name in (columns or {}).values()}):
         rows[name] = read_table(patches.source, [name]).text(name, allow_empty=True).to_numpy()
-    return rows.drop(columns="split") if patches.splits == [UNSPLIT] else rows
-
-
-def write_rows(path: Path, rows: pd.DataFrame) -> None:
-    """Write rows from `whole_rows` as a patch table, with paths relative to it."""
-    folder = path.parent.resolve()
-    write_table(path, rows.assign(path=[os.path.relpath(file, folder).replace(os.sep, "/") for file in rows["path"]]))
+    return rows
