@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from histobench.datasets.table import write_rows
 from histobench.errors import InputError, counted
 from histobench.files.tables import write_table
 from histobench.labels.classes import mitosis_classes_only
@@ -25,7 +26,7 @@ from histobench.review.settings import PATCH, check_choice
 from histobench.review.stages import BLIND_STAGES
 from histobench.review.store import Project, Store
 from histobench.runs.correction import FAVOURS, Changes, changes_by_reason
-from histobench.runs.patch_lists import SUSPECT, UNDECIDED, write_rows
+from histobench.runs.patch_lists import SUSPECT, UNDECIDED
 
 NO_VOTE = "?"  # "cannot judge", as readers of vote tables know it
 UNSETTLED = ("refuse", "omit", "unclassified")
