@@ -67,7 +67,7 @@ def find_suspects(
 ) -> Suspects:
     """Rank the labels of a run's data by out-of-fold disagreement, and write them as a table for `init_review`.
 
-    Each patch is embedded by the run's encoder as it was before training. A linear head and nearest neighbours,
+    Each patch is embedded by the run's encoder as it was before training. Small classifiers of the embeddings,
     fitted on the training and validation patches of other patients, give the probability of its label.
 
     Args:
