@@ -196,6 +196,10 @@ def test_a_detectors_run_stands_for_its_test_detections_and_detects_in_an_array(
     run = hb.open_run(DETECTOR)
     found = hb.score_detections(run, hb.read_labels(STORED / "cells/labels.csv", mpp=0.5), radius_um=run.distance.value)
     assert (found.tp, found.fp, found.fn) == (run.test.tp, run.test.fp, run.test.fn)
+    every = run.to_labels(every_score=True).points["score"]
+    assert hb.count_cells(run, threshold=0.01).count == (every > 0.01).sum() > hb.count_cells(run).count
+    with pytest.raises(InputError, match="is a run"):
+        hb.count_cells(DETECTOR)
     name, stored = next(iter(run.predictions().groupby("image")))
     image = np.asarray(Image.open(STORED / "cells" / name))
     columns = ["x", "y", "score"]
@@ -277,3 +281,42 @@ def test_our_own_tables_come_back_whole_or_are_called_damaged(tmp_path):
         file.write_bytes(content)
         with pytest.raises(InputError, match="is damaged"):
             read_own_table(file, ["id", "x"], numbers="x")
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        pd.DataFrame({1: [0.1, 0.2, 0.8, 0.9], 0: [0.9, 0.8, 0.2, 0.1]}),
+        pd.DataFrame([[0.9, 0.1], [0.8, 0.2], [0.2, 0.8], [0.1, 0.9]]).iloc[:, ::-1],
+        pd.DataFrame({"prob_0": [0.9, 0.8, 0.2, 0.1]}),
+        pd.Series([0.9, 0.8, 0.2, 0.1], name="prob_0"),
+        pd.Series([0.1, 0.2, 0.8, 0.9], name="mine"),
+    ],
+)
+def test_a_column_of_scores_is_of_the_class_that_it_names(scores):
+    assert hb.score([0, 0, 1, 1], scores).auroc.value == 1
+
+
+def test_votes_keep_their_index_their_mask_and_their_numbers():
+    votes = pd.DataFrame({"A": [0, 1, 0, 1, 0], "B": [0, 1, 1, 1, 0]}, index=[9, 7, 5, 3, 1])
+    found = hb.find_consensus(votes.rename_axis("idx"), positive=1, ties=1)
+    assert (list(found.readers), found.positive) == (["A", "B"], "1")
+    assert votes.assign(label=hb.find_consensus(votes, ties=0).table["label"])["label"].tolist() == list("01010")
+    masked = np.ma.array(votes.to_numpy(), mask=np.arange(10).reshape(5, 2) == 5)
+    assert (hb.find_consensus(masked).disputed, hb.find_consensus(masked).missing_votes) == (0, 1)
+    with pytest.raises(InputError, match="cases already, patient"):
+        hb.reader_agreement(votes.assign(patient=1), groups=range(5))
+    with pytest.raises(InputError):
+        hb.reader_agreement(votes.to_numpy(), readers=[0, 1])
+
+
+def test_names_of_points_may_be_numbers():
+    points = pd.DataFrame({"image": [1, 1, 2], "x": [5, 50, 5], "y": 5, "label": [1, 0, 1], "score": [0.9, 0.4, 0.3]})
+    assert hb.read_labels(points, classes={1: "mitosis"}, where={"image": 1}).counts == {"0": 1, "mitosis": 1}
+    assert hb.count_cells(points, label=1).count == 2
+    assert hb.count_cells(points.assign(label="hard-negative"), label="mitosis").count == 0
+    assert any("percentage" in note for note in hb.count_cells(points, label=1, threshold=60).notes)
+    assert any("No scan has" in note for note in hb.read_labels(points, mpp=250).notes)
+    hb.score_detections([points, points], points, label=1, radius_px=5, threshold=np.array([0.5, 0.2]))
+    with pytest.raises(InputError, match="are paths"):
+        hb.read_labels(points, images=points)

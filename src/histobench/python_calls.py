@@ -39,6 +39,7 @@ _RENAMED = {
     "to": "format",
 }
 _OF_READING = {"case_pattern", "classes", "columns", "format", "image_name", "images", "mpp", "offsets", "where"}
+_OF_READING |= {"readers"}
 _OF_TRAINING = {"allow_leakage", "device", "folds", "freeze_encoder", "group_column", "group_pattern", "label"}
 _OF_TRAINING |= {"columns", "model", "mpp", "positive", "test_views", "wandb", "weights"}
 

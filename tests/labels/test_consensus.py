@@ -151,3 +151,19 @@ def test_a_detector_is_set_among_the_readers(write, made):
     against_r2 = among.in_place_of["r1"].model
     assert (against_r2.n, against_r2.sensitivity.value, against_r2.specificity.value) == (5, 1 / 2, 2 / 3)
     assert among.unjudged == 1 and "flatters the model" in among.notes[0]
+
+
+@pytest.mark.parametrize("positive", ["atypical", "normal"])
+@pytest.mark.parametrize("columns", [["id", "label", "probability"], ["id", "probability"], ["id", "prob_{}"]])
+def test_a_lone_column_of_predictions_scores_the_positive_class(positive, columns):
+    truth = np.array(["atypical", "normal", "normal"] * 4)
+    paths, chance = [f"{n}.png" for n in range(12)], np.where(truth == positive, 0.9, 0.1)
+    consensus = find_consensus(pd.DataFrame({"path": paths, "A": truth, "B": truth, "C": truth}), positive=positive)
+    given = pd.DataFrame({"id": paths, "label": truth, "probability": chance, "prob_{}": chance})[columns]
+    among = model_among_readers(consensus, predictions=given.rename(columns=lambda name: name.format(positive)))
+    assert among.cohen_kappa.value == 1
+
+
+def test_a_table_without_readers_holds_no_votes():
+    with pytest.raises(InputError, match="holds no votes"):
+        find_consensus(pd.DataFrame({"path": ["a", "b"], "label": ["x", "y"], "patient": [1, 2]}))

@@ -28,7 +28,12 @@ def test_patches_have_their_pixels_patients_sites_and_votes(table, write, cli, t
     flags = ["--images", table, "--out", tmp_path / "out", "--size-px", 20, "--json"]
     found = cli("labels", "crops", write("votes.csv", VOTES), *flags).json
     assert (found["counts"], found["patients"], found["mpp"]) == ({"hard-negative": 1, "mitosis": 2}, 2, None)
-    for words in ("1 cell with no class", "past the image's edge: 1 patch", "from 0.25 to 0.5 um/px"):
+    for words in (
+        "1 cell with no class",
+        "agree more on these",
+        "past the image's edge: 1 patch",
+        "from 0.25 to 0.5 um/px",
+    ):
         assert any(words in note for note in found["notes"])
     patches = read_patch_table(tmp_path / "out" / "patches.csv")
     assert patches.classes == ("hard-negative", "mitosis")
@@ -68,3 +73,10 @@ def test_the_cells_of_brca_m2c_keep_their_tcga_patients_and_sites(real_data, cli
     assert rows["label"].tolist() == cells["label"].tolist()
     assert rows["patient"].tolist() == cells["image"].str.extract(r"(TCGA-..-....)")[0].tolist()
     assert rows["site"].tolist() == rows["patient"].str[5:7].tolist()
+
+
+def test_disputed_cells_can_be_kept_and_one_class_can_be_a_string(table, write, tmp_path):
+    votes, every = write("votes.csv", VOTES), ["mitosis", "hard-negative", "unclassified"]
+    kept = crop_cells(votes, table, tmp_path / "all", size_px=20, labels=every)
+    assert find_consensus(kept.table).disputed == find_consensus(votes).disputed == 2
+    assert crop_cells(votes, table, tmp_path / "one", size_px=20, labels="mitosis").counts == {"mitosis": 2}

@@ -1,6 +1,6 @@
 """Patches that a caller holds in memory: arrays, tensors or PIL images, and tables of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -24,8 +24,9 @@ Data: TypeAlias = Place | Images | Mapping[str, Any]
 
 def as_rgb_images(images: Images) -> list[NDArray[np.uint8]]:
     """Return each image as uint8 of shape (height, width, 3). It takes one image, a list of them or a stack."""
-    given: Any = images if isinstance(images, list | tuple | Image.Image) else as_array(images, "The images")
-    if isinstance(given, Image.Image) or (isinstance(given, np.ndarray) and given.ndim != 4):
+    given: Any = list(images) if isinstance(images, Iterator | pd.Series) else images
+    given = given if isinstance(given, list | tuple | str | PathLike | Image.Image) else as_array(given, "The images")
+    if isinstance(given, str | PathLike | Image.Image) or (isinstance(given, np.ndarray) and given.ndim != 4):
         given = [given]
     if not len(given):
         raise InputError("There are no images.")
@@ -35,6 +36,8 @@ def as_rgb_images(images: Images) -> list[NDArray[np.uint8]]:
 def _as_rgb(image: Any) -> NDArray[np.uint8]:
     if isinstance(image, Image.Image):
         return np.array(to_rgb(image))
+    if isinstance(image, str | PathLike):
+        raise InputError(f"{image} is a path, and this takes pixels. Open it with PIL, or see `histobench.predict`.")
     pixels = as_array(image, "An image")
     if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise InputError(

@@ -26,10 +26,12 @@ Place: TypeAlias = str | PathLike[str]
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """Return a NumPy array. A tensor may be on any device, and may need gradients."""
+    """Return a NumPy array. A tensor may be on any device and may need gradients. Masked values become gaps."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.array(None), values.data)
     try:
         array = np.asarray(values)
         # Beside text, NumPy would turn a NaN into the word "nan".
@@ -47,6 +49,17 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip()
     return "" if value is None or value is pd.NA or value is pd.NaT else str(value).strip()
+
+
+def as_names(values: Any) -> list[str]:
+    """Return names as a table's cells spell them. One string or number is one name."""
+    return [cell_text(value) for value in ([values] if pd.api.types.is_scalar(values) else values)]
+
+
+def has_column_names(values: Any) -> bool:
+    """Whether it is a table whose columns are more than pandas' default numbering."""
+    columns = getattr(values, "columns", None)
+    return is_table(values) and not (isinstance(columns, pd.RangeIndex) and (columns.start, columns.step) == (0, 1))
 
 
 def columns_of(**given: Any) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import fisher_exact
 
 from histobench.errors import InputError, counted, listing
-from histobench.files.frames import Values
+from histobench.files.frames import Values, as_names
 from histobench.labels.alignment import Distance, follow, positions
 from histobench.labels.arrays import HoldsLabels, Labels, votes_table
 from histobench.labels.cases import cases_of
@@ -186,6 +186,7 @@ def _as_votes(source: Labels, readers: Sequence[str], groups: Values | None = No
 
 def panel_of(source: Labels, readers: Sequence[str], *, by_cell: bool) -> Panel:
     """Gather the first votes of these readers, or of all the independent ones. Some item must have two."""
+    readers = as_names(readers)
     labels = _as_votes(source, readers)
     chosen, notes = _choose_readers(labels, readers)
     votes, classes, later = _first_votes(labels, chosen)

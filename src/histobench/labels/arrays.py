@@ -6,8 +6,17 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import pandas as pd
 
+from histobench.cohort.patients import level_of
 from histobench.errors import InputError
-from histobench.files.frames import Frame, Place, Values, as_array, as_data_frame, columns_of, is_table
+from histobench.files.frames import (
+    Frame,
+    Place,
+    Values,
+    as_array,
+    as_data_frame,
+    columns_of,
+    has_column_names,
+)
 from histobench.labels.model import LabelSet
 
 ONE_IMAGE = "image"
@@ -42,13 +51,9 @@ def _is_scalar(value: Any) -> bool:
     return pd.api.types.is_scalar(value) or getattr(value, "ndim", None) == 0
 
 
-def _has_names(source: Any) -> bool:
-    return is_table(source) and not isinstance(getattr(source, "columns", None), pd.RangeIndex)
-
-
 def points_table(source: Any, name: str) -> Frame:
     """Make a table of points from a table, or from an array with a row of x, y and perhaps a score for each point."""
-    if _has_names(source):
+    if has_column_names(source):
         return Frame.of(source, name)
     points = as_array(source, name)
     points = points.reshape(0, 2) if points.shape == (0,) else points
@@ -62,7 +67,7 @@ def points_table(source: Any, name: str) -> Frame:
 
 def votes_table(source: Any, groups: Any = None) -> Frame:
     """Make a table of votes from a table, or from an array with a row for each cell and a column for each reader."""
-    if _has_names(source):
+    if has_column_names(source):
         votes = as_data_frame(source, "the votes")
     else:
         array = as_array(source, "the votes")
@@ -73,7 +78,7 @@ def votes_table(source: Any, groups: Any = None) -> Frame:
         names = [f"reader_{n}" for n in range(1, array.shape[1] + 1)]
         votes = pd.DataFrame(array, columns=names, index=source.index if isinstance(source, pd.DataFrame) else None)
     if groups is not None:
-        if "case" in votes:
-            raise InputError("The votes have a column of cases already. Leave `groups` out.")
+        if own := [name for name in [*votes, *votes.index.names] if level_of(str(name)) is not None]:
+            raise InputError(f"The votes have a column of cases already, {own[0]}. Drop it, or leave `groups` out.")
         votes = votes.assign(case=columns_of(source=votes.iloc[:, 0], groups=groups)["groups"].to_numpy())
     return Frame.of(votes, "the votes")

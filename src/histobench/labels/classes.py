@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import cell_text
 from histobench.labels.model import HARD_NEGATIVE, MITOSIS, UNCLASSIFIED, LabelSet, left_out
 from histobench.notes import Remark
 
@@ -26,6 +27,7 @@ _EXPECTED = {HARD_NEGATIVE, UNCLASSIFIED}
 
 def canonical(name: str) -> str:
     """Return `mitosis` or `hard-negative` for the spellings that public datasets use. Any other name is kept."""
+    name = cell_text(name)  # from Python, a class may be a number
     spelling = re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
     return _CANONICAL.get(spelling, unicodedata.normalize("NFC", name.strip())) or UNCLASSIFIED
 
@@ -90,7 +92,8 @@ def choose_class(sets: Sequence[LabelSet], asked: str | None) -> tuple[str, list
     Also return notes on the sets that lack it, or have other classes.
     """
     known = {_key(name): name for labels in sets for name in labels.counts if name != UNCLASSIFIED}
-    if asked is not None and known and _key(asked) not in {*known, UNCLASSIFIED}:
+    has_no_mitosis = asked is not None and _key(asked) == MITOSIS and set(known) == {HARD_NEGATIVE}
+    if asked is not None and known and _key(asked) not in {*known, UNCLASSIFIED} and not has_no_mitosis:
         raise InputError(f"No point has the class {asked}. The classes are: {listing(known.values(), 20)}.")
     label = _default_class(known) if asked is None else known.get(_key(asked), canonical(asked))
     notes: list[str] = []

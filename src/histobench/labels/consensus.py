@@ -180,6 +180,8 @@ def find_consensus(
     )
     notes += _about_undecided(noun, names, tied, calls, cast < min_votes, ties)
     notes += _about_votes(panel, noun, cast, calls, min_votes)
+    if isinstance(source, pd.DataFrame) and len(source) == len(table):
+        table = table.set_axis(source.index)  # so that its columns can be assigned to the caller's table
     return Consensus(
         method=method,
         positive=positive,
@@ -219,7 +221,7 @@ def write_consensus(
         >>> (folder / "labels.csv").read_text().splitlines()[:2]
         ['path,label,confidence,agreement', '1.png,a,1.0,2 of 2']
     """
-    out, labels, table = Path(out), consensus.panel.labels, consensus.table
+    out, labels, table = Path(out), consensus.panel.labels, consensus.table.reset_index(drop=True)
     check_table_path(out, [*labels.sources, *([Path(patches)] if patches else [])], overwrite)
     if consensus.noun == "cell":
         if patches is not None:
@@ -393,4 +395,5 @@ def _names(table: pd.DataFrame) -> pd.Series:
         return table["path"].astype(str)
     if "image" in table and "x" in table:
         return pd.Series([f"{image} at ({x}, {y})" for image, x, y in table[["image", "x", "y"]].itertuples(False)])
-    return pd.Series([f"cell {n}" for n in range(1, len(table) + 1)])
+    ids = next((table[name] for name in table if column_key(name) in ("cell", "cell_id", "id")), None)
+    return pd.Series([f"cell {n}" for n in (range(1, len(table) + 1) if ids is None else ids)])

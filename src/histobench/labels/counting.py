@@ -10,6 +10,7 @@ import pandas as pd
 
 from histobench.cohort.image_table import patients_of
 from histobench.errors import InputError, counted, listing
+from histobench.files.frames import as_names
 from histobench.files.tables import write_table
 from histobench.images.regions import Region, read_outlines
 from histobench.images.slide import check_mpp
@@ -110,7 +111,10 @@ def count_cells(
     nms = None if nms_px is None and nms_um is None else Distance.of("nms", nms_px, nms_um)
     if region_classes and regions is None:
         raise InputError("--region-class chooses among the outlines of --regions, and there are none.")
-    labels, out = as_labels(source, allow_empty=True), None if out is None else Path(out)
+    labels, out = (
+        as_labels(source, allow_empty=True, every_score=threshold is not None),
+        None if out is None else Path(out),
+    )
     labels.require_positions()
     if labels.images.empty:
         raise InputError(f"{labels.name} names no image. To count images with no points as 0, pass --images.")
@@ -122,7 +126,7 @@ def count_cells(
     cells, about_scores = above(suppressed(labels.select(of_class(labels, label)), nms), threshold)
     areas = mitotic_score.whole_images(cells.images)
     if regions is not None:
-        areas, about_regions = regions_on(cells, Path(regions), region_classes)
+        areas, about_regions = regions_on(cells, Path(regions), as_names(region_classes))
         cells = inside(cells.on_images(areas), areas)
         notes += about_regions
     spots = mitotic_score.hot_spots(cells, areas, grading.area_mm2)

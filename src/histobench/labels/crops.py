@@ -13,6 +13,7 @@ from histobench.cohort.image_table import IMAGE_FACTS, columns_for, patients_of,
 from histobench.cohort.patients import level_of, sites_of
 from histobench.errors import InputError, counted, listing
 from histobench.files.atomic import new_folder, require_empty, writing
+from histobench.files.frames import as_names
 from histobench.files.tables import column_key, write_table
 from histobench.images.slide import Slide, check_mpp
 from histobench.labels.agreement import independent_readers
@@ -93,7 +94,7 @@ def crop_cells(
         cells = with_images(cells, table or images, None)
     cells.require_positions()
     check_outside(out, cells.sources)
-    cells, notes = _chosen(cells, labels)
+    cells, notes = _chosen(cells, as_names(labels))
     used = cells.images.loc[cells.points["image"].unique()]
     if len(absent := used.index[used["file"] == ""]):
         raise InputError(f"{images} leads to no file for {counted(len(absent), 'image')}: {listing(absent, 3)}.")
@@ -137,6 +138,14 @@ def _chosen(cells: LabelSet, labels: Sequence[str]) -> tuple[LabelSet, list[str]
     wanted = [class_among(list(cells.counts), name, "--label") for name in labels] or classes
     chosen, outside = cells.points["label"].isin(wanted).to_numpy(), outside_images(cells)
     notes = [] if labels else left_out(int((~chosen).sum()), "cell", "with no class")
+    if unsettled := int((~chosen & (cells.points["label"] == UNCLASSIFIED))[cells.votes["point"].unique()].sum()):
+        notes.append(
+            Alert(
+                f"The readers' votes settle no class for {counted(unsettled, 'cell')} left out, so the readers agree "
+                f"more on these patches than they really do. To keep every cell, give --label for each class and for "
+                f"{UNCLASSIFIED}."
+            )
+        )
     notes += map(Alert, left_out(int((chosen & outside).sum()), "cell", "outside the image"))
     if not (chosen & ~outside).any():
         raise InputError(f"{cells.name} has no cell on its images.")

@@ -7,6 +7,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from histobench.errors import InputError, counted
 from histobench.labels.alignment import Distance, align
 from histobench.labels.arrays import HoldsLabels, Labels, several
@@ -154,7 +156,7 @@ def _winner(column: Sequence[PairScore]) -> Winner:
 
 
 def _thresholds(threshold: float | Sequence[float], n_models: int) -> list[float | None]:
-    given = list(threshold) if isinstance(threshold, Sequence) else [threshold]
+    given = np.ravel(threshold).tolist()
     if len(given) not in (1, n_models) or not all(map(math.isfinite, given)):
         raise InputError(f"Give --threshold a number, once or for each of the {counted(n_models, 'detection file')}.")
     return [float(value) for value in given * (n_models // len(given))]

@@ -23,8 +23,9 @@ from histobench.files.columns import (
     read_columns,
     rows_where,
 )
-from histobench.files.frames import Frame, Place, TableSource, Values
+from histobench.files.frames import Frame, Place, TableSource, Values, as_names, cell_text
 from histobench.files.tables import column_key, first_rows
+from histobench.images.slide import COARSEST_MPP
 from histobench.labels import image_facts
 from histobench.labels.arrays import ONE_IMAGE, HoldsLabels, Labels, points_table, votes_table
 from histobench.labels.classes import has_class, with_class_names
@@ -95,7 +96,10 @@ def _doubts(labels: LabelSet) -> list[str]:
     outside, placed = int(outside_images(labels).sum()), labels.points.dropna(subset="x")
     repeated = int(placed.duplicated(["image", "x", "y", "label"]).sum())
     found = {"outside the image": outside, "at the same position as another of the same class": repeated}
-    return [Alert(f"Kept: {counted(n, 'point')} {doubt}.") for doubt, n in found.items() if n]
+    notes: list[str] = [Alert(f"Kept: {counted(n, 'point')} {doubt}.") for doubt, n in found.items() if n]
+    if (mpp := labels.images["mpp"].max()) >= COARSEST_MPP:
+        notes.append(Alert(f"No scan has an mpp of {mpp:g}, so areas will be wrong. It is about 0.25 at 40x."))
+    return notes
 
 
 def read_labels(
@@ -138,8 +142,12 @@ def read_labels(
         >>> read_labels("cells/labels.csv", images="cells/images.csv").counts
         {'hard-negative': 8, 'mitosis': 13}
     """
+    if not all(isinstance(given, str | PathLike | None) for given in (images, offsets)):
+        raise InputError("`images` and `offsets` are paths. Save a DataFrame with `to_csv` first.")
+    classes = {cell_text(old): cell_text(new) for old, new in (classes or {}).items()}
+    where = {name: as_names(wanted) for name, wanted in (where or {}).items()}
     options = Reading(
-        classes or {}, images, split, mpp, case_pattern, offsets, image_name, columns or {}, where or {}, readers
+        classes, images, split, mpp, case_pattern, offsets, image_name, columns or {}, where, as_names(readers)
     )
     path: TableSource
     if isinstance(source, str | PathLike):

@@ -89,7 +89,10 @@ def above(detections: LabelSet, threshold: float | None) -> tuple[LabelSet, list
         raise InputError(f"--threshold must be a number, not {threshold}.")
     scores = scores_of(detections, "--threshold")
     assert scores is not None
-    return detections.select(scores > threshold), []
+    notes: list[str] = []
+    if len(scores) and scores.max() <= 1 < threshold:
+        notes.append(Alert(f"--threshold {threshold:g} keeps nothing: no score is above 1. Is it a percentage?"))
+    return detections.select(scores > threshold), notes
 
 
 def _best(sweep: Sweep, step: float | None) -> dict[str, Any] | None:

@@ -178,9 +178,12 @@ def _classifier_calls(consensus: Consensus, source: TableSource, split: str | No
     others = consensus.panel.labels.other_columns
     if others is None or "path" not in others:
         raise InputError(f"--predictions are of patches, and {name} has no path column. For cells, pass --detections.")
-    stored = (
-        stored_predictions(source, split) if source.is_dir() else read_predictions(source, split=split, labelled=False)
-    )
+    if source.is_dir():
+        stored = stored_predictions(source, split)
+    else:
+        stored = read_predictions(
+            source, split=split, positive=consensus.positive, labelled=False, known_classes=classes
+        )
     theirs, ours = ([canonical(label).casefold() for label in names] for names in (stored.classes, classes))
     if sorted(theirs) != sorted(ours):
         raise InputError(

@@ -8,7 +8,17 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from histobench.errors import InputError, counted, listing
-from histobench.files.frames import Frame, Place, TableSource, Values, as_array, cell_text, columns_of, is_table
+from histobench.files.frames import (
+    Frame,
+    Place,
+    TableSource,
+    Values,
+    as_array,
+    cell_text,
+    columns_of,
+    has_column_names,
+    is_table,
+)
 
 Scorable: TypeAlias = Place | Values | dict[str, Any]
 
@@ -46,7 +56,7 @@ def from_arrays(
         raise InputError(f"`{name}` has values outside 0 to 1. If they are logits, pass `logits=True`.")
     prefix, notes = "logit" if logits else "prob", []
     names = None if classes is None else [cell_text(one) for one in classes]
-    if isinstance(scores, pd.DataFrame) and not isinstance(scores.columns, pd.RangeIndex) and values.shape[1] > 1:
+    if isinstance(scores, pd.DataFrame) and has_column_names(scores) and values.shape[1] > 1:
         if names is not None:
             raise InputError(f"The columns of `{name}` name the classes already. Leave `classes` out.")
         names = [cell_text(column).removeprefix(f"{prefix}_") for column in scores.columns]
@@ -62,6 +72,9 @@ def from_arrays(
     if names is not None and not len(names) == len(set(names)) == values.shape[1] > 1:
         raise InputError(f"`classes` must name each of the {counted(values.shape[1], 'column')} of `{name}` once.")
     columns = [f"{prefix}_{one}" for one in names] if names else ["logit" if logits else "probability"]
+    own = getattr(first, "name", None)
+    if not names and isinstance(own, str) and (own.startswith(f"{prefix}_") or own in set(rows["labels"])):
+        columns = [f"{prefix}_{own.removeprefix(f'{prefix}_')}"]  # a lone column that names its class
     rows = rows.rename(columns={"labels": "label", "groups": "group"})
     return Frame.of(rows.join(pd.DataFrame(values, columns=columns)), "the input"), notes
 

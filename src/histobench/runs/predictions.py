@@ -1,7 +1,7 @@
 """Patch predictions: the file from which every metric, comparison and report is computed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -92,6 +92,7 @@ def read_predictions(
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
     labelled: bool = True,
+    known_classes: Sequence[str] = (),
 ) -> Predictions:
     """Read any model's predictions.
 
@@ -101,6 +102,7 @@ def read_predictions(
         positive: The class that a lone column such as `probability` scores. By default the second.
         columns: The table's column for a role, as `--column` names it.
         labelled: If false, a table may lack `label`, and each patch then has its predicted class as its label.
+        known_classes: The classes of a table that has no labels and a lone column of scores.
     """
     other_names = _other_names(path)
     labelled = labelled or bool(names_in_header(path) & {"label", *other_names["label"]})
@@ -113,7 +115,9 @@ def read_predictions(
         split = None
     table = whole if split is None else replace(whole, cells=whole.cells[rows_of_split(whole, split)])
     ids, about_ids = _ids(table)
-    classes, probabilities, about_scores = _probabilities(table, positive)
+    classes, probabilities, about_scores = _probabilities(
+        table, positive, _plain_labels(table) if labelled else pd.Series(known_classes, dtype=object)
+    )
     labels, about_labels = _labels(table, classes) if labelled else (probabilities.argmax(axis=1), [])
     stated = stated_for_patches(table, "group" if is_ours and "group" in table else None)
     groups, about_groups = groups_of_patches(ids, stated)
@@ -177,7 +181,7 @@ def _about_splits(table: Table, split: str | None) -> list[str]:
     return notes + [Alert(f"Leakage: {leak}") for leak in leaked_patients(patients[seen], splits[seen], "group")[1]]
 
 
-def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...], Floats, list[str]]:
+def _probabilities(table: Table, positive: str | None, labels: pd.Series) -> tuple[tuple[str, ...], Floats, list[str]]:
     for prefix, are_logits in _PREFIXES.items():
         pattern = re.compile(rf"(?:{prefix})[_ ](.+)", re.IGNORECASE)
         if (matches := [match for name in table.cells.columns if (match := pattern.fullmatch(name))]) and (
@@ -185,7 +189,7 @@ def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...],
         ):
             classes = tuple(match[1] for match in matches)
             values = np.column_stack([table.numbers(match[0]) for match in matches])
-            return *_checked(table, classes, values, are_logits), []
+            return *_checked(table, classes, values, are_logits, labels), []
     column = next((name for name in _LONE_SCORES if name in table), None)
     if column is None:
         raise InputError(
@@ -194,7 +198,7 @@ def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...],
             "If one scores the positive class, pass --column score=NAME."
         )
     written = table.roles.get(column, column)
-    values, scored = table.numbers(column)[:, None], _scored_class(table, written, positive)
+    values, scored = table.numbers(column)[:, None], _scored_class(labels, written, positive)
     if values.min() >= 0 and values.max() > 1 and column != "logit":
         raise InputError(
             f"{table.path}: {written} goes from {values.min():g} to {values.max():g}, so it holds neither "
@@ -208,7 +212,9 @@ def _probabilities(table: Table, positive: str | None) -> tuple[tuple[str, ...],
         )
     are_logits = column == "logit" or ("prob" not in column and bool(values.min() < 0))
     note = f"The column {written} is read as the {'logit' if are_logits else 'probability'} of {scored}."
-    return *_checked(table, (scored,), values, are_logits), [note + " --positive names another class." * (not positive)]
+    return *_checked(table, (scored,), values, are_logits, labels), [
+        note + " --positive names another class." * (not positive)
+    ]
 
 
 def _plain_labels(table: Table) -> pd.Series:
@@ -216,21 +222,23 @@ def _plain_labels(table: Table) -> pd.Series:
     return table.text("label").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
 
 
-def _scored_class(table: Table, column: str, positive: str | None) -> str:
+def _scored_class(labels: pd.Series, column: str, positive: str | None) -> str:
     """The class that the column's name ends in, or else the positive one."""
-    classes = in_natural_order(in_one_spelling(_plain_labels(table), "Labels")[0])
+    classes = in_natural_order(in_one_spelling(labels, "Labels")[0])
     if named := [name for name in classes if f"_{column_key(column)}".endswith(f"_{column_key(name)}")]:
         return max(named, key=len)
     if positive is None and len(classes) == 1:
         return "1" if classes == ["0"] else classes[0]
+    if not (positive or classes):
+        raise InputError(f"Nothing says which class the column {column} scores. Name it prob_<class>.")
     return positive or classes[-1]
 
 
 def _checked(
-    table: Table, classes: tuple[str, ...], values: Floats, are_logits: bool
+    table: Table, classes: tuple[str, ...], values: Floats, are_logits: bool, labels: pd.Series
 ) -> tuple[tuple[str, ...], Floats]:
     if len(classes) == 1:
-        classes = (_other_class(table, classes[0]), classes[0])
+        classes = (_other_class(table, labels, classes[0]), classes[0])
         values = np.hstack([np.zeros_like(values) if are_logits else 1 - values, values])
     if are_logits:
         return classes, softmax(values)
@@ -246,8 +254,8 @@ def _checked(
     return classes, values
 
 
-def _other_class(table: Table, positive: str) -> str:
-    others = sorted({label for label in _plain_labels(table) if label.casefold() != positive.casefold()})
+def _other_class(table: Table, labels: pd.Series, positive: str) -> str:
+    others = sorted({label for label in labels if label.casefold() != positive.casefold()})
     if len(others) > 1:
         raise InputError(
             f"{table.path} has a score for {positive} only, but the labels {listing(others)}. "

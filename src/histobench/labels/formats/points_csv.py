@@ -18,6 +18,7 @@ from histobench.labels.formats.options import ReadOptions, WriteOptions
 from histobench.labels.formats.sources import open_table
 from histobench.labels.model import LabelSet
 from histobench.labels.shapes import centres_note
+from histobench.notes import Alert
 
 COLUMNS = ("image", "x", "y")
 # Were one of these passed over in silence, every class would count as one, or every detection as certain.
@@ -101,7 +102,8 @@ def _possible_classes(unread: tuple[str, ...], columns: dict[str, str], options:
     names = [name for name in unread if column_key(name) not in used and level_of(name) is None]
     if "label" in columns or not names:
         return []
-    return [f"Columns not read: {listing(names)}. If one holds the class, pass --column label=NAME."]
+    note = f"Columns not read: {listing(names)}. If one holds the class, pass --column label=NAME."
+    return [Alert(f"{note} If they hold votes, name them with --readers.") if len(names) > 1 else note]
 
 
 def _open(path: TableSource, options: ReadOptions) -> Table:

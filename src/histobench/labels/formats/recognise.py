@@ -71,6 +71,10 @@ def _of_table(path: Path, options: ReadOptions) -> str:
 
 
 def _of_folder(path: Path) -> str:
+    if (path / "run.json").is_file():
+        raise InputError(
+            f"{path} is a run. Name a file in its predictions folder, or from Python pass the result of `open_run`."
+        )
     tables = files_under(path, TABLE_SUFFIXES)
     in_layout = [
         file

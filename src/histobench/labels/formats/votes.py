@@ -84,7 +84,10 @@ def _reader_columns(table: Table, options: ReadOptions) -> list[str]:
         return [str(table.text(name, allow_empty=True).name) for name in options.readers]
     chosen_by = {column_key(name) for name in options.where}
     columns = [name for name in table.cells.columns if column_key(name) not in _NOT_READERS | chosen_by]
-    columns = [name for name in columns if level_of(name) is None]
+    of_index = [] if table.index is None else table.index.names
+    columns = [name for name in columns if level_of(name) is None and name not in of_index]
+    if not columns:
+        raise InputError(f"{table.path} holds no votes. Its columns are: {listing(table.cells.columns, 20)}.")
     named = [name for name in columns if _READER_COLUMN.fullmatch(column_key(name))]
     columns = named if len(named) > 1 else columns
     used = {name: {canonical(call).casefold() for call in _calls(table, name).unique() if call} for name in columns}
