@@ -274,3 +274,12 @@ def test_sqlite_takes_the_address_of_a_windows_share(tmp_path):
     with pytest.raises(sqlite3.OperationalError, match="authority"):
         sqlite3.connect(f"{shared.as_uri()}?mode=ro", uri=True)
     sqlite3.connect(sqlite_uri(shared, "ro"), uri=True).close()
+
+
+@pytest.mark.parametrize(("shape", "keypoints"), [([1, 3], "0.1 0.1 2"), ([2, 2], "0.1 0.1 0.9 0.1")])
+def test_yolo_keypoints_are_neither_an_outline_nor_a_score(shape, keypoints, tmp_path):
+    (tmp_path / "data.yaml").write_text(f"names: [mitosis]\nkpt_shape: {shape}\n")
+    (tmp_path / "a.txt").write_text(f"0 0.5 0.25 0.1 0.1 {keypoints}\n")
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.png")
+    points = read_labels(tmp_path, format="yolo").points
+    assert (points[["x", "y"]].to_numpy().tolist(), points["score"].isna().all()) == ([[100, 25]], True)

@@ -106,8 +106,12 @@ class Tiff:
             self.stated_top = _stated_top(page, ome)
             chosen = self._pages_of_the_colours(series, ome)
             colours_as_stored = page.photometric in (1, 2) or (page.photometric == 6 and page.compression == 7)
-            self.is_readable = colours_as_stored and page.bitspersample >= 8 and page.dtype is not None
             is_deep = page.bitspersample > 8 and page.sampleformat == 1
+            # Where 0 means white, Pillow inverts values of 8 bits, and leaves deeper ones as a negative.
+            self._black = (self.stated_top or 2**page.bitspersample - 1) if is_deep and page.photometric == 0 else 0
+            is_deep |= page.sampleformat == 3 and page.samplesperpixel > 1
+            has_values = page.bitspersample >= 8 and page.dtype is not None
+            self.is_readable = (colours_as_stored or bool(self._black)) and has_values
             is_first = page.offset == file.pages.first.offset
             special = is_deep or len(chosen) > 1 or page.subifds or page.compression in _OTHER_CODECS or not is_first
             self.is_ordinary = not (special and self.is_readable)
@@ -152,10 +156,11 @@ class Tiff:
         return self._levels[level][0].width, self._levels[level][0].height
 
     def read(self, level: int, left: int, top: int, right: int, bottom: int, blank: float = 0) -> NDArray:
-        """Read a rectangle that lies inside the level, as (rows, columns, samples) of the stored values."""
+        """Read a rectangle that lies inside the level, as (rows, columns, samples) of values in which 0 is black."""
         with _as_value_error():
-            parts = [page.read(left, top, right, bottom, blank) for page in self._levels[level]]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+            parts = [page.read(left, top, right, bottom, 0 if self._black else blank) for page in self._levels[level]]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+        return self._black - np.minimum(values, self._black) if self._black else values
 
     @cached_property
     def sample(self) -> NDArray:

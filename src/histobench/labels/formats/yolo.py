@@ -1,5 +1,6 @@
 """YOLO: a text file per image, with a line `class x y width height` for each box, in fractions of the image."""
 
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -58,11 +59,18 @@ def _class_names(file: Path, root: Path) -> tuple[dict[int, str], Path | None]:
     return {}, None
 
 
-def _cell(line: str, where: str) -> tuple[int, float, float, float | None]:
+def _keypoint_numbers(listed: Path | None) -> int:
+    """How many numbers of keypoints follow each box. Only a pose dataset's YAML file tells them from an outline."""
+    shape = read_yaml(listed).get("kpt_shape") if listed and listed.suffix in (".yaml", ".yml") else None
+    return math.prod(shape) if isinstance(shape, list) and shape and all(isinstance(n, int) for n in shape) else 0
+
+
+def _cell(line: str, where: str, keypoint_numbers: int) -> tuple[int, float, float, float | None]:
     """A box has four numbers and an outline any other even count. One more is the confidence."""
     if not _LINE.fullmatch(line):
         raise InputError(f"{where}: not a YOLO line of a class's number, x, y, width and height.")
     kind, *numbers = map(float, line.split())
+    del numbers[4 : 4 + keypoint_numbers]
     score = numbers.pop() if len(numbers) % 2 else None
     if not all(-_OVERHANG <= number <= 1 + _OVERHANG for number in numbers):
         raise InputError(f"{where}: YOLO's numbers are fractions of the image, from 0 to 1, and these are not.")
@@ -73,6 +81,7 @@ def _cell(line: str, where: str) -> tuple[int, float, float, float | None]:
 def read(path: Path, options: ReadOptions) -> LabelSet:
     files, nearby = label_files(path), ImagesNearby()
     points, sizes, lists = [], {}, dict[Path, tuple[dict[int, str], Path | None]]()
+    keypoints: dict[Path, int] = {}
     for file in files:
         found = nearby.of(file)[:1]
         name = re.sub(r"(^|/)labels/", r"\1", relative_name(file, path))
@@ -81,9 +90,10 @@ def read(path: Path, options: ReadOptions) -> LabelSet:
         sizes[name] = slide_facts(found[0]) if found else {}
         if file.parent not in lists:
             lists[file.parent] = _class_names(file, path)
+            keypoints[file.parent] = _keypoint_numbers(lists[file.parent][1])
         names, listed = lists[file.parent]
         for number, line in _lines(file):
-            kind, x, y, score = _cell(line, f"{file}, line {number}")
+            kind, x, y, score = _cell(line, f"{file}, line {number}", keypoints[file.parent])
             if listed and kind not in names:
                 raise InputError(f"{file}, line {number}: {listed} has no class {kind}.")
             points.append((name, x, y, names.get(kind, str(kind)), score))
