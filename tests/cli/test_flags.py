@@ -40,6 +40,7 @@ SCORING = {
     "--split": "val",
     "--positive": "a",
     "--column": "group=ward",
+    "--by": "ward",
     "--corrected": "{d}/corrected.csv",
     "--resamples": "300",
     "--seed": "3",

@@ -27,6 +27,7 @@ from histobench.cli.options import (
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table
 from histobench.cli.suspects import print_correction
+from histobench.errors import InputError
 from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
@@ -38,26 +39,43 @@ Split = Annotated[
     str | None, typer.Option(help="Which predictions of a run (default: test), or which rows by a file's split column.")
 ]
 
+By = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Also give the figures for each site, scanner or other value.")
+]
+
 Corrected = Annotated[
     Path | None, typer.Option(metavar="TABLE", help="A corrected patch table: say what its labels change.")
 ]
 
 
 def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
+    from histobench.runs.scoring import ScoresBy
+
     if as_json:
         return print_json(scores)
     rows = [*scores.estimates().items(), ("Calibration error", scores.calibration_interval)]
     print_table(["Metric", "Value [95% interval]"], rows, title=f"{heading}{scores.summary()}.\n")
     for header, per_class in scores.per_class_tables():
         print_table(header, per_class)
+    if isinstance(scores, ScoresBy):
+        strata = [(name, one.n, one.groups or "", one.auroc, one.f1, one.accuracy) for name, one in scores.by.items()]
+        print_table([scores.by_column, "Patches", "Groups", "AUROC", "F1", "Accuracy"], strata)
     print_notes(scores.notes)
 
 
 def _print_correction(
-    models: list[Path], table: Path, split: str | None, positive: str | None, columns: list[str] | None, as_json: bool
+    models: list[Path],
+    table: Path,
+    split: str | None,
+    positive: str | None,
+    columns: list[str] | None,
+    by: str | None,
+    as_json: bool,
 ) -> None:
     from histobench.runs.correction import score_correction
 
+    if by is not None:
+        raise InputError("--by does not apply with --corrected. Run one, and then the other.")
     effect = score_correction(models, table, split=split, positive=positive, columns=mapping("--column", columns))
     print_correction(effect, as_json)
 
@@ -160,6 +178,7 @@ def score(
     split: Split = None,
     positive: Positive = None,
     columns: Columns = None,
+    by: By = None,
     corrected: Corrected = None,
     resamples: Resamples = None,
     seed: BootstrapSeed = None,
@@ -168,7 +187,7 @@ def score(
     """Score any model's predictions, with 95% intervals over patients."""
     if corrected:
         without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
-        return _print_correction([predictions], corrected, split, positive, columns, as_json)
+        return _print_correction([predictions], corrected, split, positive, columns, by, as_json)
     from histobench.runs.scoring import score
 
     _print_scores(
@@ -177,6 +196,7 @@ def score(
             split=split,
             columns=mapping("--column", columns),
             positive=positive,
+            by=by,
             resamples=resamples,
             seed=seed,
         ),
@@ -191,6 +211,7 @@ def compare(
     split: Split = None,
     positive: Positive = None,
     columns: Columns = None,
+    by: By = None,
     corrected: Corrected = None,
     resamples: Resamples = None,
     seed: BootstrapSeed = None,
@@ -199,13 +220,20 @@ def compare(
     """Give the paired difference between two models, with its interval and p-value."""
     if corrected:
         without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
-        return _print_correction([a, b], corrected, split, positive, columns, as_json)
-    from histobench.runs.comparison import compare
+        return _print_correction([a, b], corrected, split, positive, columns, by, as_json)
+    from histobench.runs.comparison import ComparisonBy, compare
     from histobench.runs.scoring import METRIC_NAMES
     from histobench.stats.intervals import p_text
 
     found = compare(
-        a, b, split=split, columns=mapping("--column", columns), positive=positive, resamples=resamples, seed=seed
+        a,
+        b,
+        split=split,
+        columns=mapping("--column", columns),
+        positive=positive,
+        by=by,
+        resamples=resamples,
+        seed=seed,
     )
     if as_json:
         return print_json(found)
@@ -215,6 +243,20 @@ def compare(
     ]
     print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=f"A: {a}\nB: {b}\n")
     print(found.verdict())
+    if isinstance(found, ComparisonBy):
+        strata = [
+            (
+                name,
+                one.n,
+                one.a["auroc"].value,
+                one.b["auroc"].value,
+                one.auroc_difference,
+                p_text(one.p_values["auroc"]),
+            )
+            for name, one in found.by.items()
+        ]
+        print()
+        print_table([found.by_column, "Patches", "AUROC of A", "AUROC of B", "A minus B", "p"], strata)
     print_notes(found.notes)
 
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from histobench.cohort.splits import split_key
-from histobench.files.tables import read_own_table
 from histobench.python_calls import with_argument_names
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
@@ -58,12 +56,7 @@ class RunResult(Result, keys="run=path report test **scores"):
         stored = run.scored_splits()
         split = split or next(name for name in ("test", "val", "all", "train") if name in stored)
         found = run.predictions(split)
-        table = found.to_frame()
-        if run.patches_file.exists():
-            patches = read_own_table(run.patches_file, ["id", "split"])
-            own = patches[patches["split"] == split_key(split).removeprefix("knn-")]
-            others = [name for name in patches if name not in (*table, "digest", "content")]
-            table = table.join((own if len(own) else patches).drop_duplicates("id").set_index("id")[others], on="id")
+        table = run.with_patch_columns(found, split)
         table.attrs["positive"] = found.classes[1] if len(found.classes) == 2 else None
         return table
 

@@ -16,6 +16,7 @@ from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
+from histobench.runs.strata import strata_of
 from histobench.stats.intervals import Estimate, unused_option_notes
 
 
@@ -67,6 +68,18 @@ class Comparison(Result, keys="**_differences * -differences", rows="metric=_met
         return [self.verdict(), *super()._remarks()]
 
 
+@dataclass(frozen=True)
+class ComparisonBy(Comparison, rows="value=_strata"):
+    """The comparison on all patches, and in `by` that for each value of `by_column`."""
+
+    by_column: str
+    by: dict[str, Comparison]
+
+    @property
+    def _strata(self) -> dict[str, dict[str, Any]]:
+        return {name: {"n": one.n, "groups": one.groups, **one._metrics["auroc"]} for name, one in self.by.items()}
+
+
 def align(a: Predictions, b: Predictions) -> tuple[Predictions, Predictions]:
     """Put B in A's order, refusing two files that are not about the same patches, labels and groups."""
     if set(a.classes) != set(b.classes):
@@ -109,6 +122,7 @@ def compare(
     split: str | None = None,
     positive: str | int | None = None,
     columns: Mapping[str, str] | None = None,
+    by: str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> Comparison:
@@ -125,6 +139,8 @@ def compare(
         split: Which predictions of a run folder, or which rows of a file with a `split` column.
         positive: The positive one of two classes. By default, the second.
         columns: The column of a file for a role, such as {"label": "diagnosis"}.
+        by: A column of the table, or of a run's patch table, such as "site". The result's `by` then has the figures
+            for each of its values.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -145,18 +161,33 @@ def compare(
             frame, about_classes = from_arrays(labels, given, name, groups, classes, logits)
             sources.append(frame)
             notes += about_classes
-    first, second = paired_predictions(sources, split, positive_of(positive, a, b, classes=classes), columns)
+    first, second = paired_predictions(
+        sources, split, positive_of(positive, a, b, classes=classes), columns, with_columns=by is not None
+    )
     runs = [source for source in sources if isinstance(source, Path) and source.is_dir()]
     if set(first.ids) != set(second.ids) and len(runs) == 2:
         first, second = _named_by_pixels(first, runs[0]), _named_by_pixels(second, runs[1])
     first, second = align(first, second)
+    found = _paired(first, second) if by is None else _paired_by(first, second, by)
+    caution = "This compares two trained models. Another seed of either would score differently."
+    return replace(found, notes=[*notes, *found.notes, caution, *unused_option_notes(resamples, seed)])
+
+
+def _paired_by(first: Predictions, second: Predictions, column: str) -> ComparisonBy:
+    strata, notes = strata_of(column, [first, second])
+    whole, plain = _paired(first, second), [replace(one, notes=()) for one in (first, second)]
+    by = {name: _paired(*(one.take(rows) for one in plain)) for name, rows in strata.items()}
+    notes.append(f"The p-values for each {column} are not adjusted for their number.")
+    return ComparisonBy(**vars(replace(whole, notes=notes + whole.notes)), by_column=column, by=by)
+
+
+def _paired(first: Predictions, second: Predictions) -> Comparison:
     of_a, of_b = figures_of(first), figures_of(second)
     paired = {key: of_a[key] - of_b[key] for key in of_a}
     reason = why_undefined(first)
     differences = {key: result.estimate(reason) for key, result in paired.items()}
-    notes += about("A", first.notes) + about("B", second.notes)
+    notes = about("A", first.notes) + about("B", second.notes)
     notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in paired.items()})
-    notes.append("This compares two trained models. Another seed of either would score differently.")
     return Comparison(
         n=len(first),
         groups=None if first.groups is None else int(first.group_indices().max()) + 1,
@@ -165,5 +196,5 @@ def compare(
         b={key: result.estimate(reason) for key, result in of_b.items()},
         differences=differences,
         p_values={key: result.p_value() for key, result in paired.items()},
-        notes=notes + unused_option_notes(resamples, seed),
+        notes=notes,
     )

@@ -8,13 +8,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from histobench._version import __version__
-from histobench.cohort.splits import SPLITS, split_name
+from histobench.cohort.splits import SPLITS, split_key, split_name
 from histobench.errors import InputError, listing
 from histobench.files.atomic import sole_writer
 from histobench.files.columns import columns_by_table, names_in_header
 from histobench.files.documents import read_record, write_json
 from histobench.files.frames import Frame, TableSource
+from histobench.files.tables import read_own_table
 from histobench.files.text import read_text
 from histobench.notes import Alert
 from histobench.runs.predictions import Predictions, read_predictions
@@ -125,22 +128,47 @@ class RunFolder:
         leaks = tuple(Alert(f"Leakage: {leak}") for leak in self.audit()["leakage"])
         return replace(predictions, notes=(*leaks, *predictions.notes, *self.record().get("notes", [])))
 
+    def with_patch_columns(self, found: Predictions, split: str) -> pd.DataFrame:
+        """Return one split's predictions as a table, with the other columns of the run's patch table."""
+        table = found.to_frame()
+        if not self.patches_file.exists():
+            return table
+        patches = read_own_table(self.patches_file, ["id", "split"])
+        own = patches[patches["split"] == split_key(split).removeprefix("knn-")]
+        others = [name for name in patches if name not in (*table, "digest", "content")]
+        return table.join((own if len(own) else patches).drop_duplicates("id").set_index("id")[others], on="id")
+
 
 def stored_predictions(
-    source: TableSource, split: str | None, positive: str | None = None, columns: Mapping[str, str] | None = None
+    source: TableSource,
+    split: str | None,
+    positive: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    *,
+    with_columns: bool = False,
 ) -> Predictions:
-    """Read a predictions file, or one split of a finished run: by default test."""
+    """Read a predictions file, or one split of a finished run: by default test.
+
+    With `with_columns`, a run's predictions get the columns of its patch table.
+    """
     if isinstance(source, Frame) or not source.is_dir():
         return read_predictions(source, split=split, positive=positive, columns=columns).with_positive(positive)
     if columns:
         raise InputError(f"--column names a table's columns, and {source} is a run.")
     run = RunFolder(source)
     run.finished_record("classifier", "evaluation")
-    return run.predictions(split or "test").with_positive(positive)
+    found = run.predictions(split or "test")
+    others = run.with_patch_columns(found, split or "test") if with_columns else None
+    return replace(found, others=others).with_positive(positive)
 
 
 def paired_predictions(
-    sources: Sequence[TableSource], split: str | None, positive: str | None, columns: Mapping[str, str] | None
+    sources: Sequence[TableSource],
+    split: str | None,
+    positive: str | None,
+    columns: Mapping[str, str] | None,
+    *,
+    with_columns: bool = False,
 ) -> list[Predictions]:
     """Read the same split of each source. If only some sources have splits, the others are taken whole."""
     headers = {source: set() if source.is_dir() else names_in_header(source) for source in sources}
@@ -149,7 +177,10 @@ def paired_predictions(
     if split is None and any(source.is_dir() for source in sources):
         split = "test"
     whole = {source: any(has_splits.values()) and not has_splits[source] for source in sources}
-    return [stored_predictions(source, None if whole[source] else split, positive, own[source]) for source in sources]
+    return [
+        stored_predictions(source, None if whole[source] else split, positive, own[source], with_columns=with_columns)
+        for source in sources
+    ]
 
 
 def failure_file(run: Path) -> Path:

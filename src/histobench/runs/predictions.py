@@ -39,7 +39,10 @@ _SUM_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Predictions:
-    """A classifier's predictions, a row per patch. `labels` index `classes`; of two classes the second is positive."""
+    """A classifier's predictions, a row per patch. `labels` index `classes`; of two classes the second is positive.
+
+    `others` holds the columns of the source as text, with a row for each patch.
+    """
 
     ids: NDArray
     labels: Indices
@@ -47,6 +50,7 @@ class Predictions:
     classes: tuple[str, ...]
     groups: NDArray | None = None
     notes: tuple[str, ...] = ()
+    others: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -58,7 +62,7 @@ class Predictions:
     def take(self, rows: NDArray) -> "Predictions":
         groups = None if self.groups is None else self.groups[rows]
         chosen = {name: getattr(self, name)[rows] for name in ("ids", "labels", "probabilities")}
-        return replace(self, groups=groups, **chosen)
+        return replace(self, groups=groups, others=None if self.others is None else self.others.iloc[rows], **chosen)
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Predictions":
         columns = [self.classes.index(name) for name in classes]
@@ -123,7 +127,13 @@ def read_predictions(
     groups, about_groups = groups_of_patches(ids, stated)
     notes = (*_about_splits(whole, split), *table.notes, *about_ids, *about_scores, *about_labels, *about_groups)
     found = Predictions(
-        ids.to_numpy(), labels, probabilities, classes, None if groups is None else groups.to_numpy(), notes
+        ids.to_numpy(),
+        labels,
+        probabilities,
+        classes,
+        None if groups is None else groups.to_numpy(),
+        notes,
+        table.cells,
     )
     # A run writes its positive class last, whichever that is. Elsewhere, prob_1 may well stand before prob_0.
     ordered = tuple(in_natural_order(classes)) if are_numbers(classes) and not is_ours else classes

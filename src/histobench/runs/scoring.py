@@ -12,6 +12,7 @@ from histobench.results import Result
 from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import stored_predictions
 from histobench.runs.predictions import Predictions
+from histobench.runs.strata import lowest, strata_of
 from histobench.stats import classification
 from histobench.stats.intervals import (
     FEW_GROUPS,
@@ -216,6 +217,28 @@ def score_predictions(predictions: Predictions) -> Scores:
     )
 
 
+@dataclass(frozen=True)
+class ScoresBy(Scores, rows="value=_strata"):
+    """The scores of all patches, and in `by` those for each value of `by_column`. `worst` has the lowest AUROC."""
+
+    by_column: str
+    by: dict[str, Scores]
+    worst: str | None
+
+    @property
+    def _strata(self) -> dict[str, dict[str, Any]]:
+        return {name: {"n": one.n, "groups": one.groups, **one._metrics} for name, one in self.by.items()}
+
+
+def _score_by(predictions: Predictions, column: str) -> ScoresBy:
+    strata, notes = strata_of(column, [predictions])
+    whole, plain = score_predictions(predictions), replace(predictions, notes=())
+    by = {name: score_predictions(plain.take(rows)) for name, rows in strata.items()}
+    worst, about_worst = lowest(column, {name: scores.auroc for name, scores in by.items()})
+    whole = replace(whole, notes=about_worst + notes + whole.notes)
+    return ScoresBy(**vars(whole), by_column=column, by=by, worst=worst)
+
+
 def score(
     predictions: Scorable,
     probabilities: Values | None = None,
@@ -226,6 +249,7 @@ def score(
     split: str | None = None,
     positive: str | int | None = None,
     columns: Mapping[str, str] | None = None,
+    by: str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> Scores:
@@ -241,6 +265,8 @@ def score(
         split: Which predictions of a run folder, or which rows of a file with a `split` column.
         positive: The positive one of two classes. By default, the second.
         columns: The column of a file for a role, such as {"label": "diagnosis"}.
+        by: A column of the table, or of a run's patch table, such as "site". The result's `by` then has the figures
+            for each of its values.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -256,5 +282,6 @@ def score(
     else:
         source, notes = from_arrays(predictions, probabilities, "probabilities", groups, classes, logits)
     positive = positive_of(positive, predictions, probabilities, classes=classes)
-    scores = score_predictions(stored_predictions(source, split, positive, columns))
+    found = stored_predictions(source, split, positive, columns, with_columns=by is not None)
+    scores = score_predictions(found) if by is None else _score_by(found, by)
     return replace(scores, notes=notes + scores.notes + unused_option_notes(resamples, seed))
