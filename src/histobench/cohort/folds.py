@@ -12,7 +12,7 @@ from histobench.cohort.leakage import in_several_splits
 from histobench.cohort.patients import as_number
 from histobench.cohort.splits import linked_units, share_out
 from histobench.errors import CheckFailed, InputError, counted, listing
-from histobench.files.conventions import in_one_spelling, loosely
+from histobench.files.conventions import in_one_spelling, loosely, without_point_zero
 from histobench.files.documents import read_json
 from histobench.files.tables import column_key, read_table
 
@@ -136,7 +136,7 @@ def column_of(rows: pd.DataFrame, name: str, option: str) -> pd.Series:
 
 def folds_in_column(rows: pd.DataFrame, name: str, patients: pd.Series, contents: pd.Series) -> Folds:
     """A fold for each value of a column, such as `fold` or `site`. No patient and no copy may be in two."""
-    folds = column_of(rows, name, "--folds").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    folds = without_point_zero(column_of(rows, name, "--folds"))
     used = folds != ""
     if not 2 <= folds[used].nunique() <= MAX_FOLDS:
         values = counted(folds[used].nunique(), "value")

@@ -25,6 +25,11 @@ def in_one_spelling(names: pd.Series, what: str) -> tuple[pd.Series, list[str]]:
     return names.map(dict(zip(distinct, first, strict=True))), [note]
 
 
+def without_point_zero(names: pd.Series) -> pd.Series:
+    """Turn `1.0`, as data frames save a whole number beside a gap, back into `1`."""
+    return names.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+
+
 def are_numbers(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", name) for name in names)
 

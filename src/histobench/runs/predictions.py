@@ -14,7 +14,7 @@ from histobench.cohort.patients import finest_column, groups_of_patches, identif
 from histobench.cohort.splits import SPLITS, rows_of_split, split_key
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header, read_columns
-from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling
+from histobench.files.conventions import are_numbers, in_natural_order, in_one_spelling, without_point_zero
 from histobench.files.frames import TableSource
 from histobench.files.tables import Table, column_key, write_table
 from histobench.notes import Alert
@@ -120,7 +120,7 @@ def read_predictions(
     table = whole if split is None else replace(whole, cells=whole.cells[rows_of_split(whole, split)])
     ids, about_ids = _ids(table)
     classes, probabilities, about_scores = _probabilities(
-        table, positive, _plain_labels(table) if labelled else pd.Series(known_classes, dtype=object)
+        table, positive, _distinct_labels(table) if labelled else pd.Series(known_classes, dtype=object)
     )
     labels, about_labels = _labels(table, classes) if labelled else (probabilities.argmax(axis=1), [])
     stated = stated_for_patches(table, "group" if is_ours and "group" in table else None)
@@ -227,9 +227,10 @@ def _probabilities(table: Table, positive: str | None, labels: pd.Series) -> tup
     ]
 
 
-def _plain_labels(table: Table) -> pd.Series:
-    """Read the labels, with `1.0`, as data frames save it, turned back into `1`."""
-    return table.text("label").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+def _distinct_labels(table: Table) -> pd.Series:
+    """Return each label once, without a `.0`. The index holds it as it is written."""
+    written = table.text("label").drop_duplicates()
+    return without_point_zero(written.set_axis(written.to_numpy()))
 
 
 def _scored_class(labels: pd.Series, column: str, positive: str | None) -> str:
@@ -278,7 +279,7 @@ def _labels(table: Table, classes: tuple[str, ...]) -> tuple[Indices, list[str]]
     written = table.text("label")
     exact = {name: index for index, name in enumerate(classes)}
     loose = {name.casefold(): index for index, name in enumerate(classes)}
-    plain = {label: re.sub(r"^(\d+)[.,]0+$", r"\1", label).casefold() for label in written.unique()}
+    plain = _distinct_labels(table).str.casefold().to_dict()
     found = {label: exact.get(label, loose.get(plain[label])) for label in plain}
     notes = []
     positions = {str(index): index for index in range(len(classes))}

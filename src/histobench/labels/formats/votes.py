@@ -8,6 +8,7 @@ import pandas as pd
 
 from histobench.cohort.patients import finest_column, level_of
 from histobench.errors import InputError, counted, listing
+from histobench.files.conventions import without_point_zero
 from histobench.files.frames import TableSource
 from histobench.files.tables import Table, column_key, first_rows
 from histobench.labels.classes import canonical
@@ -63,8 +64,7 @@ def _first_of(table: Table, names: tuple[str, ...]) -> str | None:
 
 
 def _written(table: Table, column: str) -> pd.Series:
-    """Beside a gap, data frames save the class `1` as `1.0`."""
-    return table.text(column, allow_empty=True).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    return without_point_zero(table.text(column, allow_empty=True))
 
 
 def _is_gap(written: pd.Series, table: Table) -> pd.Series:
