@@ -68,6 +68,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
+def value_text(value: object) -> str:
+    """Write a value of a table for people: "0.813", "2,000" or "undefined"."""
+    if value is None or value != value:
+        return "undefined"
+    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Give " Did you mean ...?" where a known word is close, and otherwise nothing."""
     close = get_close_matches(word, list(known), n=3)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from histobench.errors import RunFailed, counted, listing
+from histobench.errors import RunFailed, counted, listing, value_text
 from histobench.notes import fold
 
 ALL_NOTES = "--all-notes"
@@ -26,21 +26,13 @@ def print_json(result: Any) -> None:
     print(to_json(result))
 
 
-def _cell(value: object) -> Text:
-    if value is None or value != value:
-        return Text("undefined")
-    if isinstance(value, float):
-        return Text(f"{value:.3f}")
-    return Text(f"{value:,}" if isinstance(value, int) else str(value))
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None) -> None:
     """Print every cell whole: a narrow terminal wraps lines, and never cuts a number."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(header):
         table.add_column(Text(name), justify="right" if index else "left")
     for row in rows:
-        table.add_row(*map(_cell, row))
+        table.add_row(*(Text(value_text(value)) for value in row))
     if title:
         print(title)
     Console(file=sys.stdout, width=10_000).print(table)

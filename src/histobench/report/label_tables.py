@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from histobench.errors import counted, listing
+from histobench.errors import counted, listing, value_text
 from histobench.labels.agreement import PairAgreement, ReaderAgreement
 from histobench.labels.comparison import LabelComparison
 from histobench.labels.cross_table import DetectionScores, Difference
@@ -29,11 +29,7 @@ MAX_PAIRS_SHOWN = 10
 
 
 def _text(value: object) -> str:
-    if isinstance(value, Estimate):
-        return f"undefined: {value.reason}" if value.value is None else str(value)
-    if value is None or value != value:
-        return "undefined"
-    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+    return f"undefined: {value.reason}" if isinstance(value, Estimate) and value.value is None else value_text(value)
 
 
 def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> TextTable:
