@@ -175,7 +175,7 @@ def compare(
 
 def _paired_by(first: Predictions, second: Predictions, column: str) -> ComparisonBy:
     strata, notes = strata_of(column, [first, second])
-    whole, plain = _paired(first, second), [replace(one, notes=()) for one in (first, second)]
+    whole, plain = _paired(first, second), [replace(one, notes=(), others=None) for one in (first, second)]
     by = {name: _paired(*(one.take(rows) for one in plain)) for name, rows in strata.items()}
     notes.append(f"The p-values for each {column} are not adjusted for their number.")
     return ComparisonBy(**vars(replace(whole, notes=notes + whole.notes)), by_column=column, by=by)

@@ -126,7 +126,8 @@ class RunFolder:
             raise InputError(f"{self.path} has no {split} predictions. Choose with --split: {listing(stored)}.")
         predictions = read_predictions(self.predictions_file(split))
         leaks = tuple(Alert(f"Leakage: {leak}") for leak in self.audit()["leakage"])
-        return replace(predictions, notes=(*leaks, *predictions.notes, *self.record().get("notes", [])))
+        notes = (*leaks, *predictions.notes, *self.record().get("notes", []))
+        return replace(predictions, notes=notes, others=None)  # a leaderboard holds many runs at once
 
     def with_patch_columns(self, found: Predictions, split: str) -> pd.DataFrame:
         """Return one split's predictions as a table, with the other columns of the run's patch table."""
@@ -158,8 +159,9 @@ def stored_predictions(
     run = RunFolder(source)
     run.finished_record("classifier", "evaluation")
     found = run.predictions(split or "test")
-    others = run.with_patch_columns(found, split or "test") if with_columns else None
-    return replace(found, others=others).with_positive(positive)
+    if with_columns:
+        found = replace(found, others=run.with_patch_columns(found, split or "test"))
+    return found.with_positive(positive)
 
 
 def paired_predictions(

@@ -232,7 +232,7 @@ class ScoresBy(Scores, rows="value=_strata"):
 
 def _score_by(predictions: Predictions, column: str) -> ScoresBy:
     strata, notes = strata_of(column, [predictions])
-    whole, plain = score_predictions(predictions), replace(predictions, notes=())
+    whole, plain = score_predictions(predictions), replace(predictions, notes=(), others=None)
     by = {name: score_predictions(plain.take(rows)) for name, rows in strata.items()}
     worst, about_worst = lowest(column, {name: scores.auroc for name, scores in by.items()})
     whole = replace(whole, notes=about_worst + notes + whole.notes)
