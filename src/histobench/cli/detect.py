@@ -1,4 +1,4 @@
-"""`histobench detect`: `score`, `train`, `predict`, `study` and `recipe`."""
+"""`histobench detect`: `score`, `train`, `study` and `recipe`. `detect predict` is in `slides.py`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,23 +12,20 @@ from histobench.cli.options import (
     Columns,
     Device,
     Devices,
-    Engine,
     Epochs,
-    ImagesOrSlides,
     Mpp,
     Ray,
     Resamples,
     Seed,
     SetValues,
-    TableSplit,
-    TestViews,
     Wandb,
     mapping,
     settings_from,
     without_effect,
     words,
 )
-from histobench.cli.output import AsJson, print_json, print_notes, print_table, raise_if_failed
+from histobench.cli.output import AsJson, print_json
+from histobench.cli.slides import detect_predict
 from histobench.errors import InputError
 from histobench.progress import is_first_process
 
@@ -163,58 +160,7 @@ def train(
     print(f"Report: {result.report}")
 
 
-@app.command()
-def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A detector's run folder.")],
-    images: ImagesOrSlides,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the detections.")],
-    to: Annotated[
-        str, typer.Option("--to", "--format", help="csv, geojson, coco, midog, midog-submission, sliderunner or tupac.")
-    ] = "csv",
-    mpp: Mpp = None,
-    split: TableSplit = None,
-    columns: Columns = None,
-    threshold: Annotated[float | None, typer.Option(help="Keep scores above this. Default: the run's own.")] = None,
-    hot_spot_mm2: Annotated[
-        float | None, typer.Option(help="The hot spot's area, such as 2.37. Default: 2, and none on small images.")
-    ] = None,
-    test_views: TestViews = None,
-    tile_px: Annotated[int | None, typer.Option(help="Smaller tiles take less memory. A multiple of 32.")] = None,
-    engine: Engine = "auto",
-    device: Device = None,
-    as_json: AsJson = False,
-) -> None:
-    """Find the cells in images, and each slide's hot spot. The same command resumes. Exits with 1 if some fail."""
-    from histobench.detect.predict import detect_cells
-
-    found = detect_cells(
-        run,
-        images,
-        out,
-        format=to,
-        mpp=mpp,
-        split=split,
-        columns=mapping("--column", columns),
-        threshold=threshold,
-        hot_spot_mm2=hot_spot_mm2,
-        test_views=test_views,
-        tile_px=tile_px,
-        engine=engine,
-        device=device or "auto",
-    )
-    if as_json:
-        print_json(found)
-    else:
-        print_table(["Image", f"Cells above {found.threshold:g}"], found.to_dict()["counts"].items())
-        if found.hot_spots:
-            rows = [
-                (name, spot["count"], f"{spot['area_mm2']:g}", spot["density_per_mm2"], f"{spot['tissue_share']:.0%}")
-                for name, spot in found.hot_spots.items()
-            ]
-            print_table(["Hot spot of", "Cells", "mm2", "Per mm2", "Tissue"], rows)
-        print_notes(found.notes)
-        print(f"Wrote {found.output}.\nReport: {found.report}")
-    raise_if_failed(found.failed)
+app.command("predict")(detect_predict)
 
 
 def print_study(result: "StudyResult") -> None:
