@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -81,10 +81,27 @@ def evaluate(
         if data is None and not (out or group_pattern or group_column or columns) and split not in ("train", UNSPLIT):
             return _stored_scores(folder, split or "test", model, weights, device)
         trained = read_yaml(folder.config_file)
-    source, regrouped = (
-        data or trained["data"],
-        bool(group_pattern or group_column or {"group", "patient", "case"} & {*(columns or ())}),
-    )
+    patches, split = patches_to_score(trained, data or trained["data"], split, group_pattern, group_column, columns)
+    regrouped = data is None and _regroups(group_pattern, group_column, columns)
+    return evaluate_patches(
+        folder, patches, split, Path(out) if out else None, model, weights, device, group_pattern, regrouped=regrouped
+    ).scores[split]
+
+
+def _regroups(group_pattern: str | None, group_column: str | None, columns: Mapping[str, str] | None) -> bool:
+    return bool(group_pattern or group_column or {"group", "patient", "case"} & {*(columns or ())})
+
+
+def patches_to_score(
+    trained: Mapping[str, Any],
+    source: str | Path,
+    split: str | None,
+    group_pattern: str | None,
+    group_column: str | None,
+    columns: Mapping[str, str] | None,
+) -> tuple[PatchSet, str]:
+    """Read patches and choose their split. The settings `trained` give the groups and columns that are not named."""
+    regrouped = _regroups(group_pattern, group_column, columns)
     header = names_in_header(Path(source)) if trained.get("columns") and Path(source).is_file() else set()
     inherited = {role: name for role, name in trained.get("columns", {}).items() if column_key(name) in header}
     inherited = {
@@ -104,15 +121,25 @@ def evaluate(
         patches = replace(patches, rows=patches.rows.assign(split=UNSPLIT))
     if split not in patches.splits:
         raise InputError(f"{patches.source} has no {split} split. Choose with --split: {listing(patches.splits)}.")
-    classifier = _load(folder, patches, model, weights)
-    audited = _audited(
-        folder,
-        _in_the_classes_of(classifier, patches),
-        split,
-        group_pattern,
-        regrouped=regrouped and data is None,
-    )
-    return _predict(folder, classifier, audited, split, Path(out) if out else None, device).scores[split]
+    return patches, split
+
+
+def evaluate_patches(
+    run: RunFolder,
+    patches: PatchSet,
+    split: str,
+    out: Path | None,
+    model: str | None,
+    weights: str | None,
+    device: str,
+    group_pattern: str | None,
+    *,
+    regrouped: bool = False,
+) -> RunResult:
+    """Predict one split of `patches` with a run's model, and store that as an evaluation."""
+    classifier = _load(run, patches, model, weights)
+    audited = _audited(run, _in_the_classes_of(classifier, patches), split, group_pattern, regrouped=regrouped)
+    return _predict(run, classifier, audited, split, out, device)
 
 
 def _stored_scores(run: RunFolder, split: str, model: str | None, weights: str | None, device: str) -> Scores:
