@@ -1,34 +1,34 @@
-"""What every report shares: the page, its figures and its embedded pictures."""
+"""Write a page: one file that holds its own styles, scripts, charts and pictures, and asks the network for nothing."""
 
 import base64
+import hashlib
 import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
-import matplotlib
+from markupsafe import Markup
 from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from histobench._version import __version__
 from histobench.files.atomic import write_text
+from histobench.report import charts
+from histobench.report.answers import Answer
+from histobench.report.charts import COLOURS as COLOURS
+from histobench.report.charts import drawing as drawing
 
-# Okabe and Ito's colour-blind safe palette.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C"]
-
-_STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 9,
-    "legend.frameon": False,
-    "svg.hashsalt": "histobench",
-    "text.parse_math": False,  # a class may be called `$x$`
-}
+# A page is to stay under 10 MB, so that it can be mailed. The rest is for its text, charts and scripts.
+PICTURE_BYTES = 6_000_000
+ATTACHED_BYTES = 1_000_000
+MAX_ROWS = 2000
+MARKER = ".in-folder.svg"
+"""An empty picture beside a page. Only a page that can load it makes links of the names of the files around it."""
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("histobench.report"),
@@ -40,45 +40,136 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["number"] = lambda value, digits=3: (
     "undefined" if value is None or value != value else f"{value:,.{digits}f}"
 )
-
-
-def _data_uri(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+_TEMPLATES.globals |= {"MAX_ROWS": MAX_ROWS, "MARKER": MARKER}
 
 
 class Chart:
-    """Draw on `figure` inside `with chart(...)`; afterwards `uri` is the picture for an `<img>`."""
-
     def __init__(self, width_in: float, height_in: float) -> None:
         self.figure = Figure(figsize=(width_in, height_in), layout="constrained")
         self.uri = ""
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
-    """Apply the reports' Matplotlib style."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        yield
-
-
-@contextmanager
 def chart(width_in: float = 4.4, height_in: float = 3.5) -> Iterator[Chart]:
-    """Yield a `Chart` of this size in inches, and render it as SVG when the block ends."""
-    with drawing():
+    with drawing({"svg.hashsalt": "histobench"}):
         drawn = Chart(width_in, height_in)
         yield drawn
         content = io.BytesIO()
         drawn.figure.savefig(content, format="svg", metadata={"Date": None})
-        drawn.uri = _data_uri("svg+xml", content)
+        drawn.uri = data_uri("image/svg+xml", content.getvalue())
 
 
-def picture_uri(image: Image.Image) -> str:
+def data_uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def picture_uri(image: Image.Image, quality: int = 90) -> str:
     content = io.BytesIO()
-    image.save(content, format="JPEG", quality=90)
-    return _data_uri("jpeg", content)
+    image.save(content, format="JPEG", quality=quality)
+    return data_uri("image/jpeg", content.getvalue())
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    """Fill a template that extends `base.html`. Every value is escaped."""
-    write_text(path, _TEMPLATES.get_template(template).render(version=__version__, **values))
+@dataclass(frozen=True)
+class Picture:
+    """One picture of a gallery.
+
+    Attributes:
+        uri: From `picture_uri`, or None if the image could not be read. The gallery then says so.
+        caption: Its lines are kept.
+        tags: What the gallery can be filtered by, as in {"Patient": "P07"}.
+        ticks: Draw ticks at the edges that point to the centre, and cover no cell.
+    """
+
+    uri: str | None
+    caption: str
+    tags: Mapping[str, object] = field(default_factory=dict)
+    ticks: bool = False
+
+
+class _Page:
+    """What a template calls `page`. It keeps track of the charts, links and bytes that the template has used."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.charts: list[charts.Chart] = []
+        self.has_links = False
+        self._picture_bytes, self._attached_bytes = PICTURE_BYTES, ATTACHED_BYTES
+
+    def svg(self, chart: charts.Chart) -> Markup:
+        self.charts.append(chart)
+        return Markup(chart.inline(f"chart{len(self.charts)}-"))
+
+    def address(self, file: str | Path) -> str | None:
+        """Return the address of a file, given from the page's folder, or None if there is no such file."""
+        if not (self.folder / file).exists():
+            return None
+        self.has_links = True
+        return f"./{quote(Path(file).as_posix())}"
+
+    def attached(self, file: str | Path) -> str | None:
+        """Return a file's content as an address, or None if it is absent or there is no room for it."""
+        path = self.folder / file
+        if not path.is_file() or path.stat().st_size > self._attached_bytes:
+            return None
+        self._attached_bytes -= path.stat().st_size
+        return data_uri("application/octet-stream", path.read_bytes())
+
+    def fitting(self, pictures: Sequence[Picture]) -> Sequence[Picture]:
+        """Return the first pictures, as many as there is still room for."""
+        for count, picture in enumerate(pictures):
+            size = len(picture.uri or "") + 3 * len(picture.caption) + 200
+            if size > self._picture_bytes:
+                return pictures[:count]
+            self._picture_bytes -= size
+        return pictures
+
+
+def source(name: str) -> str:
+    """Return the text of one of this package's files, such as "static/page.css"."""
+    return files("histobench.report").joinpath(name).read_text(encoding="utf-8")
+
+
+def write_page(
+    path: Path,
+    template: str,
+    *,
+    title: str,
+    kind: str = "",
+    answer: Answer | None = None,
+    facts: Mapping[str, object] | None = None,
+    scripts: Sequence[str] = (),
+    styles: Sequence[str] = (),
+    figure_files: bool = False,
+    **values: Any,
+) -> None:
+    """Fill a template that extends `base.html`. Every value is escaped.
+
+    Args:
+        path: The HTML file.
+        template: Its name in `templates/`. It imports `parts.html` with context.
+        title: The name that the user gave, such as the folder's.
+        kind: What sort of page it is, as in "Leaderboard".
+        answer: The opening sentences, and the notes.
+        facts: What was read and every filter on it, each under a short heading. Empty ones are left out.
+        scripts: The text of further scripts, which must hold nothing of the user's. No other script may run.
+        styles: Further style sheets, likewise.
+        figure_files: Also write the page's charts into `figures/`. Files that are there already are always renewed.
+        values: For the template.
+    """
+    page, code = _Page(path.parent), map(Markup, (source("static/page.js"), *scripts))
+    html = _TEMPLATES.get_template(template).render(
+        version=__version__,
+        page=page,
+        title=title,
+        kind=kind,
+        answer=answer,
+        facts={name: fact for name, fact in (facts or {}).items() if fact not in (None, "")},
+        styles=map(Markup, (source("static/page.css"), *styles)),
+        scripts={base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(): script for script in code},
+        **values,
+    )
+    if page.has_links and not (path.parent / MARKER).exists():
+        write_text(path.parent / MARKER, '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>\n')
+    if figure_files or charts.has_figure_files(path.parent):
+        charts.write_figure_files(path.parent, page.charts)
+    write_text(path, html)
