@@ -1,7 +1,12 @@
 import json
 import os
+import re
+import shutil
+import subprocess
 import threading
 import time
+import unicodedata
+from contextlib import ExitStack
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -232,3 +237,104 @@ def classifier(tmp_path_factory, patches, tiny):
     from histobench import train
 
     return train(patches, tmp_path_factory.mktemp("classifier"), mpp=0.5, epochs=8, lr=5e-3, **tiny)
+
+
+@pytest.fixture(scope="session")
+def markup():
+    """A name that must stay text, and that can be a file's name too. `check_page` notices if it becomes an element."""
+    return "β<b class=injected>&amp;$x^$"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium. A thread can drive only one Playwright at a time, so every test takes it from here."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+_DESKTOP, _PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
+
+
+@pytest.fixture
+def open_page(browser, tmp_path_factory):
+    """Open an HTML file with no network, and give Playwright's page. With `alone`, it is a copy in an empty folder.
+
+    The test fails if the page reports an error, or asks for anything but files.
+    """
+    faults = []
+
+    def on_request(request):
+        if not request.url.startswith(("file:", "data:", "blob:")):
+            faults.append(f"It asked for {request.url}")
+
+    def on_message(message):
+        if message.type == "error" and not message.location["url"].endswith(".in-folder.svg"):
+            faults.append(f"{message.text} {message.location['url']}")
+
+    with ExitStack() as contexts:
+
+        def open_file(file, *, alone=True, phone=False, dark=False):
+            screen = {"viewport": _PHONE if phone else _DESKTOP, "has_touch": phone, "is_mobile": phone}
+            context = browser.new_context(offline=True, color_scheme="dark" if dark else "light", **screen)
+            page = contexts.enter_context(context).new_page()
+            page.on("request", on_request)
+            page.on("console", on_message)
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.goto(Path(shutil.copy(file, tmp_path_factory.mktemp("alone")) if alone else file).resolve().as_uri())
+            return page
+
+        yield open_file
+    assert not faults
+
+
+def _letters(text):
+    return re.sub(r"[\s-]", "", unicodedata.normalize("NFKC", text))
+
+
+def _print_faults(page):
+    """Print the page, and look in the PDF for each cell and folded part, and for small text."""
+    wanted = page.locator("td, th, details p, #answer p").evaluate_all(
+        "all => all.filter(one => !one.closest('.screen-only, [hidden]')).map(one => one.textContent)"
+    )
+    pdf = page.pdf(format="A4")
+
+    def read(*command):
+        return subprocess.run(command, input=pdf, capture_output=True, check=True).stdout.decode()
+
+    printed = _letters(read("pdftotext", "-raw", "-", "-"))
+    faults = [f"Not printed whole: {text}" for text in dict.fromkeys(wanted) if _letters(text) not in printed]
+    fonts = read("pdftohtml", "-xml", "-i", "-stdout", "-zoom", "2.6667", "-", "unused")  # in halves of a CSS pixel
+    sizes = {int(size) / 2 for size in re.findall(r'<fontspec [^>]*size="(\d+)"', fonts)}
+    return faults + [f"Text of {size} px" for size in sizes if size < 10]
+
+
+@pytest.fixture
+def check_page(open_page):
+    """Check a lone copy of a page in print, and unfolded at desktop and phone width. Give its text.
+
+    It must be small enough to mail, and have no dead link, clipped table, text under 10 px or name that became markup.
+    """
+    if not shutil.which("pdftotext"):
+        pytest.skip("needs poppler-utils")
+    script = Path(__file__).with_name("page_faults.js").read_text()
+
+    def check(file):
+        assert Path(file).stat().st_size < 10_000_000
+        page = open_page(file)
+        faults = {"print": _print_faults(page)}
+        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+        for name, size in {"desktop": _DESKTOP, "phone": _PHONE}.items():
+            page.set_viewport_size(size)
+            page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            faults[name] = page.evaluate(script)
+        text = page.locator("body").inner_text()
+        page.close()
+        found = [f"{name}: {fault}" for name, own in faults.items() for fault in own]
+        assert not found, "\n".join(found)
+        return text
+
+    return check

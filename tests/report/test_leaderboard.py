@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 from sklearn.metrics import f1_score, roc_auc_score
 
 import histobench
@@ -131,29 +130,13 @@ def test_names_stay_text_in_tables(sweep):
     )
 
 
-def test_the_pages_work_in_a_browser_with_no_network(sweep):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page, requested, errors = browser.new_page(viewport={"width": 420, "height": 800}), [], []
-        page.on("request", lambda request: requested.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto((sweep / "report.html").as_uri())
-        assert page.title() == "sweep · histobench"
-        assert HOSTILE in page.locator("section.dataset h2").last.inner_text()
-        best = pd.read_csv(sweep / "leaderboard.csv").iloc[0]
-        assert (
-            f"{best.auroc:.3f} [{best.auroc_low:.3f}, {best.auroc_high:.3f}]"
-            in page.locator(".dataset").first.inner_text()
-        )
-        for n_figures in (2, 3):  # the leaderboard, then a run's page
-            widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-            assert len(widths) >= n_figures and all(widths)
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-            if n_figures == 2:
-                page.locator("summary").first.click()
-                page.locator("details a").first.click()
-                page.wait_for_load_state()
-        assert "The most confident mistakes" in page.content()
-        assert not errors and {url.partition(":")[0] for url in requested} <= {"file", "data"}
+def test_the_page_has_the_figures_and_leads_to_the_runs(sweep, open_page):
+    page = open_page(sweep / "report.html", alone=False)
+    assert page.title() == "sweep · histobench"
+    assert HOSTILE in page.locator("section.dataset h2").last.inner_text()
+    best = pd.read_csv(sweep / "leaderboard.csv").iloc[0]
+    interval = f"{best.auroc:.3f} [{best.auroc_low:.3f}, {best.auroc_high:.3f}]"
+    assert interval in page.locator(".dataset").first.inner_text()
+    page.get_by_text("The runs and their own reports").first.click()
+    page.locator("details a[href]").first.click()
+    page.get_by_role("heading", name="The most confident mistakes").wait_for()

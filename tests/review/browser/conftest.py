@@ -17,7 +17,6 @@ from contextlib import ExitStack
 
 import pytest
 import uvicorn
-from playwright.sync_api import sync_playwright
 from starlette.responses import PlainTextResponse
 from websockets.sync.client import connect
 
@@ -136,13 +135,9 @@ class Firefox:
         self.send("browsingContext.close")
 
 
-@pytest.fixture(scope="package")
-def chromium():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-        yield lambda *options: Chromium(browser, *options)
+@pytest.fixture
+def chromium(browser):
+    return lambda *options: Chromium(browser, *options)
 
 
 @pytest.fixture(scope="package")
