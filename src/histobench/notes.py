@@ -11,6 +11,10 @@ class Alert(str):
     """A warning that a printed value may be wrong, or that an option had no effect. It comes before all others."""
 
 
+class Caveat(str):
+    """A warning that limits what the main figures can show. A page opens with it, unless there is an alert."""
+
+
 class Remark(str):
     """A note that only says what was done. No figure is in doubt because of it, so it may be hidden."""
 

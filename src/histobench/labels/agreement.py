@@ -1,7 +1,7 @@
 """How far readers agree in their votes on the same cells."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
@@ -15,10 +15,10 @@ from histobench.files.frames import Values, as_names
 from histobench.labels.alignment import Distance, follow, positions
 from histobench.labels.arrays import HoldsLabels, Labels, votes_table
 from histobench.labels.cases import cases_of
-from histobench.labels.model import NO_IMAGE, LabelSet, left_out
+from histobench.labels.model import NO_IMAGE, LabelSet, filters_of, left_out
 from histobench.labels.readers import spelled
 from histobench.labels.reading import as_labels, holds_table, read_labels
-from histobench.notes import Alert, Remark
+from histobench.notes import Alert, Caveat, Remark
 from histobench.results import Result
 from histobench.stats.agreement import confusion, pair_figures, panel_figures
 from histobench.stats.assignment import Indices
@@ -51,7 +51,7 @@ class PairAgreement(Result):
 
 
 @dataclass(frozen=True)
-class ReaderAgreement(Result, keys="* -unit -sources resampled=unit", rows="_figures"):
+class ReaderAgreement(Result, keys="* -unit -sources -filters resampled=unit", rows="_figures"):
     """How far readers agree.
 
     Fleiss' kappa is of the `fleiss_n` cells with every reader's vote, and Krippendorff's alpha of the `n` cells with at
@@ -69,6 +69,7 @@ class ReaderAgreement(Result, keys="* -unit -sources resampled=unit", rows="_fig
     unit: str
     sources: tuple[Path, ...]
     notes: list[str]
+    filters: list[str] = field(default_factory=list, kw_only=True)
 
     @property
     def _figures(self) -> list[dict[str, Any]]:
@@ -169,7 +170,7 @@ def _groups(labels: LabelSet, by_cell: bool) -> tuple[Indices, str, list[str]]:
     remedy = "name its column with --column case=NAME" if labels.sources else "give the votes a column named case"
     hint = "" if by_cell else f" No case is known: {remedy}."
     few = few_groups_note(len(labels.points), "cell")
-    return np.arange(len(labels.points)), "cell", [note + hint, *filter(None, [few])]
+    return np.arange(len(labels.points)), "cell", [Caveat(note + hint), *filter(None, [few])]
 
 
 def _as_votes(source: Labels, readers: Sequence[str], groups: Values | None = None) -> LabelSet:
@@ -211,7 +212,8 @@ def _not_in(labels: LabelSet, earlier: LabelSet, radius: Distance) -> LabelSet:
     note = f"Only the {counted(int(kept.sum()), 'cell')} that {earlier.name} lacks, matched within {radius}."
     if absent := len(followed.points) - int((~kept).sum()):
         note += f" It has {counted(absent, 'cell')} with no match: if cells were moved, pass --radius-px."
-    return replace(labels.select(kept), sources=labels.sources + earlier.sources).noting(note)
+    filters = (*labels.filters, f"--not-in {earlier.name}")
+    return replace(labels.select(kept), sources=labels.sources + earlier.sources, filters=filters).noting(note)
 
 
 def _estimates(
@@ -317,6 +319,7 @@ def reader_agreement(
         fleiss_kappa=of_complete.get("fleiss_kappa", _no_cells()),
         krippendorff_alpha=overall["krippendorff_alpha"],
         unit=panel.unit,
+        filters=filters_of([panel.labels]),
         sources=source.sources,
         notes=[*notes, *panel.notes, *unused_option_notes(resamples, seed)],
     )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from histobench.cohort.image_table import patients_of
 from histobench.errors import counted
+from histobench.notes import Caveat
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import few_groups_note
 
@@ -37,8 +38,9 @@ def cases_of(images: pd.DataFrame) -> Cases:
     unit = "image" if unknown == len(keys) else "case"
     notes = [*patients.notes, *filter(None, [few_groups_note(len(index), unit)])]
     if unknown and len(keys) > 1:
-        notes.append(
+        note = (
             f"No case is known for {counted(unknown, 'image')}, so each stands as its own. If some are of "
             "one patient, intervals are too narrow: give the cases with --images or --case-pattern."
         )
+        notes.append(Caveat(note))
     return Cases([name for _, name in index], np.array([index[key] for key in keys], dtype=np.intp), unit, notes)

@@ -16,7 +16,7 @@ from histobench.labels.classes import choose_class, of_class
 from histobench.labels.mitotic_score import ScoreChanges, grading_for, score_changes
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import as_labels
-from histobench.notes import about
+from histobench.notes import Remark, about
 from histobench.results import Result
 from histobench.stats.agreement import count_figures
 from histobench.stats.assignment import Indices
@@ -297,7 +297,7 @@ def compare_labels(
     disagreements = pd.concat([only_a, only_b]).sort_values(["image", "only_in", "y", "x"], ignore_index=True)
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
         near = "within the radius of a point that is paired with another"
-        notes.append(f"Among the unmatched: {counted(crowded, 'point')} {near}.")
+        notes.append(Remark(f"Among the unmatched: {counted(crowded, 'point')} {near}."))
     models = [as_labels(model, name="detections", allow_empty=True, every_score=True) for model in several(detections)]
     model_scores, cell_scores = [], None
     if models:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +42,9 @@ class ImageCount(Result):
 
 
 @dataclass(frozen=True)
-class CellCounts(Result, keys="* -grading cut_offs=grading.cut_offs hot_spot_mm2=grading.area_mm2", rows="table"):
+class CellCounts(
+    Result, keys="* -grading -filters -sources cut_offs=grading.cut_offs hot_spot_mm2=grading.area_mm2", rows="table"
+):
     """The cell counts of a label set.
 
     `images` has each image's figures, and `cases` each case's `count` and highest `score`, both by name.
@@ -56,6 +58,8 @@ class CellCounts(Result, keys="* -grading cut_offs=grading.cut_offs hot_spot_mm2
     cases: dict[str, dict[str, int | None]]
     out: Path | None
     notes: list[str]
+    filters: list[str] = field(default_factory=list, kw_only=True)
+    sources: tuple[Path, ...] = field(default=(), kw_only=True)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -145,6 +149,8 @@ def count_cells(
         case = cases.names[cases.of_image[row]]
         images[name] = ImageCount(case, count, area, count / area if area else None, spots[name], score)
     highest = grading.score(mitotic_score.highest_of_case(scored, cases))
+    chosen = {"--threshold": threshold, "--nms-px": nms_px, "--nms-um": nms_um, "--regions": regions}
+    given = [*chosen.items(), *(("--region-class", name) for name in as_names(region_classes))]
     result = CellCounts(
         name=labels.name,
         label=label,
@@ -156,6 +162,8 @@ def count_cells(
             for name, count, score in zip(cases.names, cases.count(cells.image_index), highest, strict=True)
         },
         out=out,
+        filters=[*labels.filters, *(f"{option} {value}" for option, value in given if value is not None)],
+        sources=(*labels.sources, *([Path(regions)] if regions else [])),
         notes=[*about_scores, *notes, *labels.notes, *patients_of(cells.images).notes],
     )
     if out is not None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from histobench.labels.alignment import Distance, align
 from histobench.labels.arrays import HoldsLabels, Labels, several
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.mitotic_score import ScoreChanges, grading_for
+from histobench.labels.model import filters_of
 from histobench.labels.reading import as_labels
 from histobench.labels.scoring import NO_THRESHOLD, PairScore, Protocol, score_pair, suppressed
 from histobench.notes import Alert
@@ -67,6 +68,7 @@ class DetectionScores(Result, keys="**_first label **protocol images resampled=u
     winners: list[Winner]
     sources: tuple[Path, ...]
     notes: list[str]
+    filters: list[str] = field(default_factory=list, kw_only=True)
 
     @property
     def tp(self) -> int:
@@ -98,7 +100,7 @@ class DetectionScores(Result, keys="**_first label **protocol images resampled=u
 
     @property
     def winner_changes(self) -> bool:
-        """Whether no model has the highest F1 under every label set."""
+        """Whether no model has the highest F1 under every label set. That may be chance: `differences` test it."""
         return bool(self.winners) and not set.intersection(*(set(w.detections) for w in self.winners))
 
     @property
@@ -246,6 +248,7 @@ def score_detections(
         protocol=protocol,
         images=len(sets[0].images),
         unit=aligned.cases.unit,
+        filters=filters_of(sets),
         table=[score for row in grid for score in row],
         differences=_differences(grid),
         winners=[_winner(column) for column in zip(*grid, strict=True)] if len(grid) > 1 else [],

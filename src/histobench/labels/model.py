@@ -1,7 +1,7 @@
 """The one model that every format is read into: images, points on them, and readers' votes on the points."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -62,6 +62,8 @@ class LabelSet:
     left out: whatever is compared with this set leaves them out too. `unread` names the source's columns that have no
     place here, and `other_columns` holds those of a vote table, as text, with a row for each point.
 
+    `filters` are the options that chose or renamed its points when it was read, such as "--where scanner=A".
+
     Example:
         >>> LabelSet.build({"image": "a.png", "x": [10, 90], "y": [10, 90], "label": "mitosis"}).counts
         {'mitosis': 2}
@@ -79,6 +81,7 @@ class LabelSet:
     from_tiles: bool = False
     excluded_images: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
+    filters: tuple[str, ...] = field(default=(), kw_only=True)
     other_columns: pd.DataFrame | None = None
 
     @classmethod
@@ -203,6 +206,12 @@ def outside_images(labels: LabelSet) -> NDArray[np.bool_]:
     """Which points lie beyond their image, as far as its size is known."""
     size = labels.images[["width", "height"]].to_numpy()[labels.image_index]
     return ((labels.xy < 0) | (labels.xy > size)).any(axis=1)
+
+
+def filters_of(sets: Sequence[LabelSet]) -> list[str]:
+    """Return each filter that the sets were read with, and the names of those sets unless it is all of them."""
+    having = {text: [s.name for s in sets if text in s.filters] for labels in sets for text in labels.filters}
+    return [text + f" (for {listing(names)})" * (len(names) < len(sets)) for text, names in having.items()]
 
 
 def left_out(number: int, noun: str, why: str) -> list[str]:

@@ -197,7 +197,15 @@ class Reading:
                 raise InputError(f"{source.path} is empty: read as {labels.format}, it holds no images and no points.")
         sets = self._of_readers([with_class_names(labels, self.classes) for labels in raw], sources)
         sets[0] = sets[0].noting(*self._without_effect(raw))
-        return [self._on_images(labels, table) for labels in sets]
+        return [replace(self._on_images(labels, table), filters=self._filters()) for labels in sets]
+
+    def _filters(self) -> tuple[str, ...]:
+        return (
+            *(f"--where {name}={value}" for name, values in self.where.items() for value in as_names(values)),
+            *[f"--split {self.split}"] * (self.split is not None),
+            *[f"--readers {','.join(self.readers)}"] * bool(self.readers),
+            *(f"--map {old}={new}" for old, new in self.classes.items()),
+        )
 
     def _header(self, path: TableSource) -> set[str]:
         needed = self.columns or self.where or self.readers

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 
-from histobench.notes import Remark, by_weight
+from histobench.datasets.load import SYNTHETIC_MARKER
+from histobench.notes import Alert, Caveat, Remark, by_weight
 from histobench.stats.intervals import MIN_GROUPS, Estimate, p_text
 
 LEVEL = 0.05
@@ -17,31 +19,38 @@ class Answer:
     Attributes:
         subject: One sentence on what was measured or compared, and on whom.
         finding: One sentence on the result, or two short ones.
-        notes: All the page's notes. The weightiest warning becomes the caveat, so list the one that matters most first.
-            The other warnings follow the headline figures, and each `Remark` is folded away.
+        notes: All the page's notes. The first `Alert`, or else the first `Caveat`, is the page's caveat. The other
+            warnings follow the headline figures, and each `Remark` is folded away.
         synthetic: Whether the data is synthetic, which the page then says above all else.
+        limit: What a page of this kind can never show. It is the caveat if no note is, before other warnings.
     """
 
     subject: str
     finding: str
     notes: Sequence[str] = ()
     synthetic: bool = False
-
-    @property
-    def _warnings(self) -> list[str]:
-        return [note for note in by_weight(self.notes) if not isinstance(note, Remark)]
+    limit: str | None = None
 
     @property
     def caveat(self) -> str | None:
-        return next(iter(self._warnings), None)
+        warnings = [note for note in by_weight(self.notes) if not isinstance(note, Remark)]
+        weighty = [note for note in warnings if isinstance(note, Alert | Caveat)]
+        return next(filter(None, [*weighty, self.limit, *warnings]), None)
 
     @property
     def other_warnings(self) -> list[str]:
-        return self._warnings[1:]
+        caveat = self.caveat
+        return [note for note in by_weight(self.notes) if not isinstance(note, Remark) and note != caveat]
 
     @property
     def remarks(self) -> list[str]:
-        return [note for note in by_weight(self.notes) if isinstance(note, Remark)]
+        limit = [self.limit] if self.limit and self.limit != self.caveat else []
+        return limit + [note for note in by_weight(self.notes) if isinstance(note, Remark)]
+
+
+def is_synthetic(files: Iterable[Path]) -> bool:
+    """Whether any of these files lies in a folder that the demo marked as synthetic."""
+    return any((folder / SYNTHETIC_MARKER).exists() for folder in {file.parent for file in files})
 
 
 class Outcome(Enum):
@@ -128,3 +137,13 @@ def difference_sentence(
         f"{first} and {second} differ in {metric} by {size.lstrip('-')}, "
         f"which cannot be tested with fewer than {MIN_GROUPS} {unit}s."
     )
+
+
+def against_chance(auroc: Estimate) -> str:
+    """Return the words that follow an AUROC, as in ", which is better than chance"."""
+    return {
+        Outcome.HIGHER: ", which is better than chance",
+        Outcome.LOWER: ", which is worse than chance",
+        Outcome.NOT_TOLD_APART: ", which was not told apart from chance",
+        Outcome.UNTESTED: ", with no interval, so it cannot be told from chance" * (auroc.value is not None),
+    }[outcome(auroc, against=0.5)]

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from histobench.errors import counted
+from histobench.notes import Caveat
 from histobench.results import Result
 
 Floats = NDArray[np.float64]
@@ -338,9 +339,9 @@ def p_text(p: float | None) -> str:
 def few_groups_note(n_groups: int, noun: str) -> str | None:
     """Say what a reader must know about intervals from this many groups, which `noun` names."""
     if n_groups < MIN_GROUPS:
-        return f"No intervals: only {counted(n_groups, noun)}, and it takes at least {MIN_GROUPS}."
+        return Caveat(f"No intervals: only {counted(n_groups, noun)}, and it takes at least {MIN_GROUPS}.")
     if n_groups < FEW_GROUPS:
-        return f"Only {counted(n_groups, noun)}: with fewer than {FEW_GROUPS}, intervals are rough."
+        return Caveat(f"Only {counted(n_groups, noun)}: with fewer than {FEW_GROUPS}, intervals are rough.")
     return None
 
 
