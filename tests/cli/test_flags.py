@@ -50,7 +50,7 @@ GROUPING = {"--group-pattern": r"'(\d)_'", "--group-column": "ward", "--column":
 
 # Each command's plain call, and for each flag what to add to it.
 WALK = {
-    "score": ("{d}/a.csv", SCORING),
+    "score": ("{d}/a.csv", SCORING | {"--operating-point": "f1"}),
     "compare": ("{d}/a.csv {d}/b.csv", SCORING),
     "recipe": ("fast", {}),
     "detect recipe": ("fast", {}),

@@ -65,6 +65,7 @@ _OTHER_MODEL = [("--model resnet14t", REFUSED), ("--model resnet10t", SAYS), ("-
 FLAGS = {
     "train": [
         *(*_EVERYWHERE, *_MODEL, *_GROUPS, "--positive normal", "--mpp 0.4", "--freeze-encoder", "--wandb"),
+        *("--folds 2", "--operating-point sensitivity=0.5"),
         *("--recipe {d}/probe.yaml", _NO_SUCH_DEVICE, ("--set momentum=0.5", SAYS)),
         ("--allow-leakage", ALLOWS, LINES["train"] + " --group-pattern '(\\d)_'"),
         ("--epochs 2", REFUSED, LINES["train"] + " --recipe {d}/probe.yaml"),
@@ -73,6 +74,7 @@ FLAGS = {
     ],
     "evaluate": [
         *(*_EVERYWHERE, *_GROUPS, "--data {d}/patches/val", "--split val", _NO_SUCH_DEVICE, *_OTHER_MODEL),
+        *("--by owner", "--operating-point sensitivity=0.5", ("--operating-point f1", CHANGES, STORED)),
         *(("--split val", CHANGES, STORED), ("--device cpu", SAYS, STORED), ("--model resnet10t", SAYS, STORED)),
     ],
     "predict": [
@@ -184,7 +186,7 @@ def _content(file):
     if file.name == "torchscript_model.pt":
         with warnings.catch_warnings(action="ignore"):  # PyTorch has deprecated what WSInfer needs
             return torch.jit.load(file)(torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32)).tolist()
-    is_answer = file.suffix in (".csv", ".onnx") or file.name in ("config.json", "detections.json")
+    is_answer = file.suffix in (".csv", ".onnx") or file.name in ("config.json", "detections.json", "metrics.json")
     timed = file.name == "history.csv" or file.name.startswith("leaderboard")
     return hashlib.sha256(file.read_bytes()).hexdigest() if is_answer and not timed else None
 

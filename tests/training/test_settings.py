@@ -48,7 +48,10 @@ SAME_RESULT = {
 """Settings that are in no resume key, and why."""
 
 NOT_TRAINED_HERE = {"channels_last", "fused", "amp", "amp_dtype", "paper_split", "drop_outside", "recipe"}
+NOT_TRAINED_HERE |= {"folds", "operating_point", "balance"}
 """In the keys. They change rounding, or need data of their own, and have their own tests."""
+
+VIT = {"model": "test_vit", "model_args": {"depth": 1}}
 
 # A setting's other value, and then what else must be set for it to matter.
 SHARED = {
@@ -98,13 +101,16 @@ PATCHES = {
     "paper_split": [True],
     "positive": ["normal"],
     "label_fraction": [0.5],
-    "pooling": ["mean", {"model": "test_vit", "model_args": {"depth": 1}}],
+    "pooling": ["mean", VIT],
     "img_size": [48],
     "crop_pct": [0.7],
     "crop_mode": ["center", {"crop_mode": "squash"}],
     "interpolation": ["nearest"],
     "mean": [0.1],
     "std": [0.9],
+    "folds": [2],
+    "operating_point": ["f1"],
+    "balance": ["weights"],
     "test_views": [2],
 }
 OTHER = {
@@ -114,6 +120,11 @@ OTHER = {
 }
 OTHER["fast"] |= {
     "freeze_encoder": [True],
+    "lora_rank": [2, VIT],
+    "lora_alpha": [64, VIT | {"lora_rank": 2}],
+    "rotation_degrees": [10],
+    "zoom": [[0.5, 2]],
+    "translate": [0.2],
     "zero_head": [False, {"weights": "WEIGHTS"}],
     "drop": [0.5],
     "drop_path": [0.5],
@@ -379,6 +390,7 @@ ARGUMENTS["predict"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "co
 ARGUMENTS["detect_cells"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "format": "coco"}
 ARGUMENTS["detect_cells"] |= {"columns": {"mpp": "finer"}}
 ARGUMENTS["evaluate"] |= {"run": "OTHER", "data": "OTHER", "columns": {"group": "owner"}}
+ARGUMENTS["evaluate"] |= {"by": "owner", "operating_point": "sensitivity=0.5"}
 
 
 def test_every_argument_has_a_row():

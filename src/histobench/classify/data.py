@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,10 @@ from histobench.datasets.audit import Audit, audit_patches
 from histobench.datasets.load import load_patches
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.pixels import Pixels, scan
-from histobench.datasets.split import with_validation
+from histobench.datasets.split import patch_folds, with_validation
 from histobench.datasets.tasks import get_task
 from histobench.errors import CheckFailed, InputError, counted, listing
+from histobench.files.conventions import in_natural_order
 from histobench.images.slide import check_mpp
 
 _PATCH_PX = (8, 4096)
@@ -31,6 +32,7 @@ DATA_SETTINGS = (
     "positive",
     "cache",
     "allow_leakage",
+    "folds",
 )
 
 
@@ -89,11 +91,17 @@ class PatchScale:
 
 @dataclass(frozen=True)
 class AuditedData:
-    """A patch dataset with its pixels and the result of its audit."""
+    """A patch dataset with its pixels and the result of its audit.
+
+    For cross-validation, every patch is of the split `test` and has a `fold`, and `folds` holds the same patches once
+    for each fold: with that fold as the test split. There, `fold` is its name.
+    """
 
     patches: PatchSet
     pixels: Pixels
     audit: Audit
+    folds: dict[str, "AuditedData"] = field(default_factory=dict)
+    fold: str | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -101,14 +109,15 @@ class AuditedData:
         rows = self.patches.rows.assign(digest=self.pixels.digests)
         columns = [rows[name].tolist() for name in ("id", "label", "split", "group", "digest") if name in rows]
         digest = hashlib.sha256(repr(self.patches.classes).encode())
-        for row in zip(*columns, strict=True):
+        for row in zip(*columns, *[rows["fold"].tolist()] if self.folds else [], strict=True):
             digest.update(repr(row).encode())
         return digest.hexdigest()
 
     @property
     def native_px(self) -> int:
         """The side of a square as large as the commonest training patch."""
-        areas, counts = np.unique(self.pixels.sizes[self.patches.indices("train")].prod(axis=1), return_counts=True)
+        sizes = self.pixels.sizes[self.patches.indices("test" if self.folds else "train")]
+        areas, counts = np.unique(sizes.prod(axis=1), return_counts=True)
         return round(np.sqrt(areas[counts.argmax()]))
 
     def scale(self, config: ClassifierConfig) -> PatchScale:
@@ -138,19 +147,62 @@ def training_data(config: ClassifierConfig) -> AuditedData:
         paper_split=config.paper_split,
         columns=config.columns,
     ).with_positive(config.positive)
+    if config.folds is not None:
+        return _in_folds(patches, read_pixels(patches, config), config.folds, allow_leakage=config.allow_leakage)
     if patches.splits == [UNSPLIT]:
         raise InputError(
-            f"{config.data} is not split into train, val and test. Split it first: "
+            f"{config.data} is not split into train, val and test. Cross-validate with --folds 5, or split it first: "
             f"histobench data split {config.data} --out split.csv [--group-pattern REGEX]"
         )
-    trained = patches.rows["label"].iloc[patches.indices("train")].unique()
-    if len(trained) < 2:
-        raise InputError(f"Training takes two classes or more, and the train split has {listing(trained) or 'none'}.")
-    pixels = scan(patches.rows["path"].tolist(), keep_pixels=config.cache)
-    pixels.refuse_unreadable()
+    _require_two_classes(patches)
+    pixels = read_pixels(patches, config)
     patches = with_validation(patches, pixels.contents)
     audit = audit_patches(patches, pixels)
     if audit.leakage and not (config.allow_leakage or patches.task):
         advice = "Split by patient with `histobench data split`, or pass --allow-leakage to run anyway."
         raise CheckFailed("\n".join([*audit.leakage, *patches.notes, advice]))
     return AuditedData(patches, pixels, audit)
+
+
+def read_pixels(patches: PatchSet, config: ClassifierConfig) -> Pixels:
+    pixels = scan(patches.rows["path"].tolist(), keep_pixels=config.cache)
+    pixels.refuse_unreadable()
+    return pixels
+
+
+def _require_two_classes(patches: PatchSet) -> None:
+    trained = patches.rows["label"].iloc[patches.indices("train")].unique()
+    if len(trained) < 2:
+        raise InputError(f"Training takes two classes or more, and the train split has {listing(trained) or 'none'}.")
+
+
+def _in_folds(patches: PatchSet, pixels: Pixels, folds: int | str, *, allow_leakage: bool) -> AuditedData:
+    """Divide the patches into folds, and draw validation inside the training folds of each. No seed changes either."""
+    drawn = patch_folds(patches, pixels.contents, folds, allow_leakage=allow_leakage)
+    used = np.flatnonzero((drawn.of_row != "") & ~patches.rows["id"].where(drawn.of_row != "").duplicated())
+    notes = [*patches.notes, *drawn.notes]
+    if len(pooled := patches.rows["split"].iloc[used].unique()) > 1 and folds != "split":
+        notes.append(
+            f"The folds are of the splits {listing(pooled)} together. To keep a test split out of them, see "
+            "`histobench data split --folds K --keep-test`."
+        )
+    if isinstance(folds, int) and "fold" in patches.rows:
+        notes.append(f"--folds {folds} draws new folds. The data's own are used with --folds fold.")
+    rows = patches.rows.assign(split=UNSPLIT, fold=drawn.of_row).iloc[used].reset_index(drop=True)
+    patches, pixels = replace(patches, rows=rows, notes=(), as_in_paper=False), pixels.take(used)
+    parts = {name: _without_fold(patches, pixels, name) for name in in_natural_order(rows["fold"])}
+    audit = audit_patches(replace(patches, notes=tuple(notes)), pixels)
+    leakage = [f"Fold {name}: {leak}" for name, part in parts.items() for leak in part.audit.leakage]
+    audit = replace(audit, splits={"test": audit.splits[UNSPLIT]}, leakage=leakage)
+    return AuditedData(replace(patches, rows=rows.assign(split="test")), pixels, audit, parts)
+
+
+def _without_fold(patches: PatchSet, pixels: Pixels, name: str) -> AuditedData:
+    splits = np.where(patches.rows["fold"] == name, "test", "train").astype(object)
+    patches = replace(patches, rows=patches.rows.assign(split=splits).drop(columns="fold"))
+    try:
+        _require_two_classes(patches)
+        patches = with_validation(patches, pixels.contents)
+    except InputError as error:
+        raise InputError(f"Without fold {name}, too little is left to train on. {error}") from error
+    return AuditedData(patches, pixels, audit_patches(patches, pixels), fold=name)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from histobench.classify import results
 from histobench.classify.champkit import CHECKPOINT, is_champkit_run, read_champkit_run
 from histobench.classify.data import AuditedData
+from histobench.cohort.folds import column_of
 from histobench.cohort.leakage import seen_before
 from histobench.cohort.patients import from_pattern, groups_of_patches
 from histobench.cohort.splits import UNSPLIT, split_name
@@ -25,7 +26,7 @@ from histobench.datasets.pixels import Pixels, scan
 from histobench.datasets.tasks import get_task
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header
-from histobench.files.documents import read_yaml, write_yaml
+from histobench.files.documents import plain, read_yaml, write_yaml
 from histobench.files.frames import Place
 from histobench.files.tables import column_key, read_own_table
 from histobench.progress import log
@@ -51,6 +52,8 @@ def evaluate(
     model: str | None = None,
     weights: str | None = None,
     device: str = "auto",
+    by: str | None = None,
+    operating_point: str | None = None,
 ) -> Scores:
     """Score a trained classifier, ours or ChampKit's, with the preprocessing that it was trained with.
 
@@ -67,6 +70,9 @@ def evaluate(
         model: For a model that your own code builds, `FILE.py:FUNCTION`. Code runs only if it is named here.
         weights: Where a probe's encoder weights are, if they have moved.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        by: A column of the patch table, such as "site". The result's `by` then has the figures for each of its values.
+        operating_point: Choose the threshold on the run's validation patches by this rule, in place of the run's own:
+            "balanced_accuracy", "f1", or such as "sensitivity=0.95".
 
     Example:
         >>> evaluate("runs/classifier", data="patches", out="evaluation").n
@@ -74,18 +80,35 @@ def evaluate(
     """
     folder = RunFolder(Path(run))
     split = split and (split_name(split) or split.lower())
+    own_splits = None
     if is_champkit_run(folder.path):
         trained = read_champkit_run(folder.path).model_dump()
+        if operating_point:
+            raise InputError("--operating-point is chosen on validation predictions, and a ChampKit run stores none.")
     else:
-        folder.finished_record("classifier", "evaluation")
+        record = folder.finished_record("classifier", "evaluation")
         if data is None and not (out or group_pattern or group_column or columns) and split not in ("train", UNSPLIT):
-            return _stored_scores(folder, split or "test", model, weights, device)
+            stored = score(folder.path, split=split or "test", by=by, operating_point=operating_point)
+            return _noting_unused(stored, folder, model, weights, device)
+        if data is None and record.get("folds"):
+            raise InputError(
+                f"The model of {folder.path} is the average of its folds, and has seen all of the run's own patches. "
+                "Give other patches with --data, or no options for the scores out of fold."
+            )
+        if data is None and "fold" in record:
+            own_splits = read_own_table(folder.patches_file, ["id", "split"]).set_index("id")["split"]
         trained = read_yaml(folder.config_file)
-    patches, split = patches_to_score(trained, data or trained["data"], split, group_pattern, group_column, columns)
+    patches, split = patches_to_score(
+        trained, data or trained["data"], split, group_pattern, group_column, columns, own_splits
+    )
+    if by is not None:
+        column_of(patches.rows, by, "--by")  # before the model runs
     regrouped = data is None and _regroups(group_pattern, group_column, columns)
-    return evaluate_patches(
-        folder, patches, split, Path(out) if out else None, model, weights, device, group_pattern, regrouped=regrouped
-    ).scores[split]
+    place = Path(out) if out else None
+    result = evaluate_patches(
+        folder, patches, split, place, model, weights, device, group_pattern, regrouped=regrouped, rule=operating_point
+    )
+    return result.scores[split] if by is None else score(result.path, split=split, by=by)
 
 
 def _regroups(group_pattern: str | None, group_column: str | None, columns: Mapping[str, str] | None) -> bool:
@@ -99,8 +122,12 @@ def patches_to_score(
     group_pattern: str | None,
     group_column: str | None,
     columns: Mapping[str, str] | None,
+    own_splits: pd.Series | None = None,
 ) -> tuple[PatchSet, str]:
-    """Read patches and choose their split. The settings `trained` give the groups and columns that are not named."""
+    """Read patches and choose their split. The settings `trained` give the groups and columns that are not named.
+
+    `own_splits` gives each patch's split by its id, for a fold, which does not use those of the data.
+    """
     regrouped = _regroups(group_pattern, group_column, columns)
     header = names_in_header(Path(source)) if trained.get("columns") and Path(source).is_file() else set()
     inherited = {role: name for role, name in trained.get("columns", {}).items() if column_key(name) in header}
@@ -116,6 +143,9 @@ def patches_to_score(
         except InputError as error:
             patches = load()
             log.warning(f"The run's own groups do not apply to this data. {error}")
+    if own_splits is not None:
+        rows = patches.rows.assign(split=patches.rows["id"].map(own_splits)).drop_duplicates("id")
+        patches = replace(patches, rows=rows[rows["split"].notna()].reset_index(drop=True))
     split = split or (UNSPLIT if patches.splits == [UNSPLIT] else "test")
     if split == UNSPLIT:
         patches = replace(patches, rows=patches.rows.assign(split=UNSPLIT))
@@ -135,19 +165,22 @@ def evaluate_patches(
     group_pattern: str | None,
     *,
     regrouped: bool = False,
+    rule: str | None = None,
 ) -> RunResult:
     """Predict one split of `patches` with a run's model, and store that as an evaluation."""
+    point = None if is_champkit_run(run.path) else run.operating_point(rule)
     classifier = _load(run, patches, model, weights)
+    classifier.operating_point = point
     audited = _audited(run, _in_the_classes_of(classifier, patches), split, group_pattern, regrouped=regrouped)
     return _predict(run, classifier, audited, split, out, device)
 
 
-def _stored_scores(run: RunFolder, split: str, model: str | None, weights: str | None, device: str) -> Scores:
-    """Score the run's stored predictions.
+def _noting_unused(scores: Scores, run: RunFolder, model: str | None, weights: str | None, device: str) -> Scores:
+    """Add notes on the options that have no effect on the scores of the run's stored predictions.
 
     No patch is predicted again, but a model that the user names must be the one that made the predictions.
     """
-    scores, notes = score(run.path, split=split), []
+    notes = []
     if model or weights:
         from histobench.classify.storage import load_classifier
 
@@ -204,7 +237,7 @@ def _audited(run: RunFolder, patches: PatchSet, split: str, pattern: str | None,
     audit = audit_patches(replace(patches, rows=patches.rows.assign(split=UNSPLIT)), pixels)  # no split is missing
     audit = replace(audit, splits={split: audit.splits[UNSPLIT]})
     table = read_own_table(run.patches_file, ["split", "digest"])
-    seen = table[table["split"].isin(["train"] if split == "val" else ["train", "val"])]
+    seen = table if run.folds() else table[table["split"].isin(["train"] if split == "val" else ["train", "val"])]
     is_seen = _seen_pixels(seen, pixels)
     leakage, groups = [], []
     if same := int(is_seen.sum()):
@@ -282,10 +315,11 @@ def _predict(
         if run.exists() and run.record().get("evaluation") != identity:
             raise InputError(f"{run.path} holds a different run or evaluation. Choose another --out.")
         notes, record = classifier.notes + _scale_notes(classifier, data, split), run.record() if run.exists() else {}
+        point = classifier.operating_point and plain(asdict(classifier.operating_point))
         if record.get("state") == "finished" and same_output(record.get("trial_output"), classifier.output):
             log.info("This evaluation had finished already.")
-            if notes != record.get("notes", []):
-                run.update(notes=notes)
+            if notes != record.get("notes", []) or point != record.get("operating_point"):
+                run.update(notes=notes, operating_point=point)
                 results.score_and_report(run)
         else:
             if record.get("state") == "finished":
@@ -295,6 +329,7 @@ def _predict(
             run.update(
                 versions=library_versions(), hardware=world.hardware(), trial_output=classifier.output, notes=notes
             )
+            run.update(operating_point=point)
             write_yaml(run.config_file, config)
             results.store_data(run, data)
             classifier.move_to(world.device)

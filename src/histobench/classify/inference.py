@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from histobench.classify.model import Classifier
+from histobench.classify.model import Average, Classifier
 from histobench.datasets.pixels import Pixels
 from histobench.errors import InputError, RunFailed
 from histobench.images.ahead import work_ahead
@@ -86,6 +86,8 @@ class _Embedding(nn.Module):
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
+        if isinstance(classifier.module, Average):
+            raise InputError("Averaged networks each have their own embedding. Open one of the folds or seeds.")
         if not classifier.head:
             raise InputError(
                 f"An embedding is the input of the last nn.Linear, and {classifier.config.model} has none."

@@ -1,6 +1,7 @@
 """A classifier: a network with its classes and its preprocessing."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ from histobench.models.small_maps import speed_up_small_maps
 from histobench.models.sources import model_source
 from histobench.models.trial import describe_untrained, trial_output
 from histobench.progress import log
+from histobench.stats.operating_point import OperatingPoint
 
 NATIVE_SIZES_PX = (32, 512)
 
@@ -29,7 +31,7 @@ class Classifier:
 
     `config` has the model's own values in place of `auto`. `head` names the modules that score classes. After loading,
     `output` holds the `trial_output` of a model that the user's files define, and `notes` say what could not be
-    checked.
+    checked, and `operating_point` is the run's.
     """
 
     module: Any
@@ -40,6 +42,7 @@ class Classifier:
     scale: PatchScale = field(default_factory=PatchScale)
     output: list[float] | None = None
     notes: list[str] = field(default_factory=list)
+    operating_point: OperatingPoint | None = None
 
     def trial_output(self) -> list[float] | None:
         """Return what the model computes on fixed synthetic images, by which a changed model is noticed.
@@ -73,6 +76,17 @@ class Classifier:
         if self._channels_last:
             self.module.to(memory_format=torch.channels_last)
             speed_up_small_maps(self.module)
+
+
+class Average(nn.Module):
+    """Several networks as one, which gives the mean of their logits."""
+
+    def __init__(self, members: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return torch.stack([member(images) for member in self.members]).mean(dim=0)
 
 
 def build_classifier(config: ClassifierConfig, classes: tuple[str, ...], native_px: int | None = None) -> Classifier:

@@ -21,6 +21,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from histobench.classify import results
+from histobench.classify.balance import class_weights
 from histobench.classify.config import ProbeConfig
 from histobench.classify.data import AuditedData
 from histobench.classify.inference import outputs
@@ -52,7 +53,7 @@ _NEVER = -1e4  # the logit of a class that training does not have
 _WORSE_IN_A_ROW = 2
 SHARD_PATCHES = 16_384  # what an interrupted run loses at most
 _PATCHES_CHECKED = 4
-_OF_THE_HEADS = {"seed", "label_fraction", "mpp", "penalties", "neighbours"}
+_OF_THE_HEADS = {"seed", "label_fraction", "mpp", "penalties", "neighbours", "balance", "operating_point", "folds"}
 _last_encoder: dict[str, tuple[Classifier, str]] = {}
 
 
@@ -66,12 +67,15 @@ class LinearHead:
         return embeddings @ self.weight.T + self.bias
 
 
-def fit_linear(train: Labelled, val: Labelled, n_classes: int, penalties: Sequence[float]) -> LinearHead:
+def fit_linear(
+    train: Labelled, val: Labelled, n_classes: int, penalties: Sequence[float], *, balanced: bool = False
+) -> LinearHead:
     """Logistic regression on standardised embeddings: the mean loss plus `penalty / 2` times the squared weights.
 
     The search goes from the strongest penalty down. Weak ones are slow to fit, so it ends once the validation
-    loss has been worse than its best twice in a row.
+    loss has been worse than its best twice in a row. If `balanced`, every class weighs the same in both losses.
     """
+    weights = class_weights(train[1], n_classes) if balanced else np.ones(n_classes)
     features = train[0].astype(np.float64)
     mean, spread = features.mean(axis=0), features.std(axis=0)
     spread = np.maximum(spread, 1e-3 * spread.mean() or 1)
@@ -84,7 +88,7 @@ def fit_linear(train: Labelled, val: Labelled, n_classes: int, penalties: Sequen
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")  # few-shot data, not regression
-            model.set_params(C=1 / (penalty * len(features))).fit(features, train[1])
+            model.set_params(C=1 / (penalty * len(features))).fit(features, train[1], weights[train[1]])
         if model.n_iter_.max() >= _MAX_ITERATIONS:
             log.warning(f"The linear head with penalty {penalty:g} did not converge in {_MAX_ITERATIONS} steps.")
         weight, bias = np.zeros((n_classes, len(mean))), np.full(n_classes, _NEVER)
@@ -94,7 +98,7 @@ def fit_linear(train: Labelled, val: Labelled, n_classes: int, penalties: Sequen
         bias[scored] = model.intercept_ - weight[scored] @ mean
         heads.append(LinearHead(weight, bias, penalty))
         log_probabilities = special.log_softmax(heads[-1].logits(val[0]), axis=1)
-        losses.append(-log_probabilities[np.arange(len(val[1])), val[1]].mean())
+        losses.append(-np.average(log_probabilities[np.arange(len(val[1])), val[1]], weights=weights[val[1]]))
         if len(losses) - 1 - np.argmin(losses) >= _WORSE_IN_A_ROW:
             break
     return heads[np.argmin(losses)]
@@ -218,7 +222,9 @@ class ProbeFit(ClassifierFit):
         train, val = (
             (embeddings[rows], labels[rows]) for rows in (data.train_rows(self.asked), patches.indices("val"))
         )
-        linear = fit_linear(train, val, len(patches.classes), self.asked.penalties)
+        linear = fit_linear(
+            train, val, len(patches.classes), self.asked.penalties, balanced=self.asked.balance != "none"
+        )
         seconds = embedding_s + time.monotonic() - began
         self.classifier.module.head.load_state_dict(
             {"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)}

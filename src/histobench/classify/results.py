@@ -1,5 +1,6 @@
 """Store what a classifier saw and predicted, and from that its metrics and report. Imports no PyTorch."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from histobench.classify.champkit import PAPER_TAGS
 from histobench.classify.config import ClassifierConfig, make_config
 from histobench.classify.data import AuditedData
+from histobench.datasets.audit import Audit
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.tasks import get_task
 from histobench.errors import RunFailed, counted
@@ -17,11 +19,13 @@ from histobench.files.tables import write_table
 from histobench.models.sources import find_preset, is_weights_file, timm_tag
 from histobench.progress import log
 from histobench.report.classifier import write_run_report
+from histobench.results import Result
 from histobench.runs.classifier import RunResult
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions, write_predictions
 from histobench.stats.classification import confident_mistakes
 from histobench.stats.intervals import Estimate, Floats
+from histobench.stats.operating_point import choose_operating_point
 
 if TYPE_CHECKING:
     from histobench.models.devices import World
@@ -37,6 +41,7 @@ _FREE = {
     "columns",
     "channels_last",
     "fused",
+    "operating_point",
 }
 _PAPER_PX = 224
 _PICTURE_PX = 256
@@ -88,7 +93,8 @@ def as_predictions(data: AuditedData, split: str, probabilities: Floats) -> Pred
     patches, indices = data.patches, data.patches.indices(split)
     rows = patches.rows.iloc[indices]
     groups = rows["group"].to_numpy() if patches.has_groups else None
-    return Predictions(rows["id"].to_numpy(), patches.label_indices()[indices], probabilities, patches.classes, groups)
+    labels = patches.label_indices()[indices]
+    return Predictions(rows["id"].to_numpy(), labels, probabilities, patches.classes, groups, others=rows)
 
 
 def store_predictions(run: RunFolder, data: AuditedData, split: str, probabilities: Floats) -> None:
@@ -108,9 +114,37 @@ def store_predictions(run: RunFolder, data: AuditedData, split: str, probabiliti
 
 def score_and_report(run: RunFolder) -> RunResult:
     result = RunResult(run.path)
-    write_json(run.metrics_file, result.scores)
+    write_json(run.metrics_file, result.scores | ({"folds": result.folds} if result.folds else {}))
     write_run_report(result)
     return result
+
+
+def store_operating_point(run: RunFolder, rule: str) -> None:
+    """Choose the operating point on the stored validation predictions, and record it with the model."""
+    validation = run.predictions("val")
+    if point := choose_operating_point(validation.labels, validation.probabilities, rule):
+        run.update(operating_point=asdict(point))
+    else:
+        log.warning("There is no operating point: it takes validation patches of two classes or more.")
+
+
+def tracked(result: RunResult) -> dict[str, Estimate]:
+    """The figures that are logged to Weights & Biases."""
+    parts: dict[str, Result | None] = dict(result.scores)
+    parts |= {f"{split}/operating_point": scores.operating_point for split, scores in result.scores.items()}
+    return {
+        f"{name}/{key}": value
+        for name, part in parts.items()
+        for key, value in (part.to_dict() if part else {}).items()
+        if isinstance(value, Estimate)
+    }
+
+
+def log_audit(audit: Audit) -> None:
+    for warning in [*audit.leakage, *audit.warnings]:
+        log.warning(warning)
+    for note in audit.notes:
+        log.info(f"note: {note}")
 
 
 class ClassifierFit:
@@ -124,10 +158,10 @@ class ClassifierFit:
         data, config, patches = self.data, self.config, self.data.patches
         run.update(task=patches.task, published=published_figures(asked, patches), cautions=cautions(asked, patches))
         store_data(run, data)
-        for warning in [*data.audit.leakage, *data.audit.warnings]:
-            log.warning(warning)
-        for note in data.audit.notes:
-            log.info(f"note: {note}")
+        if data.fold is None:
+            log_audit(data.audit)
+        else:
+            run.update(fold=data.fold)
         classes = patches.classes
         positive = f"{classes[1]} is positive" if len(classes) == 2 else f"{len(classes)} classes"
         log.info(
@@ -136,9 +170,5 @@ class ClassifierFit:
         )
 
     def finish(self, run: RunFolder) -> dict[str, Estimate]:
-        return {
-            f"{split}/{key}": value
-            for split, scores in score_and_report(run).scores.items()
-            for key, value in scores.to_dict().items()
-            if isinstance(value, Estimate)
-        }
+        store_operating_point(run, self.config.operating_point)
+        return tracked(score_and_report(run))

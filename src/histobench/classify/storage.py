@@ -1,5 +1,6 @@
 """A classifier as one safetensors file, whose metadata holds its classes, preprocessing and architecture."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from histobench.classify.config import config_class
+from histobench.classify.config import ProbeConfig, config_class
 from histobench.classify.data import PatchScale
 from histobench.classify.inference import outputs
-from histobench.classify.model import Classifier, build_classifier
+from histobench.classify.model import Average, Classifier, build_classifier
 from histobench.datasets.load import load_patches
 from histobench.datasets.pixels import scan
 from histobench.errors import InputError
@@ -20,6 +21,7 @@ from histobench.models.devices import World
 from histobench.models.seeding import Use, seed_globals
 from histobench.models.sources import model_source
 from histobench.models.weights import digest_weights, load_exactly, read_with_facts, save_with_facts
+from histobench.notes import Remark
 from histobench.runs.folder import RunFolder
 from histobench.runs.likeness import same_output
 from histobench.stats.classification import softmax
@@ -49,6 +51,11 @@ def save_classifier(
     save_with_facts(path, tensors, facts)
 
 
+def save_average(path: Path, members: Sequence[Path]) -> None:
+    """Write a classifier that is the average of the saved classifiers `members`, which lie under the same folder."""
+    save_with_facts(path, {}, {"members": [member.relative_to(path.parent).as_posix() for member in members]})
+
+
 def load_classifier(path: Path, *, model: str | None = None, weights: str | None = None) -> Classifier:
     """Load a saved classifier.
 
@@ -57,6 +64,8 @@ def load_classifier(path: Path, *, model: str | None = None, weights: str | None
     A model that does not compute what it did in training is refused.
     """
     state, facts = read_with_facts(path)
+    if "members" in facts:
+        return _load_average(path, [path.parent / member for member in facts["members"]], model, weights)
     values, encoder_digest = facts["config"], facts["encoder_digest"]
     if model is None and model_source(values["model"]).kind == "custom":
         raise InputError(f"This model is built by code. If you trust it, pass --model {values['model']}.")
@@ -83,6 +92,29 @@ def load_classifier(path: Path, *, model: str | None = None, weights: str | None
     elif model:
         notes.append(f"--model has no effect: {model} is the run's own, and needs no file of yours.")
     return classifier
+
+
+def _load_average(path: Path, files: list[Path], model: str | None, weights: str | None) -> Classifier:
+    """Load classifiers as one. Probes share their encoder, so the mean of their heads is all that it takes."""
+    if any(".." in file.parts[len(path.parent.parts) :] or path.parent not in file.parents[1:] for file in files):
+        raise InputError(f"{path} names a model outside its own folder.")
+    first = load_classifier(files[0], model=model, weights=weights)
+    if isinstance(first.config, ProbeConfig):
+        heads, facts = zip(*map(read_with_facts, files), strict=True)
+        alike = all(one[key] == facts[0][key] for one in facts for key in ("preprocessing", "encoder_digest"))
+        mean = {name: torch.stack([head[name] for head in heads]).mean(dim=0) for name in heads[0]} if alike else {}
+        first.module.load_state_dict(mean, strict=False)
+    else:
+        others = [load_classifier(file, model=model, weights=weights) for file in files[1:]]
+        alike = all(other.preprocessing == first.preprocessing for other in others)
+        first.module, first.head = Average(member.module for member in (first, *others)), ()
+    if not alike:
+        raise InputError(
+            f"The models in {path.parent} differ in their input size or their encoder, so they cannot be averaged. "
+            f"Use one of them, such as {files[0].parent}, or train them with one img_size."
+        )
+    first.notes.append(Remark(f"The model is the average of the {len(files)} in {files[0].parents[1]}."))
+    return first
 
 
 def _check_unchanged(classifier: Classifier, facts: dict[str, Any], run: RunFolder) -> None:
@@ -141,13 +173,16 @@ def trained_classifier(
     test_views: int | None,
     patch_px: int | None,
     model_mpp: float | None,
+    operating_point: str | None = None,
 ) -> tuple[Classifier, list[str]]:
     """Load a finished run's model, apply the user's options, and return it with notes for the user."""
     if test_views not in (None, 1, 2, 4, 8):
         raise InputError(f"--test-views is 1, 2, 4 or 8, not {test_views}.")
     folder = RunFolder(run)
     folder.finished_record("classifier")
+    point = folder.operating_point(operating_point)
     classifier = load_classifier(folder.weights_file, model=model, weights=weights)
+    classifier.operating_point = point
     classifier.preprocessing = replace(classifier.preprocessing, views=test_views or classifier.preprocessing.views)
     classifier.scale, notes = classifier.scale.replaced(patch_px, model_mpp)
     return classifier, classifier.notes + notes

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from histobench.classify.config import ProbeConfig, make_config
-from histobench.classify.data import DATA_SETTINGS, AuditedData, training_data
+from histobench.classify.data import DATA_SETTINGS, AuditedData, read_pixels, training_data
 from histobench.cohort.patients import LEVELS, level_of
+from histobench.datasets.audit import audit_patches
 from histobench.datasets.load import load_patches
 from histobench.datasets.patches import PatchSet
 from histobench.datasets.split import patch_folds
@@ -95,11 +96,14 @@ def find_suspects(
     folder.finished_record("classifier")
     if seed is not None and seed < 0:
         raise InputError("--seed is 0 or more.")
+    if "fold" in folder.record():
+        raise InputError(f"{folder.path} is one fold. Give the folder of the whole cross-validation.")
     config = _probe_config(read_yaml(folder.config_file), model, weights)
     options = {key: getattr(config, key) for key in ("group_pattern", "group_column", "paper_split", "columns")}
     patches = load_patches(config.data, **options).with_positive(config.positive)
     check_table_path(table, [folder.patches_file, *[patches.source] * patches.source.is_file()], overwrite)
-    data = training_data(config)
+    pixels = read_pixels(patches, config)
+    data = AuditedData(patches, pixels, audit_patches(patches, pixels)) if folder.folds() else training_data(config)
     drawn = patch_folds(patches, data.pixels.contents, FOLDS if folds is None else folds, seed=seed or 0)
 
     from histobench.classify.out_of_fold import embeddings_of, out_of_fold
@@ -146,7 +150,7 @@ def _probe_config(trained: dict[str, Any], model: str | None, weights: str | Non
         raise InputError(f"This model is built by code. If you trust it, pass --model {trained['model']}.")
     same = model in (None, trained["model"]) or (is_own_code and model_source(str(model)).kind == "custom")
     kept = [*DATA_SETTINGS, *(_OF_THE_ENCODER + _OF_ITS_INPUT if same else ())]
-    settings = {"img_size": "native"} | {key: trained[key] for key in kept if key in trained}
+    settings = {"img_size": "native"} | {key: trained[key] for key in kept if key in trained and key != "folds"}
     settings |= {key: value for key, value in (("model", model), ("weights", weights)) if value}
     return cast(ProbeConfig, make_config("probe", settings))
 
@@ -154,7 +158,8 @@ def _probe_config(trained: dict[str, Any], model: str | None, weights: str | Non
 def _has_changed(run: RunFolder, data: AuditedData) -> bool:
     table, rows = read_own_table(run.patches_file, ["id", "label", "digest"]), data.patches.rows
     now = zip(rows["id"], rows["label"], data.pixels.digests, strict=True)
-    return set(now) != set(zip(*(table[name] for name in ("id", "label", "digest")), strict=True))
+    then = set(zip(*(table[name] for name in ("id", "label", "digest")), strict=True))
+    return not then <= set(now) if run.folds() else then != set(now)  # folds may leave rows out
 
 
 def _of_the_run(run: RunFolder, patches: PatchSet) -> pd.Series:
@@ -166,7 +171,7 @@ def _of_the_run(run: RunFolder, patches: PatchSet) -> pd.Series:
         return pd.Series(np.nan, patches.rows.index)
     stored = run.predictions("test")
     of_label = dict(zip(stored.ids, stored.probabilities[np.arange(len(stored)), stored.labels], strict=True))
-    return patches.rows["id"].map(of_label).where(patches.rows["split"] == "test")
+    return patches.rows["id"].map(of_label).where((patches.rows["split"] == "test") | bool(run.folds()))
 
 
 def _slide_column(rows: pd.DataFrame) -> str | None:

@@ -13,6 +13,7 @@ from timm.data.random_erasing import RandomErasing
 from torch import Tensor, nn
 from torch.nn import functional
 
+from histobench.classify.balance import balanced_sample, class_weights
 from histobench.classify.config import FinetuneConfig
 from histobench.classify.data import AuditedData
 from histobench.classify.inference import Batches, outputs
@@ -24,7 +25,7 @@ from histobench.models.preprocessing import Preprocessing
 from histobench.models.seeding import Use, generator
 from histobench.progress import progress
 from histobench.stats.classification import point_metrics, softmax
-from histobench.training.augment import draw_views, jitter_stains, orient_each
+from histobench.training.augment import draw_views, jitter_stains, orient_each, warp
 from histobench.training.loading import load_batches
 
 _SHARE_OF_FREE_MEMORY = 0.5
@@ -71,6 +72,8 @@ class Augmentation:
             images = orient_each(images, draw_views(rng, len(images), hflip=hflip, vflip=vflip, turns=config.turns))
         if config.stain_scale or config.stain_shift:
             images = jitter_stains(images, rng, scale=config.stain_scale, shift=config.stain_shift)
+        if config.rotation_degrees or config.zoom != (1, 1) or config.translate:
+            images = warp(images, rng, degrees=config.rotation_degrees, zoom=config.zoom, translate=config.translate)
         return images
 
 
@@ -132,11 +135,14 @@ class ClassificationTask:
         if self.batch_size < 2 * world.size:
             raise InputError("Each process needs at least 2 training patches in a batch.")
         self.steps_per_epoch = len(self.rows) // self.batch_size
+        self._weights = class_weights(self.labels[self.rows], len(classifier.classes))
         self._has_stepped = False
 
     def batches(self, epoch: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
         seed, rank = self.config.seed, self.world.rank
-        order = generator(seed, Use.ORDER, epoch).permutation(self.rows)
+        rng = generator(seed, Use.ORDER, epoch)
+        sampled = self.config.balance == "sampling"
+        order = rng.permutation(balanced_sample(self.rows, self.labels[self.rows], rng) if sampled else self.rows)
         rows = order[: self.steps_per_epoch * self.batch_size].reshape(self.steps_per_epoch, self.world.size, -1)[
             :, rank
         ]
@@ -174,7 +180,7 @@ class ClassificationTask:
 
     def set_training(self) -> None:
         self.model.train()
-        if self.config.freeze_encoder:
+        if self.config.freeze_encoder or self.config.lora_rank:
             for layer in self.model.modules():
                 if getattr(layer, "track_running_stats", False):
                     layer.eval()
@@ -185,12 +191,19 @@ class ClassificationTask:
             images = self.erase(images)
         if self.mix:
             images, targets = self.mix(images, targets)
-        return functional.cross_entropy(model(images), targets, label_smoothing=self.config.smoothing)
+        if self.config.balance != "weights":
+            return functional.cross_entropy(model(images), targets, label_smoothing=self.config.smoothing)
+        weights = send(self._weights.astype(np.float32), images.device)
+        losses = functional.cross_entropy(
+            model(images), targets, label_smoothing=self.config.smoothing, reduction="none"
+        )
+        return (losses * (targets @ weights if self.mix else weights[targets])).mean()
 
     def validate(self, model: nn.Module) -> dict[str, float]:
         rows = self.data.patches.indices("val")
         logits = outputs(self.classifier, self.data.pixels, rows, self.world, module=model, views=1, what="Validating")
-        loss = functional.cross_entropy(torch.from_numpy(logits), torch.from_numpy(self.labels[rows])).item()
+        weights = None if self.config.balance == "none" else torch.from_numpy(self._weights).float()
+        loss = functional.cross_entropy(torch.from_numpy(logits), torch.from_numpy(self.labels[rows]), weights).item()
         if not np.isfinite(loss):
             return {"loss": loss}
         metrics = point_metrics(self.labels[rows], softmax(logits))

@@ -16,6 +16,7 @@ from histobench.classify.config import (
     make_config,
 )
 from histobench.classify.data import AuditedData, training_data
+from histobench.classify.folds import CrossValidation
 from histobench.classify.inference import outputs
 from histobench.classify.model import Classifier, build_classifier, describe_own_model
 from histobench.classify.probe import ProbeFit
@@ -26,10 +27,12 @@ from histobench.classify.task import ClassificationTask
 from histobench.datasets.tasks import named_task
 from histobench.errors import InputError
 from histobench.models.devices import World
+from histobench.models.lora import add_lora, merge_lora
 from histobench.models.seeding import Use, seed_globals
 from histobench.progress import log
 from histobench.runs.folder import RunFolder
 from histobench.stats.classification import softmax
+from histobench.stats.operating_point import DEFAULT_RULE
 from histobench.training.identity import unwraps
 from histobench.training.lifecycle import Fit, check_config, run_once, unused_settings
 from histobench.training.loop import Loop
@@ -39,12 +42,13 @@ from histobench.training.tracking import Tracker
 PATCHES_SEEN = 30_000
 EPOCHS = (5, 30)
 HEAD_ALONE_LR = 3e-3
+LORA_LR = 5e-4
 
 
 def resolve_recipe(classifier: Classifier, config: FinetuneConfig, n_train: int) -> FinetuneConfig:
     """Replace the `auto` settings with values that suit the model and the number of training patches."""
     epochs = int(np.clip(round(PATCHES_SEEN / n_train), *EPOCHS))
-    rate = {"lr": HEAD_ALONE_LR} if config.freeze_encoder else {}
+    rate = {"lr": HEAD_ALONE_LR} if config.freeze_encoder else {"lr": LORA_LR} if config.lora_rank else {}
     return resolve(config, classifier.module, epochs=epochs, **rate)
 
 
@@ -57,10 +61,17 @@ def prepare_weights(classifier: Classifier, config: FinetuneConfig, *, unwrap: b
     if config.zero_head and config.weights != "none":
         for parameter in head:
             nn.init.zeros_(parameter)
-    if config.freeze_encoder:
+    if config.freeze_encoder or config.lora_rank:
         if not head:
-            raise InputError(f"freeze_encoder trains the last nn.Linear, which {config.model} does not have.")
-        classifier.module.requires_grad_(False)
+            setting = "lora_rank" if config.lora_rank else "freeze_encoder"
+            raise InputError(f"{setting} trains the last nn.Linear, which {config.model} does not have.")
+        if config.freeze_encoder:
+            classifier.module.requires_grad_(False)
+        elif not add_lora(classifier.module, config.lora_rank, config.lora_alpha, but_for=classifier.head):
+            raise InputError(
+                f"LoRA adapts linear layers, and {config.model} has none but its head. Choose a transformer, such as "
+                "--model facebook/dinov2-small, or the recipe fast."
+            )
         for parameter in head:
             parameter.requires_grad_(True)
         return True
@@ -97,6 +108,8 @@ class FinetuneFit(ClassifierFit):
         self.classifier.move_to(world.device)
         loop = Loop(self.task, self.config, run, world)
         loop.fit(tracker.epoch)
+        if self.config.lora_rank:
+            merge_lora(self.classifier.module)
         world.on_main(lambda: save_classifier(run.weights_file, self.classifier, data.scale(self.config)))
         for split in data.patches.splits[1:]:
             logits = outputs(self.classifier, data.pixels, data.patches.indices(split), world)
@@ -113,6 +126,7 @@ def train(
     weights: str | Path | None = None,
     seed: int | None = None,
     epochs: int | None = None,
+    folds: int | str | None = None,
     **settings: Any,
 ) -> ClassifierRun:
     """Check the data, train a patch classifier, test it and write a report.
@@ -122,11 +136,13 @@ def train(
     Args:
         data: A folder of patches, a patch table or a task's name.
         out: The run's folder.
-        recipe: "fast", "champkit", "champkit-code", "probe" or a YAML file of settings.
+        recipe: "fast", "champkit", "champkit-code", "probe", "lora" or a YAML file of settings.
         model: A timm name, a preset or `FILE.py:FUNCTION`. By default resnet18.
         weights: "imagenet" (the default), "none", a timm tag, "ssl-ciga", a file or a URL.
         seed: The seed of the first weights, the order of the patches and their augmentation.
         epochs: How often to go through the training patches. By default, the recipe decides.
+        folds: Cross-validate: with this many folds of patients, or leaving out each value of a column such as "site".
+            The run's `test` is then pooled out of fold, `folds` has each fold's scores, and its model is their average.
         **settings: Any other settings of the recipe, such as `lr` or `batch_size`.
 
     Example:
@@ -134,7 +150,7 @@ def train(
         >>> len(run.predictions("test"))
         10
     """
-    named = {"model": model, "weights": weights and str(weights), "seed": seed, "epochs": epochs}
+    named = {"model": model, "weights": weights and str(weights), "seed": seed, "epochs": epochs, "folds": folds}
     given = {key: value for key, value in named.items() if value is not None}
     config = make_config(recipe, settings | given | {"data": str(data.absolute() if isinstance(data, Path) else data)})
     check_config(config)
@@ -156,11 +172,18 @@ def run_training(config: ClassifierConfig, data: AuditedData, out: Path) -> Clas
 
 
 def _plan(data: AuditedData, run: RunFolder, config: Any, world: World) -> Fit:
-    return plan_fit(config, data, world, unwrap=unwraps(run))
+    if not data.folds:
+        return plan_fit(config, data, world, unwrap=unwraps(run))
+    if not run.exists():
+        plan_fit(config, data, world)  # so that a faulty model leaves no run behind
+    return CrossValidation(config, data, run_training, world)
 
 
 def plan_fit(config: Any, data: AuditedData, world: World, *, unwrap: bool = True) -> Fit:
-    """Build the model, and replace every `auto` setting with its value."""
+    """Build the model, and replace every `auto` setting with its value. Of folds, that is the first one's."""
+    data = next(iter(data.folds.values()), data)
+    if config.operating_point != DEFAULT_RULE and len(data.patches.classes) > 2:
+        raise InputError(f"operating_point chooses a threshold between two classes, not {len(data.patches.classes)}.")
     if isinstance(config, ProbeConfig):
         return ProbeFit(config, data, world)
     return FinetuneFit(config, data, world, unwrap=unwrap)

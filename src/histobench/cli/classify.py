@@ -1,5 +1,6 @@
 """`histobench train`, `evaluate`, `score`, `compare` and `recipe`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,14 +9,17 @@ import typer
 from histobench.cli.options import (
     AllowLeakage,
     BootstrapSeed,
+    By,
     Columns,
     Data,
     Device,
     Epochs,
+    Folds,
     GroupColumn,
     GroupPattern,
     MovedModel,
     MovedWeights,
+    OperatingPoint,
     Positive,
     Resamples,
     Seed,
@@ -39,16 +43,14 @@ Split = Annotated[
     str | None, typer.Option(help="Which predictions of a run (default: test), or which rows by a file's split column.")
 ]
 
-By = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Also give the figures for each site, scanner or other value.")
-]
-
 Corrected = Annotated[
     Path | None, typer.Option(metavar="TABLE", help="A corrected patch table: say what its labels change.")
 ]
 
 
-def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") -> None:
+def _print_scores(
+    scores: "Scores", as_json: bool = False, heading: str = "", folds: Mapping[str, "Scores"] | None = None
+) -> None:
     from histobench.runs.scoring import ScoresBy
 
     if as_json:
@@ -57,10 +59,28 @@ def _print_scores(scores: "Scores", as_json: bool = False, heading: str = "") ->
     print_table(["Metric", "Value [95% interval]"], rows, title=f"{heading}{scores.summary()}.\n")
     for header, per_class in scores.per_class_tables():
         print_table(header, per_class)
+    if point := scores.operating_point:
+        print_table(["Metric", "Value [95% interval]"], point.estimates().items(), title=f"At {point.summary()}:\n")
+    if calibrated := scores.calibrated:
+        print(f"Calibrated on validation: Brier score {calibrated.brier}, error {calibrated.calibration_error}.\n")
     if isinstance(scores, ScoresBy):
-        strata = [(name, one.n, one.groups or "", one.auroc, one.f1, one.accuracy) for name, one in scores.by.items()]
-        print_table([scores.by_column, "Patches", "Groups", "AUROC", "F1", "Accuracy"], strata)
+        _print_parts(scores.by_column, scores.by)
+    if folds:
+        _print_parts("Fold", folds)
     print_notes(scores.notes)
+
+
+def _print_parts(title: str, parts: Mapping[str, "Scores"]) -> None:
+    """Print a row for each fold, or for each value of a column."""
+    rows = [(name, one.n, one.groups or "", one.auroc, one.f1, one.accuracy) for name, one in parts.items()]
+    print_table([title, "Patches", "Groups", "AUROC", "F1", "Accuracy"], rows)
+    if points := {name: one.operating_point for name, one in parts.items() if one.operating_point}:
+        rates = [
+            (name, point.balanced_accuracy, point.sensitivity, point.specificity) for name, point in points.items()
+        ]
+        print_table(
+            [title, "Balanced accuracy", "Sensitivity", "Specificity"], rates, title="At the operating point:\n"
+        )
 
 
 def _print_correction(
@@ -90,9 +110,11 @@ def train(
     weights: Annotated[
         str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")
     ] = None,
-    recipe: Annotated[str, typer.Option(help="fast, champkit, champkit-code, probe or a YAML file.")] = "fast",
+    recipe: Annotated[str, typer.Option(help="fast, champkit, champkit-code, probe, lora or a YAML file.")] = "fast",
     seed: Seed = None,
     epochs: Epochs = None,
+    folds: Folds = None,
+    operating_point: OperatingPoint = None,
     assignments: SetValues = None,
     group_pattern: GroupPattern = None,
     group_column: GroupColumn = None,
@@ -114,6 +136,8 @@ def train(
         weights=weights,
         seed=seed,
         epochs=epochs,
+        folds=folds,
+        operating_point=operating_point,
         group_pattern=group_pattern,
         group_column=group_column,
         columns=mapping("--column", columns) or None,
@@ -131,8 +155,8 @@ def train(
         return
     if as_json:
         return print_json(result)
-    heading = "Test: " if result.test else "Validation (there is no test split): "
-    _print_scores(result.scores[result.main_split], heading=heading)
+    heading = "Out of fold" if result.folds else "Test" if result.test else "Validation (there is no test split)"
+    _print_scores(result.scores[result.main_split], heading=f"{heading}: ", folds=result.folds)
     if by_votes := result.scores.get(f"knn-{result.main_split}"):
         print(f"kNN: AUROC {by_votes.auroc}, F1 {by_votes.f1}")
     print(f"Report: {result.report}")
@@ -152,6 +176,8 @@ def evaluate(
     model: MovedModel = None,
     weights: MovedWeights = None,
     device: Device = None,
+    by: By = None,
+    operating_point: OperatingPoint = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a trained model, on its own data or on other data."""
@@ -168,6 +194,8 @@ def evaluate(
         model=model,
         weights=weights,
         device=device or "auto",
+        by=by,
+        operating_point=operating_point,
     )
     _print_scores(scores, as_json)
 
@@ -179,6 +207,7 @@ def score(
     positive: Positive = None,
     columns: Columns = None,
     by: By = None,
+    operating_point: OperatingPoint = None,
     corrected: Corrected = None,
     resamples: Resamples = None,
     seed: BootstrapSeed = None,
@@ -186,6 +215,8 @@ def score(
 ) -> None:
     """Score any model's predictions, with 95% intervals over patients."""
     if corrected:
+        if operating_point:
+            raise InputError("--operating-point does not apply with --corrected. Run one, and then the other.")
         without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
         return _print_correction([predictions], corrected, split, positive, columns, by, as_json)
     from histobench.runs.scoring import score
@@ -197,6 +228,7 @@ def score(
             columns=mapping("--column", columns),
             positive=positive,
             by=by,
+            operating_point=operating_point,
             resamples=resamples,
             seed=seed,
         ),
@@ -261,7 +293,7 @@ def compare(
 
 
 @app.command()
-def recipe(name: Annotated[str, typer.Argument(help="fast, champkit, champkit-code or probe.")]) -> None:
+def recipe(name: Annotated[str, typer.Argument(help="fast, champkit, champkit-code, probe or lora.")]) -> None:
     """Print a built-in recipe for classifiers, to copy and change."""
     from histobench.classify.config import RECIPES
 

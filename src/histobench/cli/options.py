@@ -29,6 +29,19 @@ Seed = Annotated[int | None, typer.Option(help="Of every random draw in training
 _NO_EFFECT = "Has no effect: intervals draw nothing at random. It is accepted so that older scripts run."
 Resamples = Annotated[int | None, typer.Option(min=100, max=1_000_000, help=_NO_EFFECT)]
 BootstrapSeed = Annotated[int | None, typer.Option(min=0, help=_NO_EFFECT)]
+Folds = Annotated[
+    str | None,
+    typer.Option(metavar="K|COLUMN", help="Cross-validate on K folds of patients, or on a column's values."),
+]
+By = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Also give the figures for each site, scanner or other value.")
+]
+OperatingPoint = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RULE", help="Choose the threshold on validation for balanced_accuracy, f1 or, say, sensitivity=0.95."
+    ),
+]
 Epochs = Annotated[int | None, typer.Option(help="Default: the recipe's.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Engine = Annotated[str, typer.Option(help="torch, onnx, or auto: ONNX Runtime on a CPU, if it is installed.")]

@@ -134,16 +134,21 @@ def column_of(rows: pd.DataFrame, name: str, option: str) -> pd.Series:
     return in_one_spelling(rows[found[0]].astype(str), "Values")[0]
 
 
-def folds_in_column(rows: pd.DataFrame, name: str, patients: pd.Series, contents: pd.Series) -> Folds:
-    """A fold for each value of a column, such as `fold` or `site`. No patient and no copy may be in two."""
+def folds_in_column(
+    rows: pd.DataFrame, name: str, patients: pd.Series, contents: pd.Series, *, allow_leakage: bool = False
+) -> Folds:
+    """A fold for each value of a column, such as `fold` or `site`. A patient or a copy in two folds is leakage."""
     folds = without_point_zero(column_of(rows, name, "--folds"))
     used = folds != ""
     if not 2 <= folds[used].nunique() <= MAX_FOLDS:
         values = counted(folds[used].nunique(), "value")
         raise InputError(f"--folds {name}: the column has {values}, and there can be 2 to {MAX_FOLDS} folds.")
-    for keys, what in ((patients, "are"), (contents, "have copies of an image")):
+    for keys, what in ((patients, "are"), (contents, "have copies of an image")) if not allow_leakage else ():
         if len(leaking := patients[used][in_several_splits(keys[used], folds[used])].unique()):
-            raise CheckFailed(f"These patients {what} in more than one fold of the column {name}: {listing(leaking)}.")
+            raise CheckFailed(
+                f"These patients {what} in more than one fold of the column {name}: {listing(leaking)}. Draw folds "
+                f"with `histobench data split --folds K --preserve {name}`, or pass --allow-leakage to run anyway."
+            )
     unused = int((~used).sum())
     return Folds(folds, (f"Left out: {counted(unused, 'row')} with no {name}.",) * bool(unused))
 

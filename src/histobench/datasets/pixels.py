@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,9 @@ class Pixels:
             return read_patch(self.paths[row])
         *_, height, width, offset = self.index[row].item()
         return self._mapped[offset : offset + height * width * 3].reshape(height, width, 3)
+
+    def take(self, rows: NDArray[np.intp]) -> "Pixels":
+        return replace(self, paths=[self.paths[row] for row in rows], index=self.index[rows])
 
     @property
     def digests(self) -> NDArray[np.str_]:

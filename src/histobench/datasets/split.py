@@ -69,13 +69,21 @@ def with_validation(patches: PatchSet, contents: NDArray) -> PatchSet:
 
 
 def patch_folds(
-    patches: PatchSet, contents: NDArray, folds: int | str, *, preserve: str | None = None, seed: int = 0
+    patches: PatchSet,
+    contents: NDArray,
+    folds: int | str,
+    *,
+    preserve: str | None = None,
+    seed: int = 0,
+    allow_leakage: bool = False,
 ) -> Folds:
     """Return each patch's fold. `folds` is the number of folds to draw, or the name of a column that holds them."""
     rows = patches.rows
     patients = rows["group" if patches.has_groups else "id"]
     if isinstance(folds, str):
-        return folds_in_column(rows, folds, patients, pd.Series(contents, index=rows.index))
+        return folds_in_column(
+            rows, folds, patients, pd.Series(contents, index=rows.index), allow_leakage=allow_leakage
+        )
     sites = None if preserve is None else column_of(rows, preserve, "--preserve")
     if sites is not None and (sites == "").any():
         raise InputError(f"--preserve {preserve}: it is empty for {listing(rows['id'][sites == ''], 3)}.")

@@ -119,7 +119,8 @@ def read_with_facts(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     with _refusing(f"{path} is missing, damaged or not histobench's."):
         with safetensors.safe_open(path, "pt") as file:
             facts = Record(json.loads(file.metadata()["histobench"]), path)
-        facts.update({key: dict(facts[key]) for key in ("config", "preprocessing")})
+        if "members" not in facts:  # an average holds only the names of other files
+            facts.update({key: dict(facts[key]) for key in ("config", "preprocessing")})
         return safetensors.torch.load_file(path), facts
 
 

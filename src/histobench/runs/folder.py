@@ -1,13 +1,17 @@
 """The run folder: its files, its state and its lock."""
 
+import hashlib
 import platform
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from histobench._version import __version__
@@ -20,7 +24,8 @@ from histobench.files.frames import Frame, TableSource
 from histobench.files.tables import read_own_table
 from histobench.files.text import read_text
 from histobench.notes import Alert
-from histobench.runs.predictions import Predictions, read_predictions
+from histobench.runs.predictions import Predictions, operating_point_on, read_predictions
+from histobench.stats.operating_point import Calls, OperatingPoint, checked_rule, mean_operating_point
 
 _LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pillow", "scipy", "scikit-learn")
 FORMAT_VERSION = 1
@@ -61,6 +66,16 @@ class RunFolder:
     def mistake_file(self, split: str, row: int) -> Path:
         """The picture of the patch in this row (from 0) of the split's predictions."""
         return self.path / "mistakes" / f"{split}-{row}.jpg"
+
+    def fold(self, name: str) -> "RunFolder":
+        """The run that is tested on this fold. A name that not every file system keeps apart gets a hash."""
+        plain = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:60].strip("-")
+        folder = name if plain == name else f"{plain or 'fold'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        return RunFolder(self.path / "folds" / folder)
+
+    def folds(self) -> dict[str, "RunFolder"]:
+        """The run of each fold, by the fold's name. There are none unless this is a cross-validation."""
+        return {name: self.fold(name) for name in self.record().get("folds", [])}
 
     def scored_splits(self) -> list[str]:
         return [split for split in (*SPLITS, "all", "knn-val", "knn-test") if self.predictions_file(split).exists()]
@@ -129,6 +144,42 @@ class RunFolder:
         notes = (*leaks, *predictions.notes, *self.record().get("notes", []))
         return replace(predictions, notes=notes, others=None)  # a leaderboard holds many runs at once
 
+    def operating_point(self, rule: str | None = None) -> OperatingPoint | None:
+        """The operating point of the run's model, or the one that another `rule` gives on its validation predictions.
+
+        That of a cross-validation is for the average of its folds. The result is None if validation had only one class.
+        """
+        record, rule = self.record(), rule and checked_rule(rule)
+        if folds := self.folds():
+            points = [fold.operating_point(rule) for fold in folds.values()]
+            return mean_operating_point(known) if (known := [point for point in points if point]) else None
+        if (stored := record.get("operating_point")) and rule in (None, stored["rule"]):
+            return OperatingPoint(**stored)
+        if record.get("kind") != "classifier":
+            if rule:
+                raise InputError(f"--operating-point is chosen on validation predictions, and {self.path} has none.")
+            return None
+        return operating_point_on(self.predictions("val"), rule)
+
+    def with_calls(self, found: Predictions, split: str, rule: str | None = None) -> Predictions:
+        """Return one split's predictions with what the operating point makes of them. A fold's patches get its own."""
+        if split_key(split).startswith("knn-"):
+            return found.at(operating_point_on(self.predictions("knn-val"), rule))
+        if not (folds := self.folds()):
+            return found.at(self.operating_point(rule))
+        points = {name: fold.operating_point(rule) for name, fold in folds.items()}
+        of_patch = read_own_table(self.patches_file, ["id", "fold"]).set_index("id")["fold"].reindex(found.ids)
+        if of_patch.isna().any():
+            raise InputError(f"{self.patches_file} lacks the patches {listing(found.ids[of_patch.isna()], 3)}.")
+        called, calibrated = np.empty_like(found.labels), np.empty_like(found.probabilities)
+        for name, point in points.items():
+            if point is None:
+                note = f"No operating point: the validation patches of fold {name} are all of one class."
+                return replace(found, notes=(*found.notes, note))
+            calls = point.apply(found.probabilities[of_patch == name])
+            called[of_patch == name], calibrated[of_patch == name] = calls.called, calls.calibrated
+        return replace(found, calls=Calls(calls.rule, None, called, calibrated))
+
     def with_patch_columns(self, found: Predictions, split: str) -> pd.DataFrame:
         """Return one split's predictions as a table, with the other columns of the run's patch table."""
         table = found.to_frame()
@@ -147,21 +198,51 @@ def stored_predictions(
     columns: Mapping[str, str] | None = None,
     *,
     with_columns: bool = False,
+    with_calls: bool = False,
+    rule: str | None = None,
 ) -> Predictions:
     """Read a predictions file, or one split of a finished run: by default test.
 
-    With `with_columns`, a run's predictions get the columns of its patch table.
+    With `with_columns`, a run's predictions get the columns of its patch table. With `with_calls`, they get the calls
+    at its operating point, or at that of another `rule`. Any other file has calls only by a `rule`, from its val rows.
     """
     if isinstance(source, Frame) or not source.is_dir():
-        return read_predictions(source, split=split, positive=positive, columns=columns).with_positive(positive)
+        read = partial(read_predictions, source, positive=positive, columns=columns)
+        found = read(split=split)
+        if with_calls and isinstance(source, Path) and (run := _run_of(source)):
+            return _with_calls(run, found, source.stem, positive, rule).with_positive(positive)
+        found = found.with_positive(positive)
+        if rule is None:
+            return found
+        if split is None or not {"split"} & {*names_in_header(source), *(columns or ())}:
+            raise InputError(
+                "--operating-point is chosen on validation predictions. Give a run's folder, or a file whose split "
+                "column has val rows, with --split for the rows to score."
+            )
+        return found.at(operating_point_on(read(split="val").in_class_order(found.classes), rule))
     if columns:
         raise InputError(f"--column names a table's columns, and {source} is a run.")
     run = RunFolder(source)
     run.finished_record("classifier", "evaluation")
     found = run.predictions(split or "test")
+    if with_calls:
+        found = _with_calls(run, found, split or "test", positive, rule)
     if with_columns:
         found = replace(found, others=run.with_patch_columns(found, split or "test"))
     return found.with_positive(positive)
+
+
+def _run_of(file: Path) -> RunFolder | None:
+    """The finished run that wrote this file of predictions, if it still lies in that run's folder."""
+    if state_of((run := RunFolder(file.absolute().parent.parent)).path)[0] != "finished":
+        return None
+    return run if file.stem in run.scored_splits() and run.predictions_file(file.stem) == file.absolute() else None
+
+
+def _with_calls(run: RunFolder, found: Predictions, split: str, positive: str | None, rule: str | None) -> Predictions:
+    if rule and positive not in (None, found.classes[-1]):
+        raise InputError(f"--operating-point is for the run's own positive class, {found.classes[-1]}.")
+    return run.with_calls(found, split, rule)
 
 
 def paired_predictions(

@@ -10,7 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from histobench.cohort.leakage import leaked_patients
-from histobench.cohort.patients import finest_column, groups_of_patches, identify, stated_for_patches, stated_in
+from histobench.cohort.patients import (
+    finest_column,
+    groups_of_patches,
+    identify,
+    level_of,
+    stated_for_patches,
+    stated_in,
+)
 from histobench.cohort.splits import SPLITS, rows_of_split, split_key
 from histobench.errors import InputError, counted, listing
 from histobench.files.columns import names_in_header, read_columns
@@ -20,6 +27,7 @@ from histobench.files.tables import Table, column_key, write_table
 from histobench.notes import Alert
 from histobench.stats.classification import Indices, softmax
 from histobench.stats.intervals import Floats
+from histobench.stats.operating_point import DEFAULT_RULE, Calls, OperatingPoint, checked_rule, choose_operating_point
 
 ROLES = ("id", "label", "score", "split", "group", "patient", "case")
 _OTHER_NAMES = {
@@ -41,7 +49,7 @@ _SUM_TOLERANCE = 0.02
 class Predictions:
     """A classifier's predictions, a row per patch. `labels` index `classes`; of two classes the second is positive.
 
-    `others` holds the columns of the source as text, with a row for each patch.
+    `others` holds the columns of the source as text, with a row for each patch. `calls` are at an operating point.
     """
 
     ids: NDArray
@@ -51,6 +59,7 @@ class Predictions:
     groups: NDArray | None = None
     notes: tuple[str, ...] = ()
     others: pd.DataFrame | None = None
+    calls: Calls | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -62,12 +71,17 @@ class Predictions:
     def take(self, rows: NDArray) -> "Predictions":
         groups = None if self.groups is None else self.groups[rows]
         chosen = {name: getattr(self, name)[rows] for name in ("ids", "labels", "probabilities")}
-        return replace(self, groups=groups, others=None if self.others is None else self.others.iloc[rows], **chosen)
+        others = None if self.others is None else self.others.iloc[rows]
+        return replace(self, groups=groups, others=others, calls=self.calls and self.calls.take(rows), **chosen)
+
+    def at(self, point: OperatingPoint | None) -> "Predictions":
+        return replace(self, calls=point.apply(self.probabilities) if point else None)
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Predictions":
         columns = [self.classes.index(name) for name in classes]
         labels = np.argsort(columns)[self.labels]
-        return replace(self, classes=classes, labels=labels, probabilities=self.probabilities[:, columns])
+        calls = self.calls and self.calls.in_class_order(columns)
+        return replace(self, classes=classes, labels=labels, probabilities=self.probabilities[:, columns], calls=calls)
 
     def with_positive(self, positive: str | None) -> "Predictions":
         if positive is None:
@@ -85,8 +99,29 @@ class Predictions:
         return pd.DataFrame(columns)
 
 
+def call_columns(calls: Calls, classes: Sequence[str]) -> dict[str, NDArray]:
+    """Return the columns that show an operating point in a table: `call`, and `calibrated_<class>`."""
+    calibrated = {f"calibrated_{name}": values for name, values in zip(classes, calls.calibrated.T, strict=True)}
+    return {"call": np.array(classes, dtype=object)[calls.called]} | calibrated
+
+
+def operating_point_on(validation: Predictions, rule: str | None) -> OperatingPoint | None:
+    """Choose an operating point. A `rule` that the user gives is refused where it can have no effect."""
+    if rule and len(validation.classes) > 2:
+        raise InputError(f"--operating-point chooses a threshold between two classes, not {len(validation.classes)}.")
+    point = choose_operating_point(validation.labels, validation.probabilities, checked_rule(rule or DEFAULT_RULE))
+    if rule and point is None:
+        raise InputError("--operating-point needs validation patches of both classes, and all are of one.")
+    return point
+
+
 def write_predictions(path: Path, predictions: Predictions) -> None:
-    write_table(path, predictions.to_frame())
+    """Write the predictions, and after them their `others`, but for columns that a reader would give a meaning."""
+    others = pd.DataFrame() if predictions.others is None else predictions.others
+    meant = {*ROLES, *_CALLS, *_LONE_SCORES, *_OTHER_NAMES["id"], *_OTHER_NAMES["label"]}
+    scores = re.compile(rf"({'|'.join(_PREFIXES)})[_ ].+", re.IGNORECASE)
+    kept = [name for name in others if not (column_key(name) in meant or scores.match(name)) and level_of(name) is None]
+    write_table(path, pd.concat([predictions.to_frame(), others[kept].reset_index(drop=True)], axis=1))
 
 
 def read_predictions(

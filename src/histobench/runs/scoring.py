@@ -1,7 +1,7 @@
 """Score stored predictions, with 95% intervals over patients."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,46 @@ _FEW_GROUPS_IN_CLASS = 10
 
 
 @dataclass(frozen=True)
+class AtOperatingPoint(Result):
+    """The scores of two classes at the threshold that `rule` chose on validation.
+
+    `threshold` is on the positive class's probability as it is stored. It is None for pooled folds: each has its own.
+    """
+
+    rule: str
+    threshold: float | None
+    balanced_accuracy: Estimate
+    sensitivity: Estimate
+    specificity: Estimate
+    f1: Estimate
+
+    def estimates(self) -> dict[str, Estimate]:
+        """The figures, under the names shown to people."""
+        return {
+            "Balanced accuracy": self.balanced_accuracy,
+            "Sensitivity": self.sensitivity,
+            "Specificity": self.specificity,
+            "F1": self.f1,
+        }
+
+    def summary(self) -> str:
+        name, _, wanted = self.rule.partition("=")
+        aim = f"a {name} of {wanted}" if wanted else name.replace("_", " ").replace("f1", "F1")
+        if self.threshold is None:
+            return f"each fold's own threshold, chosen on its validation patches for {aim}"
+        digits = 3 - int(np.log10(max(1 - self.threshold, 1e-12)))  # so that 0.9996 does not show as 1
+        return f"a threshold of {self.threshold:.{digits}g}, chosen on validation for {aim}"
+
+
+@dataclass(frozen=True)
+class Calibrated(Result):
+    """How good the probabilities are after calibration on validation."""
+
+    brier: Estimate
+    calibration_error: Estimate
+
+
+@dataclass(frozen=True)
 class Scores(Result, rows="metric=_metrics"):
     """A classifier's metrics, with 95% intervals.
 
@@ -48,6 +88,9 @@ class Scores(Result, rows="metric=_metrics"):
 
     `calibration_interval` and `per_class_intervals` hold `calibration_error` and the rates of `per_class` again,
     each as an `Estimate`.
+
+    `operating_point` and `calibrated` are None where no validation predictions are known, and the first also with more
+    than two classes. Every other figure is of the probabilities as they are stored, with a threshold of 0.5.
     """
 
     n: int
@@ -67,6 +110,8 @@ class Scores(Result, rows="metric=_metrics"):
     notes: list[str]
     calibration_interval: Estimate
     per_class_intervals: dict[str, dict[str, Estimate]]
+    operating_point: AtOperatingPoint | None = field(default=None, kw_only=True)
+    calibrated: Calibrated | None = field(default=None, kw_only=True)
 
     @property
     def _metrics(self) -> dict[str, Estimate]:
@@ -214,7 +259,24 @@ def score_predictions(predictions: Predictions) -> Scores:
         },
         confusion=matrix.tolist(),
         notes=notes + _saturation_notes(predictions),
+        operating_point=_at_operating_point(predictions, groups),
+        calibrated=_calibrated(predictions, groups),
     )
+
+
+def _at_operating_point(predictions: Predictions, groups: classification.Indices) -> AtOperatingPoint | None:
+    if (calls := predictions.calls) is None or len(predictions.classes) > 2:
+        return None
+    figures = classification.at_threshold(predictions.labels, predictions.probabilities, groups, calls.called)
+    estimates = {key: figure.estimate(why_undefined(predictions)) for key, figure in figures.items()}
+    return AtOperatingPoint(calls.rule, calls.threshold, **estimates)
+
+
+def _calibrated(predictions: Predictions, groups: classification.Indices) -> Calibrated | None:
+    if predictions.calls is None:
+        return None
+    given = predictions.labels, predictions.calls.calibrated, groups
+    return Calibrated(classification.brier(*given).estimate(), classification.calibration_error(*given))
 
 
 @dataclass(frozen=True)
@@ -250,6 +312,7 @@ def score(
     positive: str | int | None = None,
     columns: Mapping[str, str] | None = None,
     by: str | None = None,
+    operating_point: str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> Scores:
@@ -267,6 +330,8 @@ def score(
         columns: The column of a file for a role, such as {"label": "diagnosis"}.
         by: A column of the table, or of a run's patch table, such as "site". The result's `by` then has the figures
             for each of its values.
+        operating_point: Choose the threshold on validation by this rule, in place of the run's own:
+            "balanced_accuracy", "f1", or such as "sensitivity=0.95". A table needs rows of the split val.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -282,6 +347,8 @@ def score(
     else:
         source, notes = from_arrays(predictions, probabilities, "probabilities", groups, classes, logits)
     positive = positive_of(positive, predictions, probabilities, classes=classes)
-    found = stored_predictions(source, split, positive, columns, with_columns=by is not None)
+    found = stored_predictions(
+        source, split, positive, columns, with_columns=by is not None, with_calls=True, rule=operating_point
+    )
     scores = score_predictions(found) if by is None else _score_by(found, by)
     return replace(scores, notes=notes + scores.notes + unused_option_notes(resamples, seed))

@@ -49,9 +49,12 @@ def class_figures(labels: Indices, probabilities: Floats, groups: Indices) -> li
     return [against_the_rest(labels, probabilities, merged(groups), k) for k in range(probabilities.shape[1])]
 
 
-def against_the_rest(labels: Indices, probabilities: Floats, groups: Indices, index: int) -> dict[str, Figure]:
-    """Return the `class_figures` of the class at `index` alone."""
-    truth, called, ranks = labels == index, decide(probabilities) == index, class_ranks(probabilities, index)
+def against_the_rest(
+    labels: Indices, probabilities: Floats, groups: Indices, index: int, calls: Indices | None = None
+) -> dict[str, Figure]:
+    """Return the `class_figures` of the class at `index` alone. `calls` replace the classes that `decide` gives."""
+    called = (decide(probabilities) if calls is None else calls) == index
+    truth, ranks = labels == index, class_ranks(probabilities, index)
     n_groups = int(groups.max()) + 1
     tn, fp, fn, tp = np.bincount(groups * 4 + truth * 2 + called, minlength=4 * n_groups).reshape(-1, 4).T
     with_class, with_others = int(np.count_nonzero(tp + fn)), int(np.count_nonzero(tn + fp))
@@ -90,16 +93,28 @@ def metrics(
     averaged = [by_class[k] if by_class else against_the_rest(labels, probabilities, groups, k) for k in chosen]
     sizes = np.bincount(groups)
     recalls = [averaged[0]["tnr"], averaged[0]["tpr"]] if binary else [figures["tpr"] for figures in averaged]
-    errors = (probabilities - (labels[:, None] == np.arange(probabilities.shape[1]))) ** 2
-    squared_error = np.bincount(groups, errors[:, 1] if binary else errors.sum(axis=1))
     return {
         "auroc": mean([figures["auroc"] for figures in averaged]),
         "f1": mean([figures["f1"] for figures in averaged]),
         "accuracy": share(np.bincount(groups, decide(probabilities) == labels), sizes),
         "balanced_accuracy": mean(recalls) if len(present) > 1 else replace(recalls[0], value=np.nan),
         "average_precision": mean([_average_precision(labels, probabilities, groups, k) for k in chosen]),
-        "brier": Figure.of(ratio(totals(squared_error), totals(sizes)), (0, 1 if binary else 2)),
+        "brier": brier(labels, probabilities, groups),
     }
+
+
+def brier(labels: Indices, probabilities: Floats, groups: Indices) -> Figure:
+    groups, binary = merged(groups), probabilities.shape[1] == 2
+    errors = (probabilities - (labels[:, None] == np.arange(probabilities.shape[1]))) ** 2
+    squared_error = np.bincount(groups, errors[:, 1] if binary else errors.sum(axis=1))
+    return Figure.of(ratio(totals(squared_error), totals(np.bincount(groups))), (0, 1 if binary else 2))
+
+
+def at_threshold(labels: Indices, probabilities: Floats, groups: Indices, calls: Indices) -> dict[str, Figure]:
+    """Return the metrics of two classes that depend on a threshold, for the `calls` that it gives."""
+    rates = against_the_rest(labels, probabilities, merged(groups), 1, calls)
+    both = mean([rates["tnr"], rates["tpr"]]) if len(np.unique(labels)) > 1 else replace(rates["tpr"], value=np.nan)
+    return {"balanced_accuracy": both, "sensitivity": rates["tpr"], "specificity": rates["tnr"], "f1": rates["f1"]}
 
 
 def mean_auroc(labels: Indices, probabilities: Floats, groups: Indices) -> Figure:

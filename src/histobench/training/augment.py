@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from histobench.models.devices import send
 
@@ -56,6 +57,34 @@ def orient_each(images: Tensor, views: NDArray) -> Tensor:
     sources = _sources(side, device).index_select(0, send(views, device))
     sources += torch.arange(0, n * side * side, side * side, device=device)[:, None]
     return images.reshape(-1, 3).index_select(0, sources.flatten()).view(images.shape)
+
+
+def warp(
+    images: Tensor, rng: np.random.Generator, *, degrees: float, zoom: tuple[float, float], translate: float
+) -> Tensor:
+    """Rotate, zoom and move each square image by its own amounts, mirroring it at its edges. Floats from 0 to 1 out.
+
+    The angle is up to `degrees` either way, and the move up to `translate` of a side.
+    """
+    n = len(images)
+    angle, size = (
+        np.radians(rng.uniform(-degrees, degrees, n)),
+        np.exp(-rng.uniform(np.log(zoom[0]), np.log(zoom[1]), n)),
+    )
+    cos, sin, (x, y) = size * np.cos(angle), size * np.sin(angle), rng.uniform(-2 * translate, 2 * translate, (2, n))
+    matrices = send(np.stack([cos, sin, -sin, cos, x, y], axis=1).reshape(n, 3, 2).astype(np.float32), images.device)
+    sources = (_pixel_centres(images.shape[1], images.device) @ matrices).view(*images.shape[:3], 2)
+    channels = (images / 255 if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
+    warped = functional.grid_sample(channels, sources, padding_mode="reflection", align_corners=False)
+    return warped.permute(0, 2, 3, 1)
+
+
+@lru_cache(maxsize=4)
+def _pixel_centres(side: int, device: torch.device) -> Tensor:
+    """A row of (x, y, 1) for each pixel of a square that spans -1 to 1."""
+    line = (2 * torch.arange(side, device=device) + 1) / side - 1
+    y, x = torch.meshgrid(line, line, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)], dim=-1).view(-1, 3)
 
 
 @lru_cache(maxsize=4)

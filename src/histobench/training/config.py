@@ -1,6 +1,7 @@
 """The settings of the training loop, and how settings are checked. Imports no PyTorch."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -51,6 +52,7 @@ class Settings(BaseModel):
     weights: str = "imagenet"
     model_args: dict[str, JsonValue] = Field(default_factory=dict)
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+    folds: int | Annotated[str, Field(min_length=1)] | None = None
     batch_size: Annotated[int, Field(ge=2)] = 32
     channels_last: bool = False
     device: str = "auto"
@@ -66,6 +68,11 @@ class Settings(BaseModel):
         if name == "imagenet" and model_source(info.data.get("model", "")).kind == "custom":
             return "none"
         return name if name in ("none", "imagenet", "pretrained", "ssl-ciga") else value
+
+    @field_validator("folds")
+    @classmethod
+    def _number_or_column(cls, value: int | str | None) -> int | str | None:
+        return int(value) if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,9}\s*", value) else value
 
     def identity(self) -> dict[str, Any]:
         """Return the settings that tell one run from another, which are all but `CIRCUMSTANCES`."""

@@ -3,7 +3,7 @@
 import hashlib
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from histobench.errors import InputError, listing
 from histobench.files.documents import read_yaml
@@ -11,7 +11,9 @@ from histobench.models.sources import local_inputs, model_source
 from histobench.runs.folder import RunFolder
 from histobench.runs.likeness import model_difference
 from histobench.training.config import Settings
+from histobench.training.recipes import built_in
 
+Config = TypeVar("Config", bound=Settings)
 OwnModel = dict[str, Any] | None
 """The record of a model that the user's code builds, from `models.trial.describe_untrained`."""
 
@@ -39,6 +41,26 @@ def input_digests(config: Settings) -> dict[str, list[str]]:
         kind: [_file_digest(path.resolve(), path.stat().st_ctime_ns) for path in paths]
         for kind, paths in local_inputs(config.model, config.weights).items()
     }
+
+
+def as_first_asked(run: RunFolder, config: Config) -> tuple[Config, list[str]]:
+    """Take back the settings that the built-in recipe has gained since `run` began, and return a note on them.
+
+    The command that began a run then still resumes it, and the run stays what it was.
+    """
+    if not run.exists() or (record := run.record()).get("kind") != config.kind:
+        return config, []
+    usual, defaults = config.checked(built_in(config)), type(config)(recipe=config.recipe)
+    gained = {
+        key: getattr(defaults, key)
+        for key in config.identity()
+        if key not in record["settings"] and getattr(config, key) == getattr(usual, key) != getattr(defaults, key)
+    }
+    note = (
+        f"{run.path} is from an earlier histobench, and is trained without {listing(gained, 10)}, which the recipe "
+        f"{config.recipe} has gained since. Choose another --out to train with today's."
+    )
+    return config.model_copy(update=gained), [note] * bool(gained)
 
 
 def differences(run: RunFolder, config: Settings, data_fingerprint: str, own_model: OwnModel = None) -> list[str]:

@@ -15,7 +15,7 @@ from histobench.progress import log
 from histobench.runs.folder import RunFolder, library_versions
 from histobench.stats.intervals import Estimate
 from histobench.training.config import CIRCUMSTANCES, LoopConfig, Settings, setting_name
-from histobench.training.identity import REVISION, OwnModel, input_digests, is_finished, unchecked
+from histobench.training.identity import REVISION, OwnModel, as_first_asked, input_digests, is_finished, unchecked
 from histobench.training.loop import training_dtype
 from histobench.training.optimiser import check_optimiser, unused_by_optimiser
 from histobench.training.recipes import Recipes
@@ -77,9 +77,10 @@ def run_once(
 ) -> None:
     """Begin or resume a run in `out`, or do nothing if it has finished there. `plan` builds the model."""
     run, world = RunFolder(out), join_world(config.device)
+    config, about_recipe = as_first_asked(run, config)
     finished = partial(is_finished, run, config, data_fingerprint, own_model)
     done = world.on_main(finished)
-    for note in unchecked(run, config) if world.is_main else []:
+    for note in about_recipe + unchecked(run, config) if world.is_main else []:
         log.warning(note)
     if done:
         return log.info(f"{out} has finished already{', so nothing is logged to W&B' * config.wandb}.")

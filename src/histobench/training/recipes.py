@@ -9,7 +9,7 @@ from typing import Any
 
 from histobench.errors import InputError, listing, suggestion
 from histobench.files.documents import parse_yaml, read_yaml
-from histobench.training.config import setting_name
+from histobench.training.config import Settings, setting_name
 
 
 def by_setting_name(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,3 +65,10 @@ class Recipes:
             own = {"recipe": "fast"} | with_full_paths(by_setting_name(read_yaml(Path(recipe))), Path(recipe).parent)
         base = own["recipe"] = str(own["recipe"]).lower()
         return parse_yaml(self.text(base), source=base) | own | with_full_paths(by_setting_name(settings or {}), Path())
+
+
+def built_in(config: Settings) -> dict[str, Any]:
+    """Return the values of the built-in recipe that these settings started from."""
+    return Recipes({"classifier": "classify", "detector": "detect"}[config.kind], (config.recipe,)).values(
+        config.recipe
+    )

@@ -25,16 +25,20 @@ class Tracker:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
+        name = run.path.resolve().name
+        if "fold" in run.record():
+            name = f"{run.path.resolve().parents[1].name}/{name}"
         run_id = run.record().get("wandb_id") or uuid.uuid4().hex[:12]
         run.update(wandb_id=run_id)
         try:
             self._session = wandb.init(
                 project=config.wandb_project,
                 id=run_id,
-                name=run.path.resolve().name,
+                name=name,
                 dir=run.path,
                 config=config.model_dump(mode="json"),
                 resume="allow",
+                reinit="create_new",  # a fold is logged while its cross-validation is open
                 settings=wandb.Settings(console="off", quiet=True, x_disable_stats=True, x_disable_meta=True),
             )
         except wandb.errors.Error as error:
