@@ -1,18 +1,16 @@
 """Tables of text as Markdown and LaTeX, in which every cell stays text."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
-_LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
+from histobench.report.latex import as_latex
+
+_LABEL_LENGTH = 48
+_ROWS_ON_A_PAGE = 30
+_FLOATS_AT_ONCE = 40  # LaTeX stops when about 50 are waiting for a place
+_INTERVAL = re.compile(r"\d \[-?[\d.]+, -?[\d.]+\]")
 _MARKDOWN = re.compile(r"[\\`*|<>&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")
 
 
@@ -28,10 +26,6 @@ def _markdown(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
-
-
 def to_markdown(table: TextTable) -> str:
     header, *rows = (f"| {' | '.join(map(_markdown, row))} |" for row in (table.header, *table.rows))
     rule = "|---|" + "--:|" * (len(table.header) - 1)
@@ -39,19 +33,52 @@ def to_markdown(table: TextTable) -> str:
     return "\n".join([f"## {_markdown(table.title)}", "", header, rule, *rows, "", notes]).rstrip() + "\n"
 
 
-def to_latex(table: TextTable) -> str:
-    """Return the table as LaTeX, which needs the packages booktabs and adjustbox."""
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
+def _label(title: str) -> str:
+    """Make a label of the title's words. Figures are left out, so that it stays the same when the data grows."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"[,:]? [\d,]+ patch.*", "", title).casefold())
+    return "-".join(words)[:_LABEL_LENGTH].strip("-") or "table"
+
+
+def to_latex(table: TextTable, label: str | None = None, about: str = "") -> str:
+    """Return the table as LaTeX, which needs the packages booktabs and graphicx.
+
+    Its label is `tab:` and then `label`, or else words from its title. `about` follows the title in the caption.
+    """
+    header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in (table.header, *table.rows))
+    title, notes = as_latex(table.title.rstrip(".")), as_latex(" ".join(table.notes))
     lines = [
-        r"\begin{table}",
+        r"\begin{table}[htbp]",
         r"\centering",
-        rf"\caption{{{_latex(table.title)}}}",
-        r"\begin{adjustbox}{max width=\linewidth}",
+        rf"\caption[{{{title}}}]{{{title}. {as_latex(about)}}}" if about else rf"\caption{{{title}}}",
+        rf"\label{{tab:{label or _label(table.title)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         *[r"\toprule", header, r"\midrule", *rows, r"\bottomrule"],
-        r"\end{tabular}",
-        r"\end{adjustbox}",
-        *([rf"\par\smallskip{{\footnotesize {_latex(' '.join(table.notes))}\par}}"] if table.notes else []),
+        r"\end{tabular}}",
+        *([rf"\par\smallskip{{\footnotesize\raggedright {notes}\par}}"] if notes else []),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def latex_file(tables: Iterable[TextTable], about: str, preface: str = "") -> str:
+    """Return a file to `\\input`, in which every table has a label of its own and `about` in its caption.
+
+    A table that is too long for a page is continued in further ones. `preface` is a comment at the top.
+    """
+    parts = [
+        "% Needs \\usepackage{booktabs,graphicx}. Best with \\usepackage[T1]{fontenc}.\n"
+        + f"% {preface}\n" * bool(preface)
+    ]
+    labels: set[str] = set()
+    for table in tables:
+        for start in range(0, max(1, len(table.rows)), _ROWS_ON_A_PAGE):
+            stem, end = _label(table.title), start + _ROWS_ON_A_PAGE
+            label = next(name for n in count(1) if (name := stem + f"-{n}" * (n > 1)) not in labels)
+            labels.add(label)
+            title = table.title + " (continued)" * bool(start)
+            part = TextTable(title, table.header, table.rows[start:end], table.notes * (end >= len(table.rows)))
+            has_intervals = any(_INTERVAL.search(cell) for row in part.rows for cell in row)
+            parts.append(to_latex(part, label, about * has_intervals))
+            parts += ["\\clearpage\n"] * (len(labels) % _FLOATS_AT_ONCE == 0)
+    return "\n".join(parts)
