@@ -5,9 +5,10 @@ with its weights and settings, over any datasets and seeds: a row of the leaderb
 """
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,12 @@ from histobench.files.documents import read_json, read_yaml, write_json
 from histobench.runs.folder import RunFolder
 from histobench.runs.likeness import model_difference
 
-NOT_OF_AN_ARM = frozenset({"seed", "group_pattern", "group_column", "columns", "paper_split", "positive", "mpp"})
+NOT_OF_AN_ARM = frozenset(
+    {"seed", "group_pattern", "group_column", "columns", "paper_split", "positive", "mpp", "folds"}
+)
 FORMAT_VERSION = 1
 MANIFEST = "sweep.json"
+IMPORTED = "imported"
 
 
 def name_arms(arms: list[dict[str, Any]]) -> list[str]:
@@ -78,6 +82,39 @@ class Entry:
     key: str
     folder: str | None
 
+    @property
+    def imported(self) -> bool:
+        """Whether it is a file of predictions that was made elsewhere."""
+        return self.arm_settings.get("recipe") == IMPORTED
+
+
+@dataclass(frozen=True)
+class ExternalEntry:
+    """An external test set of one of a sweep's datasets.
+
+    `folder` is where each run holds its evaluation on it. `key` identifies how the sweep's file names the set.
+    `classes` are those that it has, in the model's names, and `mapping` is how its own names became those. `leakage`
+    says what it shares with the dataset.
+    """
+
+    dataset: str
+    name: str
+    key: str
+    folder: str
+    split: str
+    classes: list[str]
+    mapping: dict[str, str | None]
+    leakage: list[str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The content of `sweep.json`. It is `gathered` if `report` made it from runs and files, and not `sweep`."""
+
+    runs: list[Entry]
+    external: list[ExternalEntry] = field(default_factory=list)
+    gathered: bool = False
+
 
 def refuse_other_files(root: Path) -> None:
     """Refuse a folder that is not a sweep and holds another result, which a sweep could write over."""
@@ -89,41 +126,62 @@ def refuse_other_files(root: Path) -> None:
             raise InputError(f"{root} is not a sweep, and holds {listing(taken, 3)}. Choose another --out.")
 
 
-def read_manifest(root: Path) -> list[Entry]:
+def stored_manifest(root: Path) -> Manifest:
     stored = read_json(root / MANIFEST)
     try:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{root} was written by a later histobench. Upgrade to open it.")
-        return [Entry(**run) for run in stored["runs"]]
+        external = [ExternalEntry(**found) for found in stored.get("external", [])]
+        return Manifest([Entry(**run) for run in stored["runs"]], external, stored.get("gathered", False))
     except (KeyError, TypeError) as error:
         raise InputError(f"{root / MANIFEST} is damaged, or was not written by histobench.") from error
 
 
-def update_manifest(root: Path, change: Callable[[list[Entry]], list[Entry]]) -> None:
-    """Apply `change` to the runs in `sweep.json`, under a lock, since a sweep's shards do this at the same time."""
+def update_manifest(root: Path, change: Callable[[Manifest], Manifest]) -> None:
+    """Apply `change` to `sweep.json`, under a lock, since a sweep's shards do this at the same time."""
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(root / ".manifest.lock"):
-        entries = change(read_manifest(root) if (root / MANIFEST).exists() else [])
-        write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, "runs": list(map(asdict, entries))})
+        manifest = change(stored_manifest(root) if (root / MANIFEST).exists() else Manifest([]))
+        write_json(root / MANIFEST, {"format_version": FORMAT_VERSION} | asdict(manifest))
 
 
 def run_folders(root: Path) -> list[str]:
-    """Return the run folders down to three levels below `root`, as relative paths, without evaluations."""
+    """Return the run folders down to three levels below `root`, as relative paths, without a run's own parts."""
     found = (file.parent for depth in (1, 2, 3) for file in root.glob(f"{'*/' * depth}run.json"))
-    return sorted(path.relative_to(root).as_posix() for path in found if path.parent.name != "evaluations")
+    return sorted(path.relative_to(root).as_posix() for path in found if not _is_part_of_a_run(path))
+
+
+def _is_part_of_a_run(path: Path) -> bool:
+    return path.parent.name == "evaluations" or (path.parent.name == "folds" and RunFolder(path.parents[1]).exists())
+
+
+def relative(path: Path, root: Path) -> str:
+    """Return an entry's `folder` for a run that may lie outside `root`."""
+    path, root = path.resolve(), root.resolve()
+    return Path(os.path.relpath(path, root) if path.anchor == root.anchor else path).as_posix()
+
+
+def find_manifest(root: Path) -> Manifest:
+    """Return `sweep.json` or, without that file, the classifier runs that are found below `root`."""
+    if (root / MANIFEST).exists():
+        return stored_manifest(root)
+    folders = [folder for folder in run_folders(root) if RunFolder(root / folder).record().get("kind") == "classifier"]
+    if not folders:
+        raise InputError(f"{root} is no run, sweep or study, and holds no runs of classifiers.")
+    return Manifest(entries_of(root, folders))
 
 
 def find_entries(root: Path) -> list[Entry]:
-    """Return the runs in `sweep.json` or, without that file, the classifier runs that are found below `root`."""
-    if (root / MANIFEST).exists():
-        return read_manifest(root)
-    records = {folder: RunFolder(root / folder).record() for folder in run_folders(root)}
-    records = {folder: record for folder, record in records.items() if record.get("kind") == "classifier"}
-    if not records:
-        raise InputError(f"{root} is no run, sweep or study, and holds no runs of classifiers.")
+    return find_manifest(root).runs
+
+
+def entries_of(root: Path, folders: list[str]) -> list[Entry]:
+    """Name the datasets and the models of runs that no sweep has planned. `folders` are relative to `root`."""
+    runs = {folder: RunFolder((root / folder).resolve()) for folder in folders}
+    records = {folder: run.record() for folder, run in runs.items()}
     sources = {}
     for folder, record in records.items():
-        config = RunFolder(root / folder).config_file
+        config = runs[folder].config_file
         sources[record["data_fingerprint"]] = record.get("task") or (
             read_yaml(config)["data"] if config.exists() else folder
         )
@@ -135,7 +193,7 @@ def find_entries(root: Path) -> list[Entry]:
     _mark_edited_models(records.values())
     first_asked: dict[str, dict[str, Any]] = {}  # `auto`, and the value that it stood for, share a row
     arms = [
-        first_asked.setdefault(_as_resolved(RunFolder(root / folder), record), _arm_settings(record))
+        first_asked.setdefault(_as_resolved(runs[folder], record), _arm_settings(record))
         for folder, record in records.items()
     ]
     return [

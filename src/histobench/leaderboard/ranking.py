@@ -1,37 +1,22 @@
 """Compare the models of a sweep on each dataset and across datasets, from stored predictions alone."""
 
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
 from histobench.errors import InputError, counted, listing
-from histobench.leaderboard.entries import Entry, find_entries, run_folders, without_pretraining
-from histobench.leaderboard.scores import ScoredRun, Standing, score_run
+from histobench.leaderboard.board import DatasetBoard, board_of
+from histobench.leaderboard.entries import find_manifest, run_folders, without_pretraining
+from histobench.leaderboard.external import ExternalBoard, read_external
+from histobench.leaderboard.scores import Standing, score_run
 from histobench.progress import progress
 from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
-from histobench.runs.scoring import METRIC_NAMES, gap_warning, interval_notes
-from histobench.stats.intervals import Estimate, Figure, holm, mean_over_datasets
-
-
-@dataclass(frozen=True)
-class DatasetBoard(Result, keys="dataset=name split **_sizes standings warnings notes", rows="standings"):
-    """The leaderboard of one dataset. `standings` are its rows, one for each model, from the highest AUROC down."""
-
-    name: str
-    split: str
-    audit: dict[str, Any]
-    standings: list[Standing]
-    warnings: list[str]
-    notes: list[str]
-
-    @property
-    def _sizes(self) -> dict[str, Any]:
-        return {key: self.audit["splits"][self.split][key] for key in ("n", "groups")}
+from histobench.stats.intervals import Estimate, Figure, mean_over_datasets
 
 
 @dataclass(frozen=True)
@@ -50,10 +35,11 @@ class Gain(Result):
 
 
 @dataclass(frozen=True)
-class Leaderboard(Result, keys="runs datasets mean_ranks gains notes", rows="_standings"):
+class Leaderboard(Result, keys="runs datasets mean_ranks gains external evaluations notes", rows="_standings"):
     """The comparison of all models on all datasets.
 
-    `ranks` gives each model's rank by dataset, for the models that have an AUROC on every dataset.
+    `ranks` gives each model's rank by dataset, for the models that have an AUROC on every dataset. `external` has
+    the results on each external test set, and `evaluations` the state of each run on each.
     """
 
     runs: list[dict[str, Any]]
@@ -61,6 +47,19 @@ class Leaderboard(Result, keys="runs datasets mean_ranks gains notes", rows="_st
     ranks: dict[str, dict[str, float]]
     gains: list[Gain]
     notes: list[str]
+    external: list[ExternalBoard] = field(default_factory=list)
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+
+    def to_frame(self, table: str = "scores") -> pd.DataFrame:
+        """Return a row for each model and dataset ("scores"), or for each model and external set ("external")."""
+        if table == "scores":
+            return super().to_frame()
+        if table != "external":
+            raise InputError(f"A leaderboard has the tables scores and external, not {table}.")
+        parts = [one.to_frame() for one in self.external]
+        return (
+            pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["dataset", "external_set", "arm"])
+        )
 
     @property
     def mean_ranks(self) -> dict[str, float]:
@@ -77,7 +76,8 @@ class Leaderboard(Result, keys="runs datasets mean_ranks gains notes", rows="_st
 
 
 def read_leaderboard(root: Path) -> Leaderboard:
-    entries = find_entries(root)
+    manifest = find_manifest(root)
+    entries = manifest.runs
     runs, scored, notes = [], {}, []
     for entry in progress(entries, what="Scoring", unit="runs"):
         state, error = state_of(root / entry.folder) if entry.folder else ("missing", None)
@@ -94,71 +94,17 @@ def read_leaderboard(root: Path) -> Leaderboard:
     if others := sorted({f"runs/{f}" for f in run_folders(root / "runs")} - {e.folder for e in entries}):
         notes.append(f"Left out: {counted(len(others), 'run')} with other settings or data ({listing(others, 2)}).")
     names = dict.fromkeys(dataset for dataset, _, _ in scored)
-    boards = [_board(root, [run for key, run in scored.items() if key[0] == name], entries) for name in names]
+    boards = [board_of(root, [run for key, run in scored.items() if key[0] == name], entries) for name in names]
     ranks = _ranks(boards)
     if len(boards) > 1 and (unranked := sorted({entry.arm for entry in entries} - set(ranks))):
         notes.append(f"No mean rank, for lack of an AUROC on some dataset: {'; '.join(unranked)}.")
-    return Leaderboard(runs, boards, ranks, _gains(boards), notes)
-
-
-def _board(root: Path, runs: list[ScoredRun], entries: list[Entry]) -> DatasetBoard:
-    name, split, folder = runs[0].entry.dataset, runs[0].split, RunFolder(root / str(runs[0].entry.folder))
-    if len({run.record["data_fingerprint"] for run in runs}) > 1:
-        raise InputError(f"The runs of {name} in {root} saw different data, and cannot be compared.")
-    standings = [
-        Standing(
-            [run for run in runs if run.entry.arm == arm],
-            len({entry.seed for entry in entries if (entry.dataset, entry.arm) == (name, arm)}),
-        )
-        for arm in dict.fromkeys(run.entry.arm for run in runs)
-    ]
-    standings.sort(key=lambda standing: -np.nan_to_num(standing.figure("auroc").value))
-    _test_against_best(standings)
-    audit = folder.audit()
-    warnings = [f"Leakage: {leak}" for leak in audit["leakage"]] + audit["warnings"]
-    if audit["synthetic"]:
-        warnings.insert(0, "The data is synthetic. These figures say nothing about real tissue.")
-    if split == "val":
-        warnings.append("These are validation scores, which are optimistic if anything was chosen by them.")
-    for standing in standings:
-        gap = gap_warning(standing.val_auroc, standing.figure("auroc").value)
-        warnings += [f"{standing.arm}: {w}" for w in (gap, *standing.runs[0].record.get("cautions", [])) if w]
-    shown = {
-        f"{METRIC_NAMES[metric]} of {standing.arm}": standing.figure(metric)
-        for standing in standings
-        for metric in standing.runs[0].figures
-    }
-    notes = audit["notes"] + interval_notes(replace(folder.predictions(split), notes=()), shown)
-    return DatasetBoard(name, split, audit, standings, warnings, notes + _seed_notes(standings))
-
-
-def _seed_notes(standings: list[Standing]) -> list[str]:
-    kinds = {
-        "One seed only, so the intervals and tests leave out how seeds differ": lambda s: len(s.runs) == 1,
-        "Every seed gives the same AUROC, as a probe with all labels does": lambda s: s.sd("auroc") == 0,
-    }
-    found = {text: [s.arm for s in standings if applies(s)] for text, applies in kinds.items()}
-    return [
-        f"{text}: {'all models' if len(arms) == len(standings) else '; '.join(arms)}."
-        for text, arms in found.items()
-        if arms
-    ]
-
-
-def _test_against_best(standings: list[Standing]) -> None:
-    """Test each model's AUROC against the best one's.
-
-    The best is chosen on these same data, so Holm's correction is for all pairs of models, not only those with the
-    best.
-    """
-    figures = [standing.figure("auroc") for standing in standings]
-    standings[0].is_best = not np.isnan(figures[0].value)
-    raw = {(i, j): (figures[j] - figures[i]).p_value() for i, j in combinations(range(len(figures)), 2)}
-    known = {pair: p for pair, p in raw.items() if p is not None}
-    corrected = dict(zip(known, holm(list(known.values())), strict=True)) if known else {}
-    for j, standing in enumerate(standings[1:], 1):
-        standing.versus_best = (figures[j] - figures[0]).estimate()
-        standing.p_value, standing.p_holm = raw[0, j], corrected.get((0, j))
+    external, evaluations = [], []
+    for board in boards:
+        for listed in (one for one in manifest.external if one.dataset == board.name):
+            found, states = read_external(root, listed, board, entries)
+            external += [found] if found else []
+            evaluations += states
+    return Leaderboard(runs, boards, ranks, _gains(boards), notes, external, evaluations)
 
 
 def _ranks(boards: list[DatasetBoard]) -> dict[str, dict[str, float]]:
@@ -183,7 +129,7 @@ def _gains(boards: list[DatasetBoard]) -> list[Gain]:
     paired: dict[tuple[str, str], dict[str, tuple[Standing, Standing]]] = {}
     for board in boards:
         from_scratch = [s for s in board.standings if s.arm_settings["weights"] == "none"]
-        for standing in (s for s in board.standings if s.arm_settings["weights"] != "none"):
+        for standing in (s for s in board.standings if s.arm_settings["weights"] != "none" and not s.imported):
             for baseline in from_scratch:
                 if without_pretraining(baseline.arm_settings) == without_pretraining(standing.arm_settings):
                     paired.setdefault((standing.arm, baseline.arm), {})[board.name] = standing, baseline

@@ -50,10 +50,22 @@ class ScoredRun:
     aurocs: dict[str, float]
     by_agreement: dict[str, dict[str, float]]
 
+    @property
+    def folder(self) -> str:
+        return str(self.entry.folder)
+
+
+def scored_split(run: RunFolder) -> str:
+    """Return the split that a run is ranked on. If the file of its test predictions is lost, no other stands in."""
+    splits = run.audit()["splits"]
+    return (
+        "test" if run.record().get("folds") else next((s for s in ("test", "val") if s in splits), next(iter(splits)))
+    )
+
 
 def score_run(entry: Entry, run: RunFolder) -> ScoredRun:
     record, stored = run.record(), run.scored_splits()
-    split = "test" if "test" in run.audit()["splits"] else "val"
+    split = scored_split(run)
     predictions = run.predictions(split)
     others = {name: run.predictions(name) for name in ("val", f"knn-{split}") if name in stored}
     aurocs = {name: point_metrics(found.labels, found.probabilities)["auroc"] for name, found in others.items()}
@@ -68,7 +80,8 @@ def _mean(values: list[float | None]) -> float | None:
 
 @dataclass
 class Standing(
-    Result, keys="arm **_figures knn_auroc val_auroc versus_best p_value p_holm verdict training_seconds published"
+    Result,
+    keys="arm **_figures knn_auroc val_auroc versus_best p_value p_holm verdict training_seconds published imported",
 ):
     """A row of the leaderboard: one model's runs on one dataset, a run for each seed.
 
@@ -110,8 +123,13 @@ class Standing(
         return _mean([run.aurocs.get(f"knn-{run.split}") for run in self.runs])
 
     @property
-    def training_seconds(self) -> float:
-        return float(np.mean([run.record["training_seconds"] for run in self.runs]))
+    def imported(self) -> bool:
+        """Whether its predictions were made elsewhere."""
+        return self.runs[0].entry.imported
+
+    @property
+    def training_seconds(self) -> float | None:
+        return _mean([run.record.get("training_seconds") for run in self.runs])
 
     @property
     def published(self) -> dict[str, float] | None:

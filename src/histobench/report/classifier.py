@@ -101,7 +101,8 @@ def confusion_matrix(predictions: Predictions) -> str:
 
 def write_run_report(result: RunResult) -> None:
     run, split = RunFolder(result.path), result.main_split
-    record, config, predictions = run.record(), read_yaml(run.config_file), run.predictions(split)
+    record, predictions = run.record(), run.predictions(split)
+    config = {} if "imported" in record else read_yaml(run.config_file)
     audit = Audit(**run.audit())
     gap = gap_warning(result.val.auroc.value, result.test.auroc.value) if result.val and result.test else None
     write_page(

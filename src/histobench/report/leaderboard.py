@@ -10,14 +10,12 @@ import filelock
 import pandas as pd
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from histobench.files.atomic import write_text
-from histobench.files.tables import write_table
+from histobench.leaderboard.board import DatasetBoard
 from histobench.leaderboard.entries import find_entries, name_arms
-from histobench.leaderboard.ranking import DatasetBoard, Leaderboard, read_leaderboard
+from histobench.leaderboard.ranking import Leaderboard, read_leaderboard
 from histobench.leaderboard.scores import Standing, Verdict
 from histobench.report import leaderboard_tables as tables
 from histobench.report.page import COLOURS, chart, write_page
-from histobench.report.table_formats import to_latex, to_markdown
 from histobench.results import Result
 
 _VERDICT_COLOURS = {
@@ -27,11 +25,6 @@ _VERDICT_COLOURS = {
     Verdict.NOT_TESTABLE: COLOURS[4],
 }
 _MAX_ARMS = 40
-METHOD = (
-    "Figures are means over seeds, with 95% jackknife intervals over patients, where they are known, that add the "
-    "spread between seeds. SD is over seeds. Differences are paired. Their p-values, but not their "
-    "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data."
-)
 
 
 def _auroc(standing: Standing) -> float:
@@ -66,14 +59,15 @@ def standings(board: DatasetBoard) -> str | None:
                 zorder=3,
             )
             left.scatter(estimate.value, row, color=colour)
-            place = (max(standing.training_seconds, 0.1), _auroc(standing))
-            right.scatter(*place, color=colour)
-            right.annotate(str(row + 1), place, xytext=(5, 2), textcoords="offset points")
+            if standing.training_seconds is not None:
+                place = (max(standing.training_seconds, 0.1), _auroc(standing))
+                right.scatter(*place, color=colour)
+                right.annotate(str(row + 1), place, xytext=(5, 2), textcoords="offset points")
         names = [textwrap.fill(f"{row}. {s.arm}", 44, max_lines=2, placeholder="…") for row, s in enumerate(shown, 1)]
         left.set_yticks(range(len(shown)), names)
         left.set(xlabel=f"AUROC on {board.split}", ylim=(len(shown) - 0.5, -0.5))
         right.set(xlabel="Training time of one run (s)", ylabel="AUROC")
-        times = [max(standing.training_seconds, 0.1) for standing in shown]
+        times = [max(standing.training_seconds or 0, 0.1) for standing in shown]
         right.set_xlim(min(times) / 2, max(times) * 2)
         right.margins(y=0.15)
         _plain_log_axis(right)
@@ -83,7 +77,8 @@ def standings(board: DatasetBoard) -> str | None:
 def few_shot(board: DatasetBoard) -> str | None:
     """Draw AUROC against the share of training labels, for models that differ in `label_fraction` alone."""
     curves: dict[str, list[Standing]] = {}
-    for standing in sorted(board.standings, key=lambda standing: standing.arm_settings["label_fraction"]):
+    trained = [standing for standing in board.standings if not standing.imported]
+    for standing in sorted(trained, key=lambda standing: standing.arm_settings["label_fraction"]):
         curves.setdefault(json.dumps(standing.arm_settings | {"label_fraction": None}), []).append(standing)
     if not (lines := [points for points in curves.values() if len(points) > 1]):
         return None
@@ -111,14 +106,15 @@ class Report(Result, keys="report=page **_board"):
     def _board(self) -> Leaderboard | dict[str, Any]:
         return self.leaderboard or {"runs": []}
 
-    def to_frame(self) -> pd.DataFrame:
-        """Return the leaderboard's table or, for a single run, the path of the page."""
-        return self.leaderboard.to_frame() if self.leaderboard else super().to_frame()
+    def to_frame(self, table: str = "scores") -> pd.DataFrame:
+        """Return one of the leaderboard's tables or, for a single run, the path of the page."""
+        return self.leaderboard.to_frame(table) if self.leaderboard else super().to_frame()
 
     def _remarks(self) -> list[str]:
         boards = self.leaderboard.datasets if self.leaderboard else []
         warnings = [f"{board.name}: {note}" for board in boards for note in board.warnings + board.notes]
-        return warnings + (self.leaderboard.notes if self.leaderboard else [])
+        external = [one.conclusion for one in self.leaderboard.external] if self.leaderboard else []
+        return external + warnings + (self.leaderboard.notes if self.leaderboard else [])
 
 
 def write_leaderboard(root: Path) -> Report:
@@ -126,19 +122,9 @@ def write_leaderboard(root: Path) -> Report:
     find_entries(root)  # refuses a folder that is not ours, before anything is written to it
     with filelock.FileLock(root / ".report.lock"):  # the last shard to end must be the last to write
         board = read_leaderboard(root)
-        _write_tables(root, board)
+        tables.write_tables(root, board)
         _write_page(root, board)
     return Report(root / "report.html", board)
-
-
-def _write_tables(root: Path, board: Leaderboard) -> None:
-    write_table(root / "leaderboard.csv", tables.scores_frame(board))
-    write_table(root / "leaderboard-gains.csv", tables.gains_frame(board))
-    write_table(root / "leaderboard-runs.csv", tables.runs_frame(board))
-    shown = tables.all_tables(board)
-    write_text(root / "leaderboard.md", "\n".join([f"{METHOD}\n", *map(to_markdown, shown)]))
-    preface = f"% Needs \\usepackage{{booktabs,adjustbox}}.\n% {METHOD}\n"
-    write_text(root / "leaderboard.tex", "\n".join([preface, *map(to_latex, shown)]))
 
 
 def _write_page(root: Path, board: Leaderboard) -> None:
@@ -157,9 +143,10 @@ def _write_page(root: Path, board: Leaderboard) -> None:
         root / "report.html",
         "leaderboard.html",
         title=root.resolve().name,
-        method=METHOD,
+        method=tables.METHOD,
         board=board,
         sections=sections,
+        external=list(map(tables.external_table, board.external)),
         ranks=tables.rank_table(board),
         gains=tables.gain_table(board),
         problems=tables.problem_table(board),

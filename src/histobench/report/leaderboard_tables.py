@@ -1,18 +1,29 @@
 """A leaderboard's tables: as text for the page, the terminal, Markdown and LaTeX, and as numbers for CSV."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from histobench.errors import counted
+from histobench.files.atomic import write_text
 from histobench.files.documents import plain
-from histobench.leaderboard.ranking import DatasetBoard, Leaderboard
+from histobench.files.tables import write_table
+from histobench.leaderboard.board import DatasetBoard
+from histobench.leaderboard.external import ExternalBoard, Fall
+from histobench.leaderboard.ranking import Leaderboard
 from histobench.leaderboard.scores import Standing
-from histobench.report.table_formats import TextTable
+from histobench.report.table_formats import TextTable, latex_file, to_markdown
 from histobench.stats.intervals import Estimate, p_text
 
 _NOTHING = "-"
+METHOD = (
+    "Figures are means over seeds, with 95% jackknife intervals over patients, where they are known, that add the "
+    "spread between seeds. SD is over seeds. Differences are paired. Their p-values, but not their "
+    "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data."
+)
+_CAPTION = "Means over seeds, with 95% intervals over patients, where those are known, and seeds."
 
 
 def _text(value: Estimate | float | None) -> str:
@@ -26,7 +37,7 @@ def _seeds(standing: Standing) -> str:
     return str(done) if done == standing.seeds_planned else f"{done} of {standing.seeds_planned}"
 
 
-def _verdict(standing: Standing) -> str:
+def _verdict(standing: Standing | Fall) -> str:
     if standing.p_holm is None:
         return standing.verdict
     return f"{standing.verdict} (p {p_text(standing.p_holm)})"
@@ -47,7 +58,8 @@ def _table(title: str, standings: list[Standing], columns: dict[str, Callable[[S
 def heading(board: DatasetBoard) -> str:
     facts = board.audit["splits"][board.split]
     groups = f" from {counted(facts['groups'], 'group')}" if facts["groups"] else ""
-    return f"{board.name}: {board.split} split, {counted(facts['n'], 'patch')}{groups}"
+    part = "" if board.split == "all" else f"{board.split} split, "
+    return f"{board.name}: {part}{counted(facts['n'], 'patch')}{groups}"
 
 
 def scores_table(board: DatasetBoard) -> TextTable:
@@ -79,9 +91,30 @@ def comparison_table(board: DatasetBoard) -> TextTable:
             "Holm-corrected": _verdict,
             "Val AUROC": lambda s: _text(s.val_auroc),
             "kNN AUROC": lambda s: _text(s.knn_auroc),
-            "Training (s)": lambda s: f"{s.training_seconds:,.1f}",
+            "Training (s)": lambda s: _NOTHING if s.training_seconds is None else f"{s.training_seconds:,.1f}",
         },
     )
+
+
+def external_table(found: ExternalBoard) -> TextTable:
+    """Return each model's fall from the dataset to an external set, and its standing there."""
+    falls = {fall.arm: fall for fall in found.falls}
+    table = _table(
+        f"{found.dataset} tested on {heading(found.board)}",
+        list(map(found.standing, falls)),
+        {
+            "Model": lambda s: s.arm,
+            "Seeds": _seeds,
+            "Internal AUROC": lambda s: _text(falls[s.arm].internal),
+            "External AUROC": lambda s: _text(falls[s.arm].external),
+            "Fall": lambda s: _text(falls[s.arm].fall),
+            "Fall, Holm-corrected": lambda s: _verdict(falls[s.arm]),
+            "Against the external best": _verdict,
+            "External F1": lambda s: _text(s.estimate("f1")),
+        },
+    )
+    table.notes.extend([found.conclusion, *found.warnings, *found.notes])
+    return table
 
 
 def agreement_table(board: DatasetBoard) -> TextTable | None:
@@ -119,13 +152,19 @@ def gain_table(board: Leaderboard) -> TextTable | None:
 
 def problem_table(board: Leaderboard) -> TextTable | None:
     rows = [[r["dataset"], r["arm"], str(r["seed"]), r["state"], r["error"] or ""] for r in board.not_finished]
+    rows += [
+        [f"{r['dataset']} tested on {r['external']}", r["arm"], str(r["seed"]), r["state"], r["error"] or ""]
+        for r in board.evaluations
+        if r["state"] != "finished"
+    ]
     return TextTable("Failed and missing runs", ["Dataset", "Model", "Seed", "State", "Why"], rows) if rows else None
 
 
 def all_tables(board: Leaderboard) -> list[TextTable]:
     kinds = (scores_table, comparison_table, agreement_table)
     per_dataset = [table(dataset) for dataset in board.datasets for table in kinds]
-    return list(filter(None, [*per_dataset, rank_table(board), gain_table(board), problem_table(board)]))
+    external = map(external_table, board.external)
+    return list(filter(None, [*per_dataset, *external, rank_table(board), gain_table(board), problem_table(board)]))
 
 
 def _flat(rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -159,3 +198,16 @@ def runs_frame(board: Leaderboard) -> pd.DataFrame:
     scored = (run for dataset in board.datasets for standing in dataset.standings for run in standing.runs)
     figures = {r.entry.folder: {"split": r.split} | {k: v.value for k, v in r.figures.items()} for r in scored}
     return pd.DataFrame([run | figures.get(run["folder"], {}) for run in board.runs])
+
+
+def write_tables(root: Path, board: Leaderboard) -> None:
+    """Write the leaderboard as CSV, Markdown and LaTeX files."""
+    write_table(root / "leaderboard.csv", scores_frame(board))
+    write_table(root / "leaderboard-gains.csv", gains_frame(board))
+    write_table(root / "leaderboard-runs.csv", runs_frame(board))
+    for name in ("external",):
+        file, frame = root / f"leaderboard-{name}.csv", board.to_frame(name)
+        write_table(file, frame) if len(frame) else file.unlink(missing_ok=True)
+    shown = all_tables(board)
+    write_text(root / "leaderboard.md", "\n".join([f"{METHOD}\n", *map(to_markdown, shown)]))
+    write_text(root / "leaderboard.tex", latex_file(shown, _CAPTION, METHOD))

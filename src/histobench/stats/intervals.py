@@ -304,9 +304,13 @@ def mean(figures: Sequence[Figure]) -> Figure:
 
 def mean_over_seeds(runs: Sequence[Figure]) -> Figure:
     """Average one figure over training seeds, and add the variance of that mean."""
-    freedom = len(runs) - 1
-    variance = float(np.var([run.value for run in runs], ddof=1)) / len(runs) if freedom else 0.0
-    return replace(mean(runs), seed_terms=((variance, freedom),) if variance >= _NO_VARIANCE else ())
+    return replace(mean(runs), seed_terms=_seed_terms([run.value for run in runs]))
+
+
+def _seed_terms(values: Sequence[float]) -> tuple[Term, ...]:
+    freedom = len(values) - 1
+    variance = float(np.var(values, ddof=1)) / len(values) if freedom else 0.0
+    return ((variance, freedom),) if variance >= _NO_VARIANCE else ()
 
 
 def mean_over_datasets(figures: Sequence[Figure]) -> Figure:
@@ -320,6 +324,24 @@ def mean_over_datasets(figures: Sequence[Figure]) -> Figure:
         tuple(part for figure in figures for part in figure.parts),
         tuple((variance / n**2, freedom) for figure in figures for variance, freedom in figure.seed_terms),
         math.hypot(*(figure.unknown_sd for figure in figures)) / n,
+    )
+
+
+def unpaired_difference(first: Sequence[Figure], second: Sequence[Figure]) -> Figure:
+    """Subtract figures of different groups, such as a model's scores in two hospitals, and average over its seeds.
+
+    Each side has a figure for each seed, in the same order. The groups are independent, and the seeds are paired. If
+    one side is too small for an interval, so is the difference.
+    """
+    a, b = mean(first), mean(second)
+    apart = replace(a, deviations=np.pad(a.deviations, (0, b.n_groups))) - replace(
+        b, deviations=np.pad(b.deviations, (a.n_groups, 0))
+    )
+    smaller = min(a, b, key=lambda figure: figure.n_groups)
+    return replace(
+        apart,
+        deviations=apart.deviations if smaller.n_groups >= MIN_GROUPS else smaller.deviations,
+        seed_terms=_seed_terms([one.value - other.value for one, other in zip(first, second, strict=True)]),
     )
 
 

@@ -29,7 +29,8 @@ from histobench.training.recipes import Recipes
 
 
 @contextmanager
-def _about(what: object) -> Iterator[None]:
+def about(what: object) -> Iterator[None]:
+    """Say in any error what it is about."""
     try:
         yield
     except HistobenchError as error:
@@ -39,7 +40,7 @@ def _about(what: object) -> Iterator[None]:
 def check_options(runs: list[PlannedRun], *, here: bool) -> None:
     """Check each run's settings. The device is checked only if the runs are `here`, and not on a cluster."""
     for run in runs:
-        with _about(run.arm):
+        with about(run.arm):
             check_config(run.config if here else run.config.model_copy(update={"device": "cpu"}))
 
 
@@ -63,7 +64,7 @@ class OwnModels:
     def _describe(self, run: PlannedRun, n_classes: int, native_px: int) -> OwnModel:
         key = json.dumps([run.config.identity() | {"seed": 0}, n_classes, native_px])
         if key not in self._described:
-            with _about(f"{run.arm} on {run.dataset}"):
+            with about(f"{run.arm} on {run.dataset}"):
                 self._described[key] = describe_own_model(run.config, n_classes, native_px)
         return self._described[key]
 
@@ -110,7 +111,7 @@ def audited_data(runs: list[PlannedRun]) -> dict[str, AuditedData]:
             if absent.pop(run.config.data.lower(), None):
                 prepare_task(run.config.data)
             log.info(f"Auditing {run.dataset}.")
-            with _about(run.dataset):
+            with about(run.dataset):
                 loaded[key] = training_data(run.config)
     return loaded
 
@@ -118,5 +119,5 @@ def audited_data(runs: list[PlannedRun]) -> dict[str, AuditedData]:
 def check_models(runs: list[PlannedRun], data: dict[str, AuditedData]) -> None:
     """Build each model for each dataset, to find faults early. That also fetches its weights."""
     for run in {(run.arm, run.dataset): run for run in sorted(runs, key=lambda run: run.arm)}.values():
-        with _about(f"{run.arm} on {run.dataset}"):
+        with about(f"{run.arm} on {run.dataset}"):
             plan_fit(run.config, data[data_key(run.config)], World(torch.device("cpu")))

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from histobench.errors import InputError, listing
+from histobench.sweep.additions import ADDITIONS
 from histobench.training.recipes import by_setting_name
 
 MAX_RUNS = 10_000
@@ -16,11 +17,15 @@ _SINGULAR = {"datasets": "data", "dataset": "data", "models": "model", "seeds": 
 
 @dataclass(frozen=True)
 class Cell:
-    """The settings of one run, by where they were written: for the whole sweep, for its model or for its dataset."""
+    """The settings of one run, by where they were written: for the whole sweep, for its model or for its dataset.
+
+    `additions` are the dataset's external sets and prediction files, as they were written.
+    """
 
     shared: dict[str, Any]
     own: dict[str, Any]
     dataset: dict[str, Any]
+    additions: dict[str, Any] = field(default_factory=dict)
 
 
 def in_our_words(values: Mapping[Any, Any]) -> dict[str, Any]:
@@ -81,20 +86,26 @@ def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
     if shared.get("data") is None:
         raise InputError("A sweep needs datasets, as in datasets: [pcam, path/to/patches].")
     datasets = _entries("data", shared.pop("data"), set(overrides))
+    for_all = {key: shared.pop(key, None) for key in ADDITIONS}
+    if for_all["predictions"] and len(datasets) > 1:
+        raise InputError("A file of predictions is of one dataset. List predictions in that dataset's entry.")
+    additions = [{key: dataset.pop(key, for_all[key]) for key in ADDITIONS} for dataset in datasets]
     models = _entries("model", own["model"], set(overrides)) if "model" in own else [{}]
     shared.pop("model", None)
     if "model" in overrides:
         models = [entry | {"model": overrides["model"]} for entry in models]
     if any("data" in entry for entry in models):
         raise InputError("Datasets are listed under datasets, not in an entry of models.")
+    if misplaced := [key for key in ADDITIONS if any(key in entry for entry in models)]:
+        raise InputError(f"{misplaced[0]} stands at the top or in an entry of datasets, not in an entry of models.")
     by_model = {key for key in shared if len(choices(key, shared[key])) > 1} | {"model", "weights", "recipe"}
     for dataset in datasets:
         _check_dataset(dataset, by_model.union(*models) - {"name"})
     grids = [(entry, _axes(shared | entry)) for entry in models]
     refuse_too_many(len(datasets) * sum(count(axes) for _, axes in grids))
     return [
-        Cell({k: v for k, v in cell.items() if k not in entry}, {k: cell[k] for k in entry}, dataset)
-        for dataset in datasets
+        Cell({k: v for k, v in cell.items() if k not in entry}, {k: cell[k] for k in entry}, dataset, added)
+        for dataset, added in zip(datasets, additions, strict=True)
         for entry, axes in grids
         for cell in combinations(axes)
     ]

@@ -22,12 +22,14 @@ from histobench.errors import HistobenchError, RunFailed
 from histobench.files.atomic import write_text
 from histobench.progress import log
 from histobench.runs.folder import failure_file, state_of
+from histobench.sweep.external import Evaluation, external_data, run_evaluation
 from histobench.training.memory import owning_the_process
 
 # For each kind of run: how its settings are checked, its data loaded, and it is run.
 _KINDS: dict[str, Any] = {
     "classifier": (lambda settings: config_class(settings).checked(settings), training_data, run_training),
     "detector": (DetectorConfig.checked, detection_data, run_detector),
+    "evaluation": (Evaluation.model_validate, external_data, run_evaluation),
 }
 
 

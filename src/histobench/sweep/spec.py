@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from histobench.classify.config import RECIPES, ClassifierConfig, config_class
-from histobench.datasets.tasks import tasks
 from histobench.errors import InputError, listing, suggestion
 from histobench.files.conventions import distinct_names
 from histobench.files.documents import parse_yaml, read_yaml
 from histobench.leaderboard.entries import NOT_OF_AN_ARM, name_arms
 from histobench.models.sources import check_sources
 from histobench.results import Result
+from histobench.sweep.additions import ExternalSet, PredictionFiles, external_sets, full_data_path, prediction_files
 from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
 from histobench.training.config import CIRCUMSTANCES
@@ -29,17 +29,23 @@ Spec = str | Path | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class PlannedRun(Result, keys="dataset arm **_settings"):
+class PlannedRun(Result, keys="dataset arm **_settings external=_external"):
     """One run of a sweep, before it is trained.
 
     `arm` is the name of its model with its weights and options, which is a row of the leaderboard. `arm_settings` holds
-    those settings.
+    those settings. `external` and `predictions` are those of its dataset.
     """
 
     dataset: str
     arm: str
     arm_settings: dict[str, Any]
     config: ClassifierConfig
+    external: tuple[ExternalSet, ...] = ()
+    predictions: tuple[PredictionFiles, ...] = ()
+
+    @property
+    def _external(self) -> list[str]:
+        return [one.name for one in self.external]
 
     def __str__(self) -> str:
         return f"{self.dataset}: {self.arm}, seed {self.config.seed}"
@@ -69,7 +75,7 @@ def plan_sweep(
     cells = expand(from_wandb_grid(values) if is_wandb_grid(values) else values, settings)
     if not cells:
         raise InputError("The grid has no runs.")
-    planned = _configured([Cell(*(_with_full_paths(part, folder) for part in vars(c).values())) for c in cells])
+    planned = _configured([Cell(*(_with_full_paths(part, folder) for part in vars(c).values())) for c in cells], folder)
     for model, weights in dict.fromkeys((run.config.model, run.config.weights) for run in planned):
         check_sources(model, weights)
     return select(planned, shard, only)
@@ -102,13 +108,11 @@ def _read(spec: Spec) -> tuple[dict[str, Any], Path]:
 
 
 def _with_full_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Make paths absolute. A built-in task's name stays a name, even where it is also the path of the task's folder."""
-    located, name = with_full_paths(settings, folder, ("data", "recipe", "model", "weights")), settings.get("data")
-    is_task = isinstance(name, str) and name in tasks() and Path(located["data"]).resolve() == tasks()[name].folder
-    return located | {"data": name} if is_task else located
+    located, data = with_full_paths(settings, folder, ("recipe", "model", "weights")), settings.get("data")
+    return located if data is None else located | {"data": full_data_path(str(data), folder)}
 
 
-def _configured(cells: list[Cell]) -> list[PlannedRun]:
+def _configured(cells: list[Cell], folder: Path) -> list[PlannedRun]:
     """Check each run's settings, and name the runs.
 
     A setting for the whole sweep applies only to the recipes that have it: a probe has no `epochs`.
@@ -119,7 +123,7 @@ def _configured(cells: list[Cell]) -> list[PlannedRun]:
     recipe = cache(RECIPES.values)
     bases = [recipe(str((cell.shared | cell.own).get("recipe", "fast"))) for cell in cells]
     known = {key for base in bases for key in config_class(base).model_fields}
-    runs = {}
+    runs, additions = {}, {}
     for cell, base in zip(cells, bases, strict=True):
         kind = config_class(base)
         shared, dataset = (
@@ -133,12 +137,17 @@ def _configured(cells: list[Cell]) -> list[PlannedRun]:
         arm_settings = arm.model_dump(mode="json", exclude={*CIRCUMSTANCES, *NOT_OF_AN_ARM})
         if arm_name is not None:
             arm_settings["name"] = str(arm_name)
-        source = _key(cell.dataset), dataset_name
+        source = repr([_key(cell.dataset), cell.additions]), dataset_name
+        if source not in additions:
+            external = external_sets(cell.additions.get("external"), folder)
+            additions[source] = external, prediction_files(cell.additions.get("predictions"), folder, external)
         runs[source, _key(arm_settings), config.seed] = source, arm_settings, config
-    return _named(list(runs.values()))
+    return _named(list(runs.values()), additions)
 
 
-def _named(runs: list[tuple[tuple[str, Any], dict[str, Any], ClassifierConfig]]) -> list[PlannedRun]:
+def _named(
+    runs: list[tuple[tuple[str, Any], dict[str, Any], ClassifierConfig]], additions: dict[Any, Any]
+) -> list[PlannedRun]:
     sources = {source: config.data for source, _, config in runs}
     automatic = distinct_names(list(sources.values()))
     names = {source: str(source[1] or name) for source, name in zip(sources, automatic, strict=True)}
@@ -146,4 +155,9 @@ def _named(runs: list[tuple[tuple[str, Any], dict[str, Any], ClassifierConfig]])
     if twice := sorted({name for name in folded if folded.count(name) > 1}):
         raise InputError(f"More than one dataset is called {listing(twice)}. Give each its own name.")
     arms = name_arms([settings for _, settings, _ in runs])
-    return [PlannedRun(names[s], arm, settings, config) for (s, settings, config), arm in zip(runs, arms, strict=True)]
+    if taken := sorted({model.name for _, models in additions.values() for model in models} & set(arms)):
+        raise InputError(f"A model and a file of predictions are both called {listing(taken)}. Give each its own name.")
+    return [
+        PlannedRun(names[s], arm, settings, config, *additions[s])
+        for (s, settings, config), arm in zip(runs, arms, strict=True)
+    ]

@@ -1,6 +1,6 @@
 """Carry out a sweep, from its checks to its report."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 from histobench.classify.config import RECIPES
 from histobench.classify.data import AuditedData
 from histobench.errors import counted
-from histobench.leaderboard.entries import MANIFEST, Entry, refuse_other_files, update_manifest
+from histobench.leaderboard.entries import MANIFEST, Entry, Manifest, refuse_other_files, update_manifest
 from histobench.progress import log
 from histobench.report.leaderboard import Report, write_leaderboard
 from histobench.results import Result
@@ -17,27 +17,30 @@ from histobench.runs.folder import RunFolder, state_of
 from histobench.sweep import checks
 from histobench.sweep.dispatch import Place, digest, settings_key, slug
 from histobench.sweep.jobs import Job
+from histobench.sweep.other_data import External, addition_key, read_external_sets, read_prediction_files
 from histobench.sweep.spec import PlannedRun, Spec, plan_sweep, select
 from histobench.training.identity import unchecked
 
 
 @dataclass(frozen=True)
-class SweepResult(Result, keys="**report runs"):
+class SweepResult(Result, keys="**report runs evaluations"):
     """The result of `run_sweep`.
 
     `runs` are the runs asked of this call, each with its `folder`, `state`, `error` and `skipped`.
+    `evaluations` are those of the finished ones on the external sets, with the same keys and `external`.
     """
 
     runs: list[dict[str, Any]]
     report: Report
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def failed(self) -> list[dict[str, Any]]:
-        return [run for run in self.runs if run["state"] != "finished"]
+        return [run for run in self.runs + self.evaluations if run["state"] != "finished"]
 
-    def to_frame(self) -> pd.DataFrame:
-        """Return the leaderboard: a row for each model on each dataset."""
-        return self.report.to_frame()
+    def to_frame(self, table: str = "scores") -> pd.DataFrame:
+        """Return the leaderboard: a row for each model on each dataset, external set ("external") or fold ("folds")."""
+        return self.report.to_frame(table)
 
     def _remarks(self) -> list[str]:
         return self.report._remarks()
@@ -83,8 +86,19 @@ def run_sweep(
     entries = {str(run): _entry(run, data.get(checks.data_key(run.config)), own_models) for run in plan}
     folders = {str(run): root / str(entries[str(run)].folder) for run in mine}
     to_do = [run for run in mine if state_of(folders[str(run)])[0] != "finished"]
+    datasets = {run.dataset: (run, data[checks.data_key(run.config)]) for run in chosen}
+    external = {name: read_external_sets(*dataset) for name, dataset in datasets.items()}
+    imported = [one for name, dataset in datasets.items() for one in read_prediction_files(*dataset, external[name])]
     checks.check_models(to_do, data)
-    update_manifest(root, lambda earlier: _with_known_folders(plan, entries, earlier, own_models))
+
+    def planned(earlier: Manifest) -> Manifest:
+        for one in imported:  # under the manifest's lock, since every shard does this
+            one.store(root)
+        kept = _of_other_datasets([run for run in plan if run.dataset not in datasets], earlier)
+        runs = _with_known_folders(plan, entries, earlier.runs, own_models) + [one.entry for one in imported]
+        return Manifest(runs + kept.runs, [one.entry for sets in external.values() for one in sets] + kept.external)
+
+    update_manifest(root, planned)
     for run in mine:
         if state_of(folders[str(run)])[0] == "finished":  # the others say it when they resume
             for note in unchecked(RunFolder(folders[str(run)]), run.config):
@@ -101,7 +115,40 @@ def run_sweep(
         state, error = state_of(folders[str(run)])
         outcome = {"folder": str(folders[str(run)]), "state": state, "error": error}
         outcomes.append(run.to_dict() | outcome | {"skipped": str(run) not in started})
-    return SweepResult(outcomes, write_leaderboard(Path(out)))
+    finished = [(run, folders[str(run)]) for run in mine if state_of(folders[str(run)])[0] == "finished"]
+    evaluations = _evaluate(finished, external, place, root)
+    return SweepResult(outcomes, write_leaderboard(Path(out)), evaluations)
+
+
+def _evaluate(
+    runs: list[tuple[PlannedRun, Path]], external: dict[str, list[External]], place: Place, root: Path
+) -> list[dict[str, Any]]:
+    """Evaluate finished runs on the external sets of their datasets, unless that is done. Return how each ended."""
+    planned = [
+        (run, one, job) for run, folder in runs for one in external[run.dataset] for job in one.jobs(run, folder)
+    ]
+    to_do = {job.folder: (job, one.data) for _, one, job in planned if state_of(Path(job.folder))[0] != "finished"}
+    if planned:
+        log.info(f"{counted(len(to_do), 'evaluation')} to do, {len(planned) - len(to_do)} finished already.")
+    if to_do:
+        jobs, inputs = map(list, zip(*to_do.values(), strict=True))
+        place.carry_out(jobs, inputs, [root / MANIFEST, *{data.patches.source for data in inputs}])
+    return [
+        {"dataset": run.dataset, "arm": run.arm, "seed": run.config.seed, "external": one.entry.name}
+        | {"folder": job.folder, "state": state, "error": error, "skipped": job.folder not in to_do}
+        for run, one, job in planned
+        for state, error in [state_of(Path(job.folder))]
+    ]
+
+
+def _of_other_datasets(left_out: list[PlannedRun], earlier: Manifest) -> Manifest:
+    """Return the prediction files and external sets of datasets that `only` leaves out, if they are still planned."""
+    datasets = {run.dataset: run for run in left_out}
+    keys = {(name, addition_key(one)) for name, run in datasets.items() for one in (*run.external, *run.predictions)}
+    return Manifest(
+        [entry for entry in earlier.runs if entry.imported and (entry.dataset, entry.key) in keys],
+        [entry for entry in earlier.external if (entry.dataset, entry.key) in keys],
+    )
 
 
 def _entry(run: PlannedRun, data: AuditedData | None, own_models: checks.OwnModels) -> Entry:
