@@ -338,3 +338,13 @@ def check_page(open_page):
         return text
 
     return check
+
+
+@pytest.fixture(scope="module")
+def without_pages(classifier):
+    """Draw no page of a run or a leaderboard, which takes most of the time. `classifier` is made first, with one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("classify.results", "sweep.other_data", "stored"):
+            patch.setattr(f"histobench.{module}.write_run_report", lambda *_, **__: None)
+        patch.setattr("histobench.report.leaderboard._write_page", lambda *_, **__: None)
+        yield

@@ -1,11 +1,12 @@
 """Work on a finished folder of any kind: a run, a sweep, a study or a folder of runs."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from histobench.classify.run import ClassifierRun
 from histobench.detect.run import DetectorRun
-from histobench.errors import InputError
 from histobench.files.frames import Place
+from histobench.leaderboard.gather import Sources, folder_to_report
 from histobench.report.classifier import write_run_report
 from histobench.report.detector import write_detector_report
 from histobench.report.leaderboard import Report, write_leaderboard
@@ -35,19 +36,35 @@ def open_run(path: Place) -> ClassifierRun | DetectorRun:
     return DetectorRun(folder.path) if kind == "detector" else ClassifierRun(folder.path)
 
 
-def write_report(folder: Place) -> Report:
-    """Write `report.html` from stored predictions, and for several runs CSV, Markdown and LaTeX tables too.
+def write_report(
+    folder: Sources,
+    *others: Sources,
+    out: Place | None = None,
+    split: str | None = None,
+    positive: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Report:
+    """Write `report.html` from stored predictions, with `methods.md` and tables for a paper. Needs no PyTorch.
 
     Args:
-        folder: A run, a sweep, a study or a folder of runs.
+        folder: A run, a sweep, a study, a folder of runs, or predictions made elsewhere as a file or a DataFrame. A
+            list of them gives a leaderboard. So does a mapping from each model's name to one, or to one for each seed.
+        *others: More of these, for the same leaderboard.
+        out: The folder for the report of a file or of several sources. By default a new one here, ending in `-report`.
+        split: Which rows of files with a `split` column. By default test.
+        positive: The positive one of a file's two classes. By default that of the runs, or else the second.
+        columns: The column of a file for a role, such as {"label": "diagnosis"}.
 
     Example:
         >>> write_report("runs/classifier").page.name
         'report.html'
+        >>> theirs = open_run("runs/classifier").predictions()
+        >>> len(write_report({"ours": "runs/classifier", "theirs": theirs}, out="both").to_frame())
+        2
     """
-    root = Path(folder)
-    if not root.is_dir():
-        raise InputError(f"There is no folder {root}.")
+    root, imported = folder_to_report([folder, *others], out=out, split=split, positive=positive, columns=columns)
+    for one in imported:
+        write_run_report(RunResult(one))
     if (run := RunFolder(root)).exists():
         if run.finished_record()["kind"] == "detector":
             write_detector_report(DetectorResult(root))

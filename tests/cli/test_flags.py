@@ -54,7 +54,10 @@ WALK = {
     "compare": ("{d}/a.csv {d}/b.csv", SCORING),
     "recipe": ("fast", {}),
     "detect recipe": ("fast", {}),
-    "report": ("{d}/run", {"--json": ""}),
+    "report": (
+        "{d}/a.csv",
+        {key: SCORING[key] for key in ("--split", "--positive", "--column", "--json")} | {"--out": "o"},
+    ),
     "data list": ("", {"--json": ""}),
     "data audit": ("{d}/patches.csv", GROUPING | {"--paper-split": ""}),
     "data split": (
@@ -144,6 +147,8 @@ WALK = {
 # A flag where it cannot apply, and what the command must then say.
 OUT_OF_PLACE = {
     "score {d}/run/predictions/test.csv --split val": "needs a column named split",
+    "report {d}/run --split val": "only be given with a file",
+    "report {d}/run --out elsewhere": "takes no --out",
     "score {d}/run --column label=dx": "is a run",
     "data audit {d}/tiles/.. --column label=dx": "is a folder",
     "data split {d}/patches.csv --out s.csv --keep-test --test 0.3": "--test has no effect",
@@ -163,7 +168,7 @@ OUT_OF_PLACE = {
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory, patches, classifier):
+def inputs(tmp_path_factory, patches, classifier, without_pages):
     folder, rng = tmp_path_factory.mktemp("inputs"), np.random.default_rng(0)
     files = sorted(patches.rglob("*.png"))
     rows = pd.DataFrame(

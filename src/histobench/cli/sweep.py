@@ -8,11 +8,14 @@ import typer
 from histobench.cli.detect import print_study
 from histobench.cli.options import (
     AllowLeakage,
+    Columns,
     Devices,
     GroupPattern,
+    Positive,
     Ray,
     SetValues,
     Wandb,
+    mapping,
     settings_from,
     without_effect,
     words,
@@ -42,7 +45,9 @@ def _print_report(report: "Report") -> None:
 def _finish(result: "SweepResult", as_json: bool) -> None:
     print_json(result) if as_json else _print_report(result.report)
     if result.failed:
-        raise RunFailed(f"{counted(len(result.failed), 'run')} of {len(result.runs)} failed. The report says why.")
+        what = "runs and evaluations" if result.evaluations else "runs"
+        total = len(result.runs) + len(result.evaluations)
+        raise RunFailed(f"{len(result.failed):,} of {total:,} {what} failed. The report says why.")
 
 
 @app.command()
@@ -64,7 +69,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Train a grid of datasets, models and seeds, and write its leaderboard. The same command resumes."""
-    settings = settings_from(assignments, ("recipe",), allow_leakage=allow_leakage, wandb=wandb)
+    settings = settings_from(assignments, ("recipe", "folds"), allow_leakage=allow_leakage, wandb=wandb)
     if dry_run:
         from histobench.sweep.spec import plan_sweep
 
@@ -73,6 +78,10 @@ def sweep(
         if as_json:
             return print_json({"runs": runs})
         print_table(["Dataset", "Model", "Seed"], [(run.dataset, run.arm, str(run.config.seed)) for run in runs])
+        for run in {run.dataset: run for run in runs}.values():
+            for what, added in (("External sets", run.external), ("Predictions made elsewhere", run.predictions)):
+                if added:
+                    print(f"{what} for {run.dataset}: {', '.join(one.name for one in added)}.")
         if any(run.config.paper_split and run.config.data.startswith("msi-") for run in runs):
             print_notes(["The MSI tasks use the paper's validation split, drawn by patch. It leaks patients."])
         return print(f"{counted(len(runs), 'run')}.")
@@ -88,13 +97,28 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep, a folder of runs, or one run.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DIR_OR_FILE...",
+            help="A run, a sweep, a study, a folder of runs, or a file of predictions. Several make a leaderboard, "
+            "where NAME=FILE names a model.",
+        ),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For files or several sources. Default: a folder *-report here.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="The rows of files with a split column. Default: test.")] = None,
+    positive: Positive = None,
+    column: Columns = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the HTML report, and for several runs the CSV, Markdown and LaTeX tables."""
+    """Write the HTML report, with figures, tables and a methods paragraph for a paper."""
     from histobench.stored import write_report
 
-    written = write_report(folder)
+    parts = (text.partition("=") if not Path(text).exists() else (text, "", "") for text in sources)
+    named = [{first: rest} if first and rest else first + sign + rest for first, sign, rest in parts]
+    written = write_report(named, out=out, split=split, positive=positive, columns=mapping("--column", column))
     print_json(written) if as_json else _print_report(written)
 
 
