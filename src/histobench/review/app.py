@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from histobench.errors import HistobenchError
 from histobench.files.documents import plain
 from histobench.progress import log
+from histobench.report.scripts import OPENSEADRAGON, STATIC
 from histobench.review import views
 from histobench.review.access import Reader, reader_with
 from histobench.review.actions import MAX_INDEX, Action, perform, summary_of
@@ -110,10 +111,9 @@ def make_app(project: Project, url: str = "http://127.0.0.1") -> FastAPI:
     app.include_router(_api(project))
     for kind in (Refused, RequestValidationError, HistobenchError):
         app.add_exception_handler(kind, _problem)
-    viewer = files("histobench.report").joinpath("vendor/openseadragon/openseadragon.min.js")
-    static = {
-        file.name: (file.read_bytes(), _MEDIA_TYPES[suffix])
-        for file in (*files(__package__).joinpath("static").iterdir(), viewer)
+    static = {  # the viewer is shared with the reports, and is served from the same folder as the app's own scripts
+        file.name: (file.read_bytes().replace(b'from "../../report/static/', b'from "./'), _MEDIA_TYPES[suffix])
+        for file in (*files(__package__).joinpath("static").iterdir(), *STATIC.iterdir(), OPENSEADRAGON)
         if (suffix := PurePath(file.name).suffix) in _MEDIA_TYPES
     }
 

@@ -1,7 +1,7 @@
 // The picture of one cell, between four ticks, or of a whole patch, which has a `side_px`.
 
-import { el, setText } from "./dom.js";
-import { drawTicks, ScaleBar, surface } from "./drawing.js";
+import { el, setText } from "../../report/static/dom.js";
+import { drawTicks, ScaleBar, surface } from "../../report/static/drawing.js";
 import { Pictures } from "./pictures.js";
 
 const MAX_CONTEXT = 4;

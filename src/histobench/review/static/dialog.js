@@ -1,6 +1,6 @@
 // The one dialog. While it is open, only its own commands can be run.
 
-import { button, byId, el, fill, quiet } from "./dom.js";
+import { button, byId, el, fill, quiet } from "../../report/static/dom.js";
 import { Dwell, markReady, setCovered } from "./dwell.js";
 
 const node = byId("dialog");

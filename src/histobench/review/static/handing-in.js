@@ -1,8 +1,8 @@
 // The end of a reader's part in a stage. Handing in shows a summary and asks, and so does taking it back.
 
+import { button, card, counted, el, quiet, table } from "../../report/static/dom.js";
 import { get } from "./api.js";
 import { openDialog } from "./dialog.js";
-import { button, card, counted, el, quiet, table } from "./dom.js";
 import { notice } from "./messages.js";
 import { progressList } from "./progress.js";
 

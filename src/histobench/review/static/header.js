@@ -1,6 +1,6 @@
 // The project, the reader, and the stages of this study.
 
-import { byId, el, refill } from "./dom.js";
+import { byId, el, refill } from "../../report/static/dom.js";
 
 export function stageTitle(stage, { readers }) {
   const read = readers > 1 ? "Blinded read" : "Read";

@@ -1,8 +1,8 @@
 // What the task is, what each class means, and how this stage is worked.
 
+import { button, el, inUnit } from "../../report/static/dom.js";
+import { swatch } from "../../report/static/drawing.js";
 import { openDialog } from "./dialog.js";
-import { button, el, inUnit } from "./dom.js";
-import { swatch } from "./drawing.js";
 import { stageTitle } from "./header.js";
 
 const ANSWERS = "Skip puts a cell off until the end. Cannot judge is for a cell that is blurred, folded or not shown.";

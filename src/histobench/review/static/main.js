@@ -1,12 +1,12 @@
 // The frame: it gives the reader the page for their stage, and lays the progress and the instructions over it.
 
+import { button, byId, fill } from "../../report/static/dom.js";
+import { listenToKeys } from "../../report/static/keys.js";
 import { catchBack } from "./back.js";
 import { closeDialog, dialogCommands } from "./dialog.js";
-import { button, byId, fill } from "./dom.js";
 import { setCovered } from "./dwell.js";
 import { showHeader } from "./header.js";
 import { showInstructions, wasTold } from "./instructions.js";
-import { listenToKeys } from "./keys.js";
 import { notice, noticeRefusal, showSaving } from "./messages.js";
 import { Progress } from "./progress.js";
 import { Screening } from "./screening.js";

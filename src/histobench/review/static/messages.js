@@ -1,7 +1,7 @@
 // What the page says about saving, and passing notices. There is one place for a message, and the header's word comes
 // from the same facts, so that no two can contradict each other.
 
-import { byId, setText } from "./dom.js";
+import { byId, setText } from "../../report/static/dom.js";
 
 const NOTICE_MS = 8000;
 const ACTIONS = {

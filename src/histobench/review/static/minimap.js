@@ -1,7 +1,7 @@
 // The overview of the whole image: fields still to come are dark, and a click or a drag moves the view there.
 
-import { el } from "./dom.js";
-import { drawMarker, rectangle, strokeWithEdge, surface } from "./drawing.js";
+import { el } from "../../report/static/dom.js";
+import { drawMarker, rectangle, strokeWithEdge, surface } from "../../report/static/drawing.js";
 
 export class Minimap {
   #canvas = el("canvas", { role: "img" });

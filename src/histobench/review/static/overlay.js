@@ -1,7 +1,7 @@
 // What lies over the image: the field's frame, any hot spot, the markers and the scale bar.
 
-import { el } from "./dom.js";
-import { drawMarker, markerPath, rectangle, ScaleBar, strokeWithEdge, surface } from "./drawing.js";
+import { el } from "../../report/static/dom.js";
+import { drawMarker, markerPath, rectangle, ScaleBar, strokeWithEdge, surface } from "../../report/static/drawing.js";
 
 const SMALLEST_MARKER = 5;
 

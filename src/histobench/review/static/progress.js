@@ -1,7 +1,7 @@
 // Everyone's progress, and the figures of what is no longer blind.
 
+import { bar, el, fill, number, quiet, refill, table } from "../../report/static/dom.js";
 import { get } from "./api.js";
-import { bar, el, fill, number, quiet, refill, table } from "./dom.js";
 
 export function progressList(progress) {
   return progress.map(({ reader, done, total, finished }) =>

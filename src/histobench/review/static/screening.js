@@ -1,7 +1,8 @@
 // Guided screening: the viewer, the panel beside it, and what its keys and buttons do.
 
+import { bar, button, el, fileName, fill, number, quiet, refill, setText, tools } from "../../report/static/dom.js";
+import { Viewer } from "../../report/static/viewer.js";
 import { askPosition } from "./dialog.js";
-import { bar, button, el, fileName, fill, number, quiet, refill, setText, tools } from "./dom.js";
 import { Dwell, markReady } from "./dwell.js";
 import { HandingIn } from "./handing-in.js";
 import { ClassButtons } from "./instructions.js";
@@ -10,8 +11,9 @@ import { Marks } from "./marks.js";
 import { notice } from "./messages.js";
 import { Minimap } from "./minimap.js";
 import { Overlay } from "./overlay.js";
+import { Pictures } from "./pictures.js";
 import { Route } from "./route.js";
-import { Viewer } from "./viewer.js";
+import { Tiles } from "./tiles.js";
 
 const PAN_PX = 120;
 
@@ -19,6 +21,7 @@ export class Screening {
   /** Whether the whole field has been on the screen, with all of its pixels. */
   #shown = false;
   #stale = false;
+  #pictures = new Pictures(100);
 
   constructor(root, session) {
     const { step, project } = session.state;
@@ -33,7 +36,8 @@ export class Screening {
     /** A step onward needs the whole field to have been seen, and a mark only some of the image. */
     this.fieldDwell = new Dwell(markReady(stage));
     this.markDwell = new Dwell();
-    this.viewer = new Viewer(stage, step, () => this.#drawn());
+    const tilesOf = (image) => new Tiles(this.#pictures, step, image, () => this.#drawn());
+    this.viewer = new Viewer(stage, tilesOf, () => this.#drawn());
     this.overlay = new Overlay(stage, this.viewer, project.classes);
     this.minimap = new Minimap(this.viewer, project.classes, () => this.#drawn());
     this.marks = new Marks(session, () => this.render());
@@ -116,6 +120,7 @@ export class Screening {
 
   close() {
     for (const part of [this.fieldDwell, this.markDwell, this.viewer]) part.close();
+    this.#pictures.clear();
   }
 
   canMark(x, y) {

@@ -1,9 +1,21 @@
 // One cell at a time: the blinded read, the search, the panel and consensus.
 
+import {
+  bar,
+  button,
+  counted,
+  el,
+  fileName,
+  fill,
+  inUnit,
+  number,
+  quiet,
+  refill,
+  tools,
+} from "../../report/static/dom.js";
 import { get } from "./api.js";
 import { CellPicture } from "./cell-picture.js";
 import { askPosition } from "./dialog.js";
-import { bar, button, counted, el, fileName, fill, inUnit, number, quiet, refill, tools } from "./dom.js";
 import { Dwell, markReady } from "./dwell.js";
 import { HandingIn } from "./handing-in.js";
 import { ClassButtons } from "./instructions.js";

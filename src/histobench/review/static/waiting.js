@@ -1,6 +1,6 @@
 // The page of a reader who has nothing to do: the stage is another's, or the study has ended.
 
-import { card, el, fill, quiet, refill } from "./dom.js";
+import { card, el, fill, quiet, refill } from "../../report/static/dom.js";
 import { Progress, progressList } from "./progress.js";
 
 const AWAITED = {

@@ -1,6 +1,6 @@
 // How many of the latest candidates the reader has accepted. Each bar is as high as the number above it says.
 
-import { el, number, quiet } from "./dom.js";
+import { el, number, quiet } from "../../report/static/dom.js";
 
 export function yieldChart({ found, recent }, judged, sought) {
   const most = Math.max(1, ...recent.map((block) => block.found));

@@ -1,9 +1,7 @@
-// The zoomable image, which is OpenSeadragon's, and what is known of its view. A point on the screen is in CSS pixels
-// from the viewer's corner, and a box is [x, y, width, height].
+// The zoomable image of the review app and of a slide's page, which is OpenSeadragon's, and what is known of its view.
+// A point on the screen is in CSS pixels from the viewer's corner, and a box is [x, y, width, height].
 
 import { el } from "./dom.js";
-import { Pictures } from "./pictures.js";
-import { Tiles } from "./tiles.js";
 import { listenToWheel } from "./wheel.js";
 
 const MARGIN = 0.04;
@@ -28,11 +26,13 @@ const OPTIONS = {
   minZoomImageRatio: 0.5,
   maxZoomPixelRatio: 12,
   visibilityRatio: 0.1,
-  timeout: 2 ** 31 - 1, // `Pictures` waits out an outage
+  timeout: 2 ** 31 - 1, // the review app waits out an outage
   ...Object.fromEntries(["Mouse", "Touch", "Pen", "Unknown"].map((kind) => [`gestureSettings${kind}`, GESTURES])),
 };
-const holds = ([left, top, width, height], x, y) => x >= left && y >= top && x <= left + width && y <= top + height;
-const overlap = (a, b) => [0, 1].every((axis) => a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
+export const holds = ([left, top, width, height], x, y) =>
+  x >= left && y >= top && x <= left + width && y <= top + height;
+export const overlap = (a, b) =>
+  [0, 1].every((axis) => a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
 
 export class Viewer {
   node = el("div", { class: "viewer" });
@@ -42,13 +42,12 @@ export class Viewer {
   /** Whether the view is the whole field, as it was first shown. */
   fitted = true;
   #drawn = [];
-  #pictures = new Pictures(100);
   #osd;
 
-  /** `onDraw` is called after each drawing of the image. */
-  constructor(holder, step, onDraw) {
+  /** `tilesOf(image)` gives an image's `Pyramid`. `onDraw` is called after each drawing of the image. */
+  constructor(holder, tilesOf, onDraw) {
     holder.append(this.node);
-    Object.assign(this, { step, onDraw });
+    Object.assign(this, { tilesOf, onDraw });
     const osd = OpenSeadragon({ element: this.node, ...OPTIONS });
     this.#osd = osd;
     osd.addHandler("open", () => this.fit());
@@ -95,13 +94,20 @@ export class Viewer {
     }
   }
 
+  /** Call `listener` with the image's point at each click or tap that is no drag. */
+  onTap(listener) {
+    this.#osd.addHandler("canvas-click", ({ quick, position }) => {
+      if (quick && this.ready) listener(this.toImage(position.x, position.y));
+    });
+  }
+
   /** With null, nothing is shown. */
   show(image, field) {
     const same = image !== null && image.id === this.image?.id && !this.tiles.damaged.length;
     Object.assign(this, { image, field });
     this.#drawn = [];
     if (same) return this.fit();
-    this.tiles = image && new Tiles(this.#pictures, this.step, image, this.onDraw);
+    this.tiles = image && this.tilesOf(image);
     if (image) this.#osd.open(this.tiles);
     else this.#osd.close();
     this.onDraw();
@@ -189,7 +195,6 @@ export class Viewer {
 
   close() {
     this.tiles = null;
-    this.#pictures.clear();
     this.#osd.destroy();
   }
 

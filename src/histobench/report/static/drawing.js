@@ -3,7 +3,17 @@
 
 import { el, setText } from "./dom.js";
 
-const COLOURS = ["#e69f00", "#56b4e9", "#009e73", "#f0e442", "#ffffff", "#d55e00", "#0072b2", "#cc79a7", "#999999"];
+export const COLOURS = [
+  "#e69f00",
+  "#56b4e9",
+  "#009e73",
+  "#f0e442",
+  "#ffffff",
+  "#d55e00",
+  "#0072b2",
+  "#cc79a7",
+  "#999999",
+];
 // [corners, turn in half corners, dashed]. No corners is a circle.
 const SHAPES = [
   [0, 0],
