@@ -27,7 +27,8 @@ from histobench.classify import inference as predictor
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.detect import predict as detect_predict
 from histobench.models.weights import read_with_facts
-from histobench.sweep import cluster, dispatch
+from histobench.sweep import dispatch
+from histobench.workers import cluster, processes
 
 NETWORK = {"channels": [8, 8, 8, 8], "stem_width": 8}
 SMALL = {"model": "resnet10t", "model_args": NETWORK, "weights": "none", "batch_size": 8, "epochs": 1, "amp": False}
@@ -206,7 +207,8 @@ def answer_of(cli, inputs, known, monkeypatch):
 
     def handed_to(where):
         def hand(jobs, *_):
-            work.append((where, [(job.settings, job.data_fingerprint) for job in jobs]))
+            given = [vars(job).get("arguments", vars(job)) for job in jobs]
+            work.append((where, [(each["settings"], each.get("data_fingerprint")) for each in given]))
             sys.exit(0)
 
         return hand
@@ -223,7 +225,7 @@ def answer_of(cli, inputs, known, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb)
     monkeypatch.setattr(cluster, "check_address", lambda _: None)
     monkeypatch.setattr(cluster, "on_cluster", handed_to("a cluster"))
-    monkeypatch.setattr(dispatch, "on_devices", handed_to("devices"))
+    monkeypatch.setattr(processes, "on_devices", handed_to("devices"))
     for module in (predictor, detect_predict):
         monkeypatch.setattr(module, "converted", watching(module.converted, lambda _, engine, *__: engine))
     forward = watching(predictor.WholeClassifier.forward, lambda _, pixels: len(pixels))

@@ -96,7 +96,7 @@ def test_each_gpu_gets_runs(spec, tmp_path, monkeypatch):
     asked = []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(
-        "histobench.sweep.dispatch.on_devices", lambda jobs, devices: asked.append((len(jobs), devices)) or []
+        "histobench.workers.processes.on_devices", lambda jobs, devices: asked.append((len(jobs), devices)) or []
     )
     run_sweep(spec | {"device": "auto"}, tmp_path / "out")
     assert asked == [(2, ["cuda:0", "cuda:1"])]

@@ -33,7 +33,7 @@ def test_a_second_sweep_waits_for_a_run_that_the_first_has_in_hand(tmp_path, mon
 def test_a_run_ends_with_its_sweep_and_no_thread_reads_its_stdin():
     """A library that touched stdin while a thread was reading it would hang on Windows."""
     code = (
-        "import os, time; from histobench.sweep.jobs import end_with_the_sweep; end_with_the_sweep();"
+        "import os, time; from histobench.workers.processes import end_with_the_command; end_with_the_command();"
         "print(os.path.samestat(os.fstat(0), os.stat(os.devnull)), flush=True); time.sleep(600)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

@@ -3,64 +3,18 @@
 import hashlib
 import json
 import re
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from histobench.errors import InputError
-from histobench.models.devices import choose_device, world_size
 from histobench.progress import log
 from histobench.runs.folder import state_of
-from histobench.sweep import cluster
 from histobench.sweep.jobs import Job, carry_out, record_failure
 from histobench.training.config import CIRCUMSTANCES, Settings
 from histobench.training.identity import input_digests
-
-_POLL_S = 0.2
-
-
-def on_devices(jobs: list[Job], devices: list[str]) -> Iterator[Job]:
-    """Run the jobs in a process each, one at a time on each device, and yield each job as it ends."""
-    waiting, free = list(jobs), list(devices)
-    running: dict[subprocess.Popen[bytes], tuple[Job, str]] = {}
-    try:
-        while waiting or running:
-            while waiting and free:
-                job, device = waiting.pop(0), free.pop(0)
-                running[_start(replace(job, settings=job.settings | {"device": device}))] = job, device
-            time.sleep(_POLL_S)
-            for process in [process for process in running if process.poll() is not None]:
-                job, device = running.pop(process)
-                _end(process)
-                if process.returncode:
-                    record_failure(job, f"Its process ended with status {process.returncode}. See {job.folder}.log.")
-                free.append(device)
-                yield job
-    finally:
-        for process in running:
-            _end(process)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with process:
-        process.kill()
-
-
-def _start(job: Job) -> subprocess.Popen[bytes]:
-    Path(job.folder).parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{job.folder}.log").open("ab") as log_file:
-        command = [sys.executable, "-m", "histobench.sweep.jobs"]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log_file, stderr=log_file)
-    if process.stdin:
-        process.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
-        process.stdin.flush()  # it stays open: the job ends when it closes, even if this process is killed
-    return process
+from histobench.workers.calls import Call
+from histobench.workers.place import Workers
 
 
 def digest(*values: Any) -> str:
@@ -81,22 +35,8 @@ def settings_key(config: Settings) -> str:
     return digest(settings, input_digests(config))[:16]
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where jobs run: on the Ray cluster at `ray`, on `devices`, or by default on what this machine has."""
-
-    ray: str | None
-    devices: list[str] | None
-
-    def __post_init__(self) -> None:
-        if world_size() > 1:
-            raise InputError("This command spreads its runs over the GPUs by itself. Start it without torchrun.")
-        if self.ray and self.devices:
-            raise InputError("--devices are this machine's, so they do not go with --ray.")
-        for device in self.devices or []:
-            choose_device(device)
-        if self.ray:
-            cluster.check_address(self.ray)
+class Place(Workers):
+    """Where the runs of a sweep or a study are carried out."""
 
     def carry_out(self, jobs: list[Job], data: list[Any], shared: list[Path]) -> None:
         """Run the jobs, and log how each ends.
@@ -108,13 +48,13 @@ class Place:
             (log.warning if error else log.info)(f"[{number}/{len(jobs)}] {job.title}: {state}. {error or ''}".strip())
 
     def _ended(self, jobs: list[Job], data: list[Any], shared: list[Path]) -> Iterator[Job]:
-        devices, n_gpus = self.devices, torch.cuda.device_count()
-        if devices is None and n_gpus > 1 and all(job.settings["device"] in ("auto", "cuda") for job in jobs):
-            devices = [f"cuda:{index}" for index in range(n_gpus)]
-        if self.ray and jobs:
-            yield from cluster.on_cluster(jobs, self.ray, shared)
-        elif devices:
-            yield from on_devices(jobs, devices)
+        devices = self.local_devices(all(job.settings["device"] in ("auto", "cuda") for job in jobs))
+        if jobs and (self.ray or devices):
+            calls = [Call("histobench.sweep.jobs:in_own_process", asdict(job), f"{job.folder}.log") for job in jobs]
+            for index, lost in self.make(calls, devices, shared):
+                if lost:
+                    record_failure(jobs[index], lost)
+                yield jobs[index]
         else:
             for number, (job, loaded) in enumerate(zip(jobs, data, strict=True), 1):
                 log.info(f"[{number}/{len(jobs)}] {job.title}")

@@ -1,12 +1,7 @@
-"""One run of a sweep or a study, wherever it is carried out. Run as a module, it reads its job from stdin."""
+"""One run of a sweep or a study, wherever it is carried out."""
 
-import json
-import logging
-import os
-import sys
-import threading
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -84,31 +79,8 @@ def record_failure(job: Job, reason: str) -> None:
         write_text(failure_file(Path(job.folder)), f"{reason}\n")
 
 
-def log_to_stderr() -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("histobench").setLevel(logging.INFO)
-
-
-def end_with_the_sweep() -> None:
-    """End this process when its stdin closes, or a killed sweep's runs would keep their devices and their locks.
-
-    The pipe stops being stdin first. On Windows, a library that looks at stdin while it loads hangs for as long as a
-    thread is reading it.
-    """
-    pipe = os.dup(0)
-    with Path(os.devnull).open("rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-
-    def wait() -> None:
-        os.read(pipe, 1)
-        os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
-if __name__ == "__main__":
-    log_to_stderr()
-    given = Job(**json.loads(sys.stdin.readline()))
-    end_with_the_sweep()
+def in_own_process(device: str | None, **fields: Any) -> None:
+    """Run a job in a worker that was started for it."""
+    job = Job(**fields)
     with owning_the_process():
-        carry_out(given)
+        carry_out(replace(job, settings=job.settings | {"device": device}) if device else job)

@@ -20,6 +20,7 @@ from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
 from histobench.training.config import CIRCUMSTANCES
 from histobench.training.recipes import with_full_paths
+from histobench.workers.shards import share_of
 
 BUILT_IN: dict[str, dict[str, Any]] = {"champkit": {}, "champkit-seeds": {"seeds": [42, 43, 44, 45, 46]}}
 
@@ -82,17 +83,11 @@ def plan_sweep(
 
 
 def select(runs: list[PlannedRun], shard: str | None, only: list[str] | None) -> list[PlannedRun]:
-    """Return the runs of one shard, on the datasets in `only`.
-
-    Shards count from 0 or from 1, as Slurm arrays do: shard N of N is shard 0.
-    """
+    """Return the runs of one shard, on the datasets in `only`."""
     names = list(dict.fromkeys(run.dataset for run in runs))
     if unknown := [name for name in only or [] if name not in names]:
         raise InputError(f"The sweep has no dataset {listing(unknown)}. It has: {listing(names, 20)}.")
-    index, _, total = (shard or "1/1").partition("/")
-    if not (index.isdecimal() and total.isdecimal() and int(index) <= int(total) > 0):
-        raise InputError(f"--shard is I/N, with I from 1 to N or from 0 to N - 1, not {shard}.")
-    return [run for run in runs if not only or run.dataset in only][(int(index) - 1) % int(total) :: int(total)]
+    return share_of([run for run in runs if not only or run.dataset in only], shard)
 
 
 def _read(spec: Spec) -> tuple[dict[str, Any], Path]:

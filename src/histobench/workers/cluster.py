@@ -1,4 +1,4 @@
-"""Runs on a Ray cluster whose nodes share the sweep's folder and the data."""
+"""Calls on a Ray cluster whose nodes share the command's folder and the data."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from typing import Any
 from histobench._version import __version__
 from histobench.datasets.tasks import data_folder
 from histobench.errors import InputError, listing
-from histobench.sweep.jobs import Job, carry_out, log_to_stderr, record_failure
+from histobench.workers.calls import Call, Ended
 
 RETRIES = 3
 _CONNECT_S = 10
@@ -51,10 +51,10 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def on_cluster(jobs: list[Job], address: str, shared: list[Path]) -> Iterator[Job]:
-    """Run the jobs on a Ray cluster, and yield each as it ends.
+def on_cluster(calls: list[Call], address: str, shared: list[Path]) -> Iterator[Ended]:
+    """Make the calls on a Ray cluster, and yield each as it ends.
 
-    A run takes a GPU or, if there is none, as many CPUs as the smallest node has.
+    A call takes a GPU or, if there is none, as many CPUs as the smallest node has.
     """
     with _connected(address) as ray:
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -66,15 +66,16 @@ def on_cluster(jobs: list[Job], address: str, shared: list[Path]) -> Iterator[Jo
         cpus = min(node["Resources"]["CPU"] // node["Resources"].get("GPU", 1) for node in nodes)
         task = ray.remote(num_cpus=cpus, num_gpus=int(bool(with_gpus)), max_retries=RETRIES, max_calls=1)(_work)
         passed = {name: value for name, value in os.environ.items() if name in ("HISTOBENCH_CACHE", "WANDB_MODE")}
-        running = {task.remote(job, passed | {"HISTOBENCH_DATA": str(data_folder())}): job for job in jobs}
+        passed["HISTOBENCH_DATA"] = str(data_folder())
+        running = {task.remote(call, passed): index for index, call in enumerate(calls)}
         while running:
             (ended,), _ = ray.wait(list(running))
-            job = running.pop(ended)
             try:
                 ray.get(ended)
             except ray.exceptions.RayError as error:
-                record_failure(job, f"Ray lost this run ({type(error).__name__}).\n\n{error}")
-            yield job
+                yield running.pop(ended), f"Ray lost its process ({type(error).__name__}).\n\n{error}"
+            else:
+                yield running.pop(ended), None
 
 
 def _check_nodes(ray: Any, nodes: list[dict[str, Any]], shared: list[Path]) -> None:
@@ -95,11 +96,10 @@ def _check_nodes(ray: Any, nodes: list[dict[str, Any]], shared: list[Path]) -> N
         if unseen:
             raise InputError(
                 f"The node {node['NodeManagerAddress']} cannot see {listing(unseen)}. Every node needs the "
-                "data and the sweep's folder on shared storage, under the same paths."
+                "data and the output folder on shared storage, under the same paths."
             )
 
 
-def _work(job: Job, environment: dict[str, str]) -> None:
+def _work(call: Call, environment: dict[str, str]) -> None:
     os.environ.update(environment)
-    log_to_stderr()
-    carry_out(job)
+    call.make(None)
