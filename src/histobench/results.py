@@ -1,12 +1,12 @@
 """What every result can do: become JSON, become a DataFrame, and show itself in a notebook."""
 
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from html import escape
 from numbers import Number
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 
@@ -81,6 +81,36 @@ class Result:
         return as_html(f"{type(self).__name__} ({', '.join(facts)})", self.to_frame(), self._remarks())
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Divisible(Result):
+    """A result that `--by COLUMN` repeats for each value of a column. Without a column, JSON lacks these keys.
+
+    Attributes:
+        by_column: The column, such as "site".
+        by: Each value's own result. `to_frame` then has a row for each.
+        worst: The value with the lowest main figure, if at least two have one.
+    """
+
+    by_column: str | None = None
+    by: dict[str, Self] = field(default_factory=dict)
+    worst: str | None = None
+
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        """The figures that a table shows of this result when it is one of `by`."""
+        return self.to_dict()
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {"by_column": self.by_column, "by": self.by, "worst": self.worst}
+        whole = {key: value for key, value in super().to_dict().items() if key not in own}
+        return whole if self.by_column is None else whole | own
+
+    def to_frame(self) -> pd.DataFrame:
+        if self.by_column is None:
+            return super().to_frame()
+        return _table({name: one.stratum_row for name, one in self.by.items()}, "value")
+
+
 def as_html(title: str, frame: pd.DataFrame, notes: list[str]) -> str:
     """A table for a notebook, with its notes below it. All text is escaped."""
     named = frame.index.names != [None]
@@ -96,7 +126,7 @@ def _number(value: float) -> str:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {one.name: getattr(value, one.name) for one in fields(value)}
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

@@ -92,6 +92,7 @@ WALK = {
         READING
         | SAVING
         | {
+            "--by": "scanner",
             "--by-cell": "",
             "--readers": "Ann,Bo",
             "--not-in": "{d}/other.csv",
@@ -130,7 +131,7 @@ WALK = {
         | SAVING
         | MATCHING
         | {"--format-a": "coco", "--format-b": "coco", "--detections": "{d}/found.csv"}
-        | {"--detections-format": "csv", "--crops": "3"},
+        | {"--detections-format": "csv", "--crops": "3", "--by": "scanner"},
     ),
     "detect score": (
         "{d}/found.csv {d}/votes.csv --radius-px 5",

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from histobench.classify import results
 from histobench.classify.champkit import CHECKPOINT, is_champkit_run, read_champkit_run
 from histobench.classify.data import AuditedData
-from histobench.cohort.folds import column_of
 from histobench.cohort.leakage import seen_before
 from histobench.cohort.patients import from_pattern, groups_of_patches
 from histobench.cohort.splits import UNSPLIT, split_name
+from histobench.cohort.strata import columns_named
 from histobench.datasets.audit import audit_patches
 from histobench.datasets.load import load_patches
 from histobench.datasets.patches import PatchSet
@@ -102,7 +102,7 @@ def evaluate(
         trained, data or trained["data"], split, group_pattern, group_column, columns, own_splits
     )
     if by is not None:
-        column_of(patches.rows, by, "--by")  # before the model runs
+        columns_named(by, [patches.rows])  # before the model runs
     regrouped = data is None and _regroups(group_pattern, group_column, columns)
     place = Path(out) if out else None
     result = evaluate_patches(

@@ -64,7 +64,8 @@ def _print_scores(
     if calibrated := scores.calibrated:
         print(f"Calibrated on validation: Brier score {calibrated.brier}, error {calibrated.calibration_error}.\n")
     if isinstance(scores, ScoresBy):
-        _print_parts(scores.by_column, scores.by)
+        _print_parts(str(scores.by_column), scores.by)
+        print(f"AUROC between patches of the same {scores.by_column}: {scores.auroc_within}\n")
     if folds:
         _print_parts("Fold", folds)
     print_notes(scores.notes)
@@ -253,7 +254,7 @@ def compare(
     if corrected:
         without_effect("intervals draw nothing at random", resamples=resamples, seed=seed)
         return _print_correction([a, b], corrected, split, positive, columns, by, as_json)
-    from histobench.runs.comparison import ComparisonBy, compare
+    from histobench.runs.comparison import compare
     from histobench.runs.scoring import METRIC_NAMES
     from histobench.stats.intervals import p_text
 
@@ -275,7 +276,7 @@ def compare(
     ]
     print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=f"A: {a}\nB: {b}\n")
     print(found.verdict())
-    if isinstance(found, ComparisonBy):
+    if found.by_column is not None:
         strata = [
             (
                 name,

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 from histobench.cli import cells, consensus, suspects
 from histobench.cli import label_options as shared
 from histobench.cli.label_options import Reading, Source, with_reading
-from histobench.cli.options import BootstrapSeed, Resamples, without_effect
+from histobench.cli.options import BootstrapSeed, By, Resamples, without_effect
 from histobench.cli.output import AsJson, print_json, print_notes
 from histobench.errors import InputError
 
@@ -97,6 +97,7 @@ def compare(
     cut_offs: shared.CutOffs = None,
     area_mm2: shared.AreaMm2 = None,
     per_case: shared.PerCase = False,
+    by: By = None,
     out: shared.ReportFolder = None,
     crops: Annotated[
         int | None, Option(min=0, help="Cells shown of each kind of dispute, given --images. Default: 24.")
@@ -125,7 +126,7 @@ def compare(
     sources += [(path, reading.format, False) for path in more or []]
     read = reading.read_all(sources + [(path, detections_format, True) for path in detections or []])
     sets, models = read[: len(sources)], read[len(sources) :]
-    options: dict[str, Any] = {"radius_px": radius_px, "radius_um": radius_um, "label": label}
+    options: dict[str, Any] = {"radius_px": radius_px, "radius_um": radius_um, "label": label, "by": by}
     options |= {"common_images": common_images, "cut_offs": shared.cut_offs_in(cut_offs), "area_mm2": area_mm2}
     result: LabelComparison | LabelOverlap
     if more:
@@ -158,6 +159,7 @@ def agreement(
         float | None, Option(help="How far a cell of --not-in may lie, in pixels. Default: 0.")
     ] = None,
     radius_um: shared.RadiusUm = None,
+    by: By = None,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
     resamples: Resamples = None,
@@ -181,6 +183,7 @@ def agreement(
         not_in=earlier[0] if earlier else None,
         radius_px=radius_px,
         radius_um=radius_um,
+        by=by,
         resamples=resamples,
         seed=seed,
     )

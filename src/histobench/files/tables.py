@@ -31,8 +31,8 @@ _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _NOT_PLAIN = re.compile(r"[,%\s\N{MINUS SIGN}]")
 _OTHER_SEPARATOR = re.compile(r"[;\t|]|(?<!\d),|,(?!\d)")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|ergebnis):?")
-_FAILED_FORMULAS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#BEZUG!", "#WERT!")
-_FAILED_LOOKUPS = ("#N/A", "#NV")
+FAILED_FORMULAS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#BEZUG!", "#WERT!")
+FAILED_LOOKUPS = ("#N/A", "#NV")
 
 
 @lru_cache(maxsize=2 * MAX_COLUMNS)
@@ -77,9 +77,9 @@ class Table:
             raise InputError(f"{self.path} has {problem} named {name}. It has: {listing(names, 20)}.")
         column = self.cells[found[0]]
         values = set(column.tolist())
-        if allow_empty and values.intersection(_FAILED_LOOKUPS):
-            column = column.mask(column.isin(_FAILED_LOOKUPS), "")
-        if errors := values.intersection(_FAILED_FORMULAS + (() if allow_empty else _FAILED_LOOKUPS)):
+        if allow_empty and values.intersection(FAILED_LOOKUPS):
+            column = column.mask(column.isin(FAILED_LOOKUPS), "")
+        if errors := values.intersection(FAILED_FORMULAS + (() if allow_empty else FAILED_LOOKUPS)):
             line = column.isin(errors).idxmax()
             raise self.error(line, f"{name} is {column[line]}, which a spreadsheet's formula leaves when it fails.")
         if not allow_empty and "" in values:

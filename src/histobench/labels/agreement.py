@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import fisher_exact
 
+from histobench.cohort.strata import lowest
 from histobench.errors import InputError, counted, listing
 from histobench.files.frames import Values, as_names
 from histobench.labels.alignment import Distance, follow, positions
@@ -18,8 +20,9 @@ from histobench.labels.cases import cases_of
 from histobench.labels.model import NO_IMAGE, LabelSet, filters_of, left_out
 from histobench.labels.readers import spelled
 from histobench.labels.reading import as_labels, holds_table, read_labels
+from histobench.labels.strata import cell_strata
 from histobench.notes import Alert, Caveat, Remark
-from histobench.results import Result
+from histobench.results import Divisible, Result
 from histobench.stats.agreement import confusion, pair_figures, panel_figures
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Estimate, Figure, few_groups_note, merged, unused_option_notes
@@ -51,11 +54,11 @@ class PairAgreement(Result):
 
 
 @dataclass(frozen=True)
-class ReaderAgreement(Result, keys="* -unit -sources -filters resampled=unit", rows="_figures"):
+class ReaderAgreement(Divisible, keys="* -unit -sources -filters resampled=unit", rows="_figures"):
     """How far readers agree.
 
     Fleiss' kappa is of the `fleiss_n` cells with every reader's vote, and Krippendorff's alpha of the `n` cells with at
-    least two votes.
+    least two votes. With `by`, `worst` is the value with the lowest alpha.
     """
 
     name: str
@@ -78,6 +81,10 @@ class ReaderAgreement(Result, keys="* -unit -sources -filters resampled=unit", r
         of_pairs = [(", ".join(pair.readers), "cohen_kappa", pair.n, pair.cohen_kappa) for pair in self.pairs]
         return [{"readers": who, "metric": key, "n": n} | found.to_dict() for who, key, n, found in of_all + of_pairs]
 
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        return {"n": self.n, "fleiss_kappa": self.fleiss_kappa, "krippendorff_alpha": self.krippendorff_alpha}
+
 
 @dataclass(frozen=True, eq=False)
 class Panel:
@@ -97,7 +104,7 @@ class Panel:
     unit: str
     notes: list[str]
 
-    @property
+    @cached_property
     def has_tie_breaker(self) -> bool:
         """Whether a reader seems to have been called in only to break ties.
 
@@ -258,6 +265,7 @@ def reader_agreement(
     not_in: Labels | None = None,
     radius_px: float | None = None,
     radius_um: float | None = None,
+    by: str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> ReaderAgreement:
@@ -272,6 +280,8 @@ def reader_agreement(
         not_in: An earlier set. Only the cells that it lacks are used, such as the candidates that a search added.
         radius_px: How near a cell of `not_in` must be to count as the same, in pixels. By default 0.
         radius_um: The same in micrometres.
+        by: A column of the votes or of the image table, such as "site". The result's `by` then has the agreement on
+            the cells of each of its values.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -287,6 +297,22 @@ def reader_agreement(
     elif not in_place:
         raise InputError("A radius is for matching the cells of --not-in, and there is none.")
     panel = panel_of(source, readers, by_cell=by_cell)
+    whole = _agreement(panel, panel.has_tie_breaker)
+    whole = replace(whole, notes=whole.notes + unused_option_notes(resamples, seed))
+    if by is None:
+        return whole
+    strata, notes = cell_strata(by, panel.labels, panel.group, panel.unit)
+    found = {}
+    for value, rows in strata.items():
+        few = [*filter(None, [few_groups_note(len(np.unique(panel.group[rows])), panel.unit)])]
+        own = replace(panel, votes=panel.votes[rows], group=panel.group[rows], notes=few)
+        found[value] = _agreement(own, panel.has_tie_breaker or own.has_tie_breaker)
+    alphas = {value: one.krippendorff_alpha for value, one in found.items()}
+    worst, about_worst = lowest(by, alphas, "Krippendorff's alpha")
+    return replace(whole, by_column=by, by=found, worst=worst, notes=about_worst + notes + whole.notes)
+
+
+def _agreement(panel: Panel, has_tie_breaker: bool) -> ReaderAgreement:
     chosen, classes, votes, group = panel.readers, panel.classes, panel.votes, panel.group
     notes: list[str] = []
     pairable, overall = _estimates(panel_figures, votes, group, len(classes), 2)
@@ -294,7 +320,7 @@ def reader_agreement(
     if (pairable < 0).any():
         complete, of_complete = _estimates(panel_figures, votes, group, len(classes), len(chosen))
         share = f"{len(complete):,} of {len(pairable):,} cells that every reader voted on"
-        if panel.has_tie_breaker:
+        if has_tie_breaker:
             of_complete = {"fleiss_kappa": Estimate(None, reason="a reader was called in for disputes")}
             notes.append(
                 Alert(
@@ -307,7 +333,7 @@ def reader_agreement(
             notes.append(f"Fleiss' kappa is of the {share}. Alpha uses all of them.")
     notes += left_out(len(votes) - len(pairable), "cell", "with fewer than two votes")
     return ReaderAgreement(
-        name=source.name,
+        name=panel.labels.name,
         readers=chosen,
         classes=classes,
         n=len(pairable),
@@ -317,9 +343,9 @@ def reader_agreement(
         ],
         fleiss_n=len(complete),
         fleiss_kappa=of_complete.get("fleiss_kappa", _no_cells()),
-        krippendorff_alpha=overall["krippendorff_alpha"],
+        krippendorff_alpha=overall.get("krippendorff_alpha", Estimate(None, reason="no cell has two votes")),
         unit=panel.unit,
         filters=filters_of([panel.labels]),
-        sources=source.sources,
-        notes=[*notes, *panel.notes, *unused_option_notes(resamples, seed)],
+        sources=panel.labels.sources,
+        notes=[*notes, *panel.notes],
     )

@@ -1,23 +1,25 @@
 """Compare two label sets of the same images, cell by cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from histobench.cohort.strata import lowest
 from histobench.errors import InputError, counted, listing
-from histobench.labels.alignment import BETWEEN_IMAGES, Distance, align, follow, positions, scores_of
+from histobench.labels.alignment import BETWEEN_IMAGES, Aligned, Distance, align, follow, positions, scores_of
 from histobench.labels.arrays import Labels, several
 from histobench.labels.cases import Cases
 from histobench.labels.classes import choose_class, of_class
-from histobench.labels.mitotic_score import ScoreChanges, grading_for, score_changes
+from histobench.labels.mitotic_score import Grading, ScoreChanges, grading_for, score_changes
 from histobench.labels.model import LabelSet
 from histobench.labels.reading import as_labels
+from histobench.labels.strata import image_strata
 from histobench.notes import Remark, about
-from histobench.results import Result
+from histobench.results import Divisible, Result
 from histobench.stats.agreement import count_figures
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import Estimate, Floats, ratio, share, unused_option_notes
@@ -55,7 +57,7 @@ class GroupScores(Result, keys="model group **_spread undetected"):
 
 @dataclass(frozen=True, eq=False)
 class LabelComparison(
-    Result,
+    Divisible,
     keys="a=a.name b=b.name label radius_{radius.unit}=radius.value agreed only_a only_b only_a_in_b only_b_in_a f1"
     " agreed_share **count_agreement per_2_mm2 mitotic_score images resampled=unit per_case by_radius "
     "model_scores notes",
@@ -65,7 +67,7 @@ class LabelComparison(
     `only_a_in_b` counts what B calls the points that only A has, and `disagreements` lists them.
 
     `count_agreement` is of each case's counts. `per_2_mm2` has the same figures for the counts per 2 mm² of image,
-    or is None unless every image's size and mpp are known.
+    or is None unless every image's size and mpp are known. With `by`, `worst` is the value with the lowest F1.
 
     Attributes:
         pairs: Each agreed cell's position in A and in B, and the distance between them.
@@ -113,6 +115,10 @@ class LabelComparison(
     @property
     def images(self) -> int:
         return len(self.a.images)
+
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("images", "agreed", "only_a", "only_b", "f1", "agreed_share")}
 
 
 class _Side:
@@ -209,10 +215,13 @@ def _groups(a: _Side, b: _Side, paired: tuple[Indices, Indices], radius: float) 
     return groups
 
 
-def _model_scores(model: LabelSet, label: str, groups: Groups, radius: Distance) -> list[GroupScores]:
+def _of_label(model: LabelSet, label: str) -> LabelSet:
     if len(model.points) and not of_class(model, label).any():
         raise InputError(f"{model.name} has no {label}, only {listing(model.counts)}. Pass --map NAME={label}.")
-    model = model.select(of_class(model, label))
+    return model.select(of_class(model, label))
+
+
+def _model_scores(model: LabelSet, groups: Groups, radius: Distance) -> list[GroupScores]:
     at, scores = positions(model, radius.unit), scores_of(model, "--detections")
     assert scores is not None
     if (scores < 0).any():
@@ -252,6 +261,7 @@ def compare_labels(
     common_images: bool = False,
     cut_offs: Sequence[int] | None = None,
     area_mm2: float | None = None,
+    by: str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> LabelComparison:
@@ -269,6 +279,8 @@ def compare_labels(
         cut_offs: The counts from which the mitotic score is 2, 3 and so on. By default 8 and 15, for mitoses on
             images whose mpp is known.
         area_mm2: The area of the hot spot that is scored, by default 2.
+        by: A column of the image table or of a table of points, such as "scanner". The result's `by` then has the
+            comparison on the images of each of its values.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -281,6 +293,35 @@ def compare_labels(
     given = [as_labels(a, name="A"), as_labels(b, name="B")]
     aligned = align(given, common_images=common_images)
     label, notes = choose_class(aligned.sets, label)
+    models = [as_labels(model, name="detections", allow_empty=True, every_score=True) for model in several(detections)]
+    grading = grading_for(label, aligned.sets[0].images, cut_offs, area_mm2)
+    strata, about_strata = ({}, []) if by is None else image_strata(by, aligned)
+    followers = [_of_label(model, label) for model in follow(models, aligned.sets[0])]
+    whole = compare_aligned(aligned, label, radius, grading, followers)
+    whole = replace(
+        whole,
+        sources=tuple(path for labels in given + models for path in labels.sources),
+        notes=notes + whole.notes + unused_option_notes(resamples, seed),
+    )
+    if by is None:
+        return whole
+    found = {
+        value: compare_aligned(own, label, radius, grading, [_on(model, own) for model in followers])
+        for value, own in strata.items()
+    }
+    worst, about_worst = lowest(by, {value: one.f1 for value, one in found.items()}, "F1")
+    return replace(whole, by_column=by, by=found, worst=worst, notes=about_worst + about_strata + whole.notes)
+
+
+def _on(model: LabelSet, aligned: Aligned) -> LabelSet:
+    return replace(model.on_images(aligned.sets[0].images.index), notes=())
+
+
+def compare_aligned(
+    aligned: Aligned, label: str, radius: Distance, grading: Grading | None, models: Sequence[LabelSet] = ()
+) -> LabelComparison:
+    """Compare two aligned sets. `models` are detections of the class, on the same images."""
+    notes = []
     one, other = (_Side(labels, label, radius.unit) for labels in aligned.sets)
     pairs = match_points(one.at[one.own], other.at[other.own], radius.value)
     only_a, only_b = (
@@ -298,16 +339,15 @@ def compare_labels(
     if crowded := int((disagreements.iloc[:, -1] <= radius.value + SLACK).sum()):
         near = "within the radius of a point that is paired with another"
         notes.append(Remark(f"Among the unmatched: {counted(crowded, 'point')} {near}."))
-    models = [as_labels(model, name="detections", allow_empty=True, every_score=True) for model in several(detections)]
     model_scores, cell_scores = [], None
     if models:
         groups = _groups(one, other, (pairs.a, pairs.b), radius.value)
-        for model in follow(models, one.labels):
-            model_scores += _model_scores(model, label, groups, radius)
+        for model in models:
+            model_scores += _model_scores(model, groups, radius)
             notes += about(model.name, model.notes)
         cell_scores = _cell_scores(groups, model_scores)
     changes = None
-    if grading := grading_for(label, one.labels.images, cut_offs, area_mm2):
+    if grading:
         first, second = (labels.select(of_class(labels, label)) for labels in aligned.sets)
         changes = score_changes(first, second, aligned.cases, grading)
     return LabelComparison(
@@ -329,8 +369,8 @@ def compare_labels(
         by_radius=_by_radius(one.at[one.own], other.at[other.own], radius),
         disagreements=disagreements,
         model_scores=model_scores,
-        sources=tuple(path for labels in given + models for path in labels.sources),
-        notes=notes + aligned.notes + about_areas + unused_option_notes(resamples, seed),
+        sources=tuple(path for labels in aligned.sets for path in labels.sources),
+        notes=notes + aligned.notes + about_areas,
         pairs=_pairs(one, other, pairs, radius.unit),
         cell_scores=cell_scores,
         mitotic_score=changes,

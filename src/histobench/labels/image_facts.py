@@ -46,7 +46,9 @@ def _with_table(labels: LabelSet, table: ImageTable, split: str | None, where: W
     images = _fill(listed.assign(file=present, in_source=listed.index.isin(labels.images.index)), labels.images)
     images = images.assign(**as_facts(_joined_cases(stated_for(listed), stated_for(labels.images), listed.index)))
     excluded = tuple(listed.index.difference(wanted, sort=False))
-    return replace(labels, images=images, excluded_images=excluded).on_images(wanted).noting(*notes)
+    tables = (table.rows.cells.set_axis(listed.index), *labels.image_columns)
+    labels = replace(labels, images=images, excluded_images=excluded, image_columns=tables)
+    return labels.on_images(wanted).noting(*notes)
 
 
 def _joined_cases(of_table: Patients, of_labels: Patients, names: pd.Index) -> Patients:

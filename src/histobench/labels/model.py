@@ -61,6 +61,7 @@ class LabelSet:
     that reading moved points from tiles onto stitched images. `excluded_images` are those that `split` or `where`
     left out: whatever is compared with this set leaves them out too. `unread` names the source's columns that have no
     place here, and `other_columns` holds those of a vote table, as text, with a row for each point.
+    `image_columns` are the image table and the further columns of a table of points, as text, indexed by image.
 
     `filters` are the options that chose or renamed its points when it was read, such as "--where scanner=A".
 
@@ -83,6 +84,7 @@ class LabelSet:
     unread: tuple[str, ...] = ()
     filters: tuple[str, ...] = field(default=(), kw_only=True)
     other_columns: pd.DataFrame | None = None
+    image_columns: tuple[pd.DataFrame, ...] = ()
 
     @classmethod
     def build(
@@ -171,7 +173,8 @@ class LabelSet:
             return self
         images = self.images.rename(index=changed)
         points = self.points.assign(image=images.index[self.image_index])
-        return replace(self, images=images, points=points)
+        tables = tuple(table.rename(index=changed) for table in self.image_columns)
+        return replace(self, images=images, points=points, image_columns=tables)
 
     def shifted(self, by_image: Floats) -> "LabelSet":
         """Add an (x, y) offset, one for each row of `images`, to the points."""

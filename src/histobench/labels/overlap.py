@@ -9,13 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from histobench.cohort.strata import lowest
 from histobench.errors import InputError
-from histobench.labels.alignment import Distance, align, positions
+from histobench.labels.alignment import Aligned, Distance, align, positions
 from histobench.labels.arrays import Labels
 from histobench.labels.classes import choose_class, of_class
-from histobench.labels.comparison import LabelComparison, compare_labels
+from histobench.labels.comparison import LabelComparison, compare_aligned
+from histobench.labels.mitotic_score import Grading, grading_for
 from histobench.labels.reading import as_labels
-from histobench.results import Result
+from histobench.labels.strata import image_strata
+from histobench.results import Divisible
 from histobench.stats.intervals import Estimate, share
 from histobench.stats.matching import join_sets
 
@@ -24,11 +27,13 @@ MAX_SETS = 10
 
 @dataclass(frozen=True, eq=False)
 class LabelOverlap(
-    Result,
+    Divisible,
     keys="radius_{radius.unit}=radius.value resampled=unit sets label groups in_all in_any agreed_share pairs notes",
     rows="sets=_counts",
 ):
     """The cells of several label sets, which are called A, B, C and so on.
+
+    With `by`, `worst` is the value with the lowest `agreed_share`.
 
     Attributes:
         sets: Each letter's set, by its name.
@@ -60,6 +65,10 @@ class LabelOverlap(
     def _counts(self) -> dict[str, Any]:
         return {sets: {"cells": n} for sets, n in self.groups.items()}
 
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        return {"in_all": self.in_all, "in_any": self.in_any, "agreed_share": self.agreed_share}
+
 
 def compare_label_sets(
     sets: Sequence[Labels],
@@ -70,6 +79,7 @@ def compare_label_sets(
     common_images: bool = False,
     cut_offs: Sequence[int] | None = None,
     area_mm2: float | None = None,
+    by: str | None = None,
 ) -> LabelOverlap:
     """Match every two of several label sets, and join the pairs into cells that have at most one point of each set.
 
@@ -81,6 +91,8 @@ def compare_label_sets(
         common_images: Compare only the images that every set has.
         cut_offs: The counts from which the mitotic score is 2, 3 and so on, as for `compare_labels`.
         area_mm2: The area of the hot spot that is scored, by default 2.
+        by: A column of the image table or of a table of points, such as "scanner". The result's `by` then has the
+            comparison on the images of each of its values.
 
     Example:
         >>> from histobench import LabelSet
@@ -94,7 +106,19 @@ def compare_label_sets(
     radius, given = Distance.of("radius", radius_px, radius_um), [as_labels(source, name="table") for source in sets]
     aligned = align(given, common_images=common_images)
     label, notes = choose_class(aligned.sets, label)
-    letters = ascii_uppercase[: len(given)]
+    grading = grading_for(label, aligned.sets[0].images, cut_offs, area_mm2)
+    strata, about_strata = ({}, []) if by is None else image_strata(by, aligned)
+    whole = _overlap(aligned, label, radius, grading)
+    whole = replace(whole, notes=list(dict.fromkeys(notes + whole.notes)))
+    if by is None:
+        return whole
+    found = {value: _overlap(own, label, radius, grading) for value, own in strata.items()}
+    worst, about_worst = lowest(by, {value: one.agreed_share for value, one in found.items()}, "Share in every set")
+    return replace(whole, by_column=by, by=found, worst=worst, notes=about_worst + about_strata + whole.notes)
+
+
+def _overlap(aligned: Aligned, label: str, radius: Distance, grading: Grading | None) -> LabelOverlap:
+    letters = ascii_uppercase[: len(aligned.sets)]
     own = [labels.select(of_class(labels, label)) for labels in aligned.sets]
     cell = join_sets([positions(labels, radius.unit) for labels in own], radius.value)
     points = pd.concat([labels.points.assign(bit=1 << n) for n, labels in enumerate(own)], ignore_index=True)
@@ -105,10 +129,9 @@ def compare_label_sets(
     counts, in_all = union["sets"].value_counts(), (union["sets"] == "+".join(letters)).to_numpy()
     image = own[0].images.index.get_indexer(union["image"])
     quiet = [replace(labels, notes=(), excluded_images=()) for labels in aligned.sets]
-    options: dict[str, Any] = {"label": label, "cut_offs": cut_offs, "area_mm2": area_mm2}
     pairs = {
-        f"{letters[a]}+{letters[b]}": compare_labels(
-            quiet[a], quiet[b], radius_px=radius_px, radius_um=radius_um, **options
+        f"{letters[a]}+{letters[b]}": compare_aligned(
+            Aligned([quiet[a], quiet[b]], aligned.cases, aligned.cases.notes), label, radius, grading
         )
         for a, b in combinations(range(len(own)), 2)
     }
@@ -126,6 +149,6 @@ def compare_label_sets(
         unit=aligned.cases.unit,
         union=union.sort_values(["image", "y", "x"], ignore_index=True),
         pairs=pairs,
-        sources=tuple(path for labels in given for path in labels.sources),
-        notes=list(dict.fromkeys(notes + aligned.notes + of_every_pair)),
+        sources=tuple(path for labels in aligned.sets for path in labels.sources),
+        notes=list(dict.fromkeys(aligned.notes + of_every_pair)),
     )

@@ -109,7 +109,8 @@ def stitch(labels: LabelSet, path: Path) -> LabelSet:
     moved = labels.shifted(tiles[["x", "y"]].fillna(0).to_numpy(dtype=float))
     points = moved.points.assign(image=images.index[labels.image_index])
     images = images.groupby("image", sort=False).first()
-    return replace(labels, images=images, points=points, from_tiles=bool(found)).noting(*notes)
+    tables = tuple(table.rename(index=target.to_dict()) for table in labels.image_columns)
+    return replace(labels, images=images, points=points, from_tiles=bool(found), image_columns=tables).noting(*notes)
 
 
 def unstitch(labels: LabelSet, path: Path, *, as_tupac: bool = True) -> tuple[LabelSet, list[str]]:

@@ -10,7 +10,7 @@ from histobench.labels.mitotic_score import ScoreChanges
 from histobench.labels.model import MITOSIS
 from histobench.labels.overlap import LabelOverlap
 from histobench.notes import Remark
-from histobench.report.label_tables import section, short_names
+from histobench.report.label_tables import by_sections, section, short_names
 from histobench.report.table_formats import TextTable
 
 Compared = LabelComparison | LabelOverlap | DetectionScores
@@ -62,6 +62,7 @@ def overlap_sections(result: LabelOverlap) -> list[TextTable]:
     return [
         section("Cells", ["In just these sets", "Cells"], [*result.groups.items(), *totals]),
         section("Each two sets", header, pairs),
+        *by_sections(result),
     ]
 
 

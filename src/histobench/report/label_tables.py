@@ -12,6 +12,7 @@ from histobench.labels.cross_table import DetectionScores, Difference
 from histobench.labels.scoring import PairScore
 from histobench.labels.summary import LabelSummary
 from histobench.report.table_formats import TextTable
+from histobench.results import Divisible
 from histobench.stats.intervals import Estimate, p_text
 
 _COUNT_FIGURES = {
@@ -25,6 +26,7 @@ _COUNT_FIGURES = {
 _HEADINGS = {"a": "A", "b": "B", "only_a": "Only A", "only_b": "Only B", "tp": "TP", "fp": "FP", "fn": "FN"} | {
     "area_mm2": "Area (mm²)"
 }
+_HEADINGS |= {"n": "Cells", "fleiss_kappa": "Fleiss' kappa", "krippendorff_alpha": "Krippendorff's alpha", "ap": "AP"}
 MAX_PAIRS_SHOWN = 10
 
 
@@ -37,10 +39,23 @@ def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]])
     return TextTable(title, list(header), [[_text(value) for value in row] for row in rows])
 
 
+def _heading(key: str) -> str:
+    return _HEADINGS.get(key, key.replace("_", " ").capitalize())
+
+
 def of_frame(title: str, frame: pd.DataFrame) -> TextTable:
     """Return a DataFrame as a table of text, with readable headings."""
-    header = [_HEADINGS.get(name, name.replace("_", " ").capitalize()) for name in frame.columns]
-    return section(title, header, frame.itertuples(index=False))
+    return section(title, [*map(_heading, frame.columns)], frame.itertuples(index=False))
+
+
+def by_sections(result: Divisible) -> list[TextTable]:
+    """Return a table with a row for each value of the column of `--by`, if there is one."""
+    rows = {name: one.stratum_row for name, one in result.by.items()}
+    if result.by_column is None or not rows:
+        return []
+    header = [result.by_column, *map(_heading, next(iter(rows.values())))]
+    shown = [[name, *map(value_text, row.values())] for name, row in rows.items()]
+    return [TextTable(f"By {result.by_column}", header, shown)]
 
 
 def summary_sections(summary: LabelSummary) -> list[TextTable]:
@@ -100,7 +115,7 @@ def comparison_sections(result: LabelComparison) -> list[TextTable]:
     if result.model_scores:
         scores = pd.DataFrame([group.to_dict() for group in result.model_scores])
         sections.append(of_frame("Model scores of each group's cells (undetected: 0)", scores))
-    return sections
+    return sections + by_sections(result)
 
 
 def agreement_lines(result: ReaderAgreement) -> list[str]:
@@ -143,9 +158,10 @@ def agreement_sections(result: ReaderAgreement) -> list[TextTable]:
     ]
     first, shown = section("All readers", ["Figure", "Cells", "Value"], overall), pairs_shown(result)
     if len(shown) == len(result.pairs):
-        return [first, pairs_section("Pairs", shown), *(_confusion_section(pair, result.classes) for pair in shown)]
+        confusions = [_confusion_section(pair, result.classes) for pair in shown]
+        return [first, pairs_section("Pairs", shown), *confusions, *by_sections(result)]
     title = f"The {len(shown)} of {len(result.pairs):,} pairs that agree least (--json and --out give all)"
-    return [first, _each_reader(result), pairs_section(title, shown)]
+    return [first, _each_reader(result), pairs_section(title, shown), *by_sections(result)]
 
 
 def _confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:

@@ -1,30 +1,33 @@
 """Is A better than B? Both are scored on the same patients, so the test is paired."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from histobench.cohort.strata import lowest
 from histobench.errors import InputError, counted, listing
 from histobench.files.frames import TableSource, Values, columns_of
 from histobench.files.tables import read_own_table
 from histobench.notes import about
-from histobench.results import Result
+from histobench.results import Divisible
 from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
 from histobench.runs.strata import strata_of
 from histobench.stats.intervals import Estimate, unused_option_notes
+from histobench.stats.power import Power, power_of
 
 
 @dataclass(frozen=True)
-class Comparison(Result, keys="**_differences * -differences", rows="metric=_metrics"):
+class Comparison(Divisible, keys="**_differences * -differences", rows="metric=_metrics"):
     """Two models' scores and their differences, A minus B.
 
-    `a`, `b`, `differences` and `p_values` are keyed by metric.
+    `a`, `b`, `differences`, `p_values` and `power` are keyed by metric. With `by`, `worst` is the value at which A's
+    AUROC is lowest against B's.
     """
 
     n: int
@@ -35,6 +38,7 @@ class Comparison(Result, keys="**_differences * -differences", rows="metric=_met
     differences: dict[str, Estimate]
     p_values: dict[str, float | None]
     notes: list[str]
+    power: dict[str, Power] = field(default_factory=dict, kw_only=True)
 
     @property
     def auroc_difference(self) -> Estimate:
@@ -64,20 +68,12 @@ class Comparison(Result, keys="**_differences * -differences", rows="metric=_met
             for key, found in self.differences.items()
         }
 
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        return {"n": self.n, "groups": self.groups, **self._metrics["auroc"]}
+
     def _remarks(self) -> list[str]:
         return [self.verdict(), *super()._remarks()]
-
-
-@dataclass(frozen=True)
-class ComparisonBy(Comparison, rows="value=_strata"):
-    """The comparison on all patches, and in `by` that for each value of `by_column`."""
-
-    by_column: str
-    by: dict[str, Comparison]
-
-    @property
-    def _strata(self) -> dict[str, dict[str, Any]]:
-        return {name: {"n": one.n, "groups": one.groups, **one._metrics["auroc"]} for name, one in self.by.items()}
 
 
 def align(a: Predictions, b: Predictions) -> tuple[Predictions, Predictions]:
@@ -173,12 +169,13 @@ def compare(
     return replace(found, notes=[*notes, *found.notes, caution, *unused_option_notes(resamples, seed)])
 
 
-def _paired_by(first: Predictions, second: Predictions, column: str) -> ComparisonBy:
+def _paired_by(first: Predictions, second: Predictions, column: str) -> Comparison:
     strata, notes = strata_of(column, [first, second])
     whole, plain = _paired(first, second), [replace(one, notes=(), others=None) for one in (first, second)]
     by = {name: _paired(*(one.take(rows) for one in plain)) for name, rows in strata.items()}
-    notes.append(f"The p-values for each {column} are not adjusted for their number.")
-    return ComparisonBy(**vars(replace(whole, notes=notes + whole.notes)), by_column=column, by=by)
+    worst, about_worst = lowest(column, {name: one.auroc_difference for name, one in by.items()}, "A minus B in AUROC")
+    notes += [*about_worst, f"The p-values for each {column} are not adjusted for their number."]
+    return replace(whole, notes=notes + whole.notes, by_column=column, by=by, worst=worst)
 
 
 def _paired(first: Predictions, second: Predictions) -> Comparison:
@@ -186,15 +183,19 @@ def _paired(first: Predictions, second: Predictions) -> Comparison:
     paired = {key: of_a[key] - of_b[key] for key in of_a}
     reason = why_undefined(first)
     differences = {key: result.estimate(reason) for key, result in paired.items()}
-    notes = about("A", first.notes) + about("B", second.notes)
+    n_units = int(first.group_indices().max()) + 1
+    power = {key: power_of(result, n_units) for key, result in paired.items()}
+    notes = power["auroc"].notes("AUROC", "patch" if first.groups is None else "patient")
+    notes += about("A", first.notes) + about("B", second.notes)
     notes += interval_notes(replace(first, notes=()), {METRIC_NAMES[k]: v for k, v in paired.items()})
     return Comparison(
         n=len(first),
-        groups=None if first.groups is None else int(first.group_indices().max()) + 1,
+        groups=None if first.groups is None else n_units,
         positive=first.classes[1] if len(first.classes) == 2 else None,
         a={key: result.estimate(reason) for key, result in of_a.items()},
         b={key: result.estimate(reason) for key, result in of_b.items()},
         differences=differences,
         p_values={key: result.p_value() for key, result in paired.items()},
         notes=notes,
+        power=power,
     )

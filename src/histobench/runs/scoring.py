@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from histobench.cohort.strata import lowest
 from histobench.errors import counted, listing
 from histobench.files.frames import Values
-from histobench.results import Result
+from histobench.results import Divisible, Result
 from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import stored_predictions
 from histobench.runs.predictions import Predictions
-from histobench.runs.strata import lowest, strata_of
+from histobench.runs.strata import strata_of, within_strata
 from histobench.stats import classification
 from histobench.stats.intervals import (
     FEW_GROUPS,
@@ -81,7 +82,7 @@ class Calibrated(Result):
 
 
 @dataclass(frozen=True)
-class Scores(Result, rows="metric=_metrics"):
+class Scores(Divisible, rows="metric=_metrics"):
     """A classifier's metrics, with 95% intervals.
 
     `groups` is how many there are, or None if none are known. `notes` say how to read the figures.
@@ -117,6 +118,10 @@ class Scores(Result, rows="metric=_metrics"):
     def _metrics(self) -> dict[str, Estimate]:
         found = {key: getattr(self, key) for key in METRIC_NAMES if getattr(self, key)}
         return found | {"calibration_error": self.calibration_interval}
+
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        return {"n": self.n, "groups": self.groups, **self._metrics}
 
     def estimates(self) -> dict[str, Estimate]:
         """The figures that have intervals, under the names shown to people."""
@@ -280,16 +285,13 @@ def _calibrated(predictions: Predictions, groups: classification.Indices) -> Cal
 
 
 @dataclass(frozen=True)
-class ScoresBy(Scores, rows="value=_strata"):
-    """The scores of all patches, and in `by` those for each value of `by_column`. `worst` has the lowest AUROC."""
+class ScoresBy(Scores):
+    """The scores of all patches, and in `by` those for each value of `by_column`. `worst` has the lowest AUROC.
 
-    by_column: str
-    by: dict[str, Scores]
-    worst: str | None
+    `auroc_within` counts only the pairs of patches that share a value, so knowing the site is of no help to it.
+    """
 
-    @property
-    def _strata(self) -> dict[str, dict[str, Any]]:
-        return {name: {"n": one.n, "groups": one.groups, **one._metrics} for name, one in self.by.items()}
+    auroc_within: Estimate
 
 
 def _score_by(predictions: Predictions, column: str) -> ScoresBy:
@@ -297,8 +299,9 @@ def _score_by(predictions: Predictions, column: str) -> ScoresBy:
     whole, plain = score_predictions(predictions), replace(predictions, notes=(), others=None)
     by = {name: score_predictions(plain.take(rows)) for name, rows in strata.items()}
     worst, about_worst = lowest(column, {name: scores.auroc for name, scores in by.items()})
-    whole = replace(whole, notes=about_worst + notes + whole.notes)
-    return ScoresBy(**vars(whole), by_column=column, by=by, worst=worst)
+    within, shortcut = within_strata(column, predictions, strata)
+    whole = replace(whole, by_column=column, by=by, worst=worst, notes=shortcut + about_worst + notes + whole.notes)
+    return ScoresBy(**vars(whole), auroc_within=within)
 
 
 def score(

@@ -132,7 +132,9 @@ def read(path: TableSource, options: ReadOptions) -> LabelSet:
         points["label"] = table.text(columns["label"], allow_empty=True)
     if "score" in columns:
         points["score"] = table.numbers(columns["score"], allow_empty=True)
-    return replace(LabelSet.build(points, images_in(table), name=str(path), notes=notes), unread=unread)
+    built = LabelSet.build(points, images_in(table), name=str(path), notes=notes)
+    further = table.cells.loc[:, [column_key(name) not in {*COLUMNS, *columns.values()} for name in table.cells]]
+    return replace(built, unread=unread, image_columns=(further.set_axis(points["image"]),) if further.size else ())
 
 
 def write(labels: LabelSet, path: Path, options: WriteOptions) -> list[str]:
