@@ -5,6 +5,7 @@ enough, so these tests do not use `effect_of`. The other commands are in test_fl
 """
 
 import hashlib
+import json
 import os
 import shlex
 import shutil
@@ -48,6 +49,7 @@ LINES = {
 }
 ON_PATCHES = "predict {d}/classifier {d}/patches/val --out out --engine torch"
 STORED = "evaluate {d}/classifier"
+PLAIN_DETECTOR = LINES["detect train"].partition(" --recipe")[0]
 OF_A_DETECTOR = "export {d}/detector --to onnx --out out"
 
 ALLOWS = "lets a line run that is otherwise refused"
@@ -106,7 +108,8 @@ FLAGS = {
         *_EVERYWHERE,
         *_MODEL,
         *_CELLS,
-        "--wandb",
+        *("--wandb", "--label mitosis --label lymphocyte", "--ignore lymphocyte", "--regions {d}/labelled"),
+        *(("--from {d}/classifier", REFUSED), ("--from {d}/detector", CHANGES, PLAIN_DETECTOR)),
         ("--format coco", REFUSED),
         _NO_SUCH_DEVICE,
         ("--offsets {d}/offsets.csv", ALLOWS, LINES["detect train"].replace("cells/labels", "on-tiles")),
@@ -161,6 +164,10 @@ def inputs(tmp_path_factory, write_patches, _without_pictures):
     labels = pd.read_csv(d / "cells/labels.csv").replace({"hard-negative": "lymphocyte"})
     labels.to_csv(d / "cells/labels.csv", index=False)
     labels.replace({"case-01.png": "tile.png"}).to_csv(d / "on-tiles.csv", index=False)
+    (d / "labelled").mkdir()
+    for image in (d / "cells").glob("*.png"):
+        square = {"type": "Polygon", "coordinates": [[[0, 0], [128, 0], [128, 120], [0, 120], [0, 0]]]}
+        (d / "labelled" / f"{image.stem}.geojson").write_text(json.dumps(square))
     (d / "offsets.csv").write_text("case,tile,x,y,image\ncase-01,tile.png,2,2,case-01.png\n")
     for name, source in (("a.png", "case-00.png"), ("b.png", "case-01.png")):
         slide = Image.new("RGB", (160, 64), "white")

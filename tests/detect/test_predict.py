@@ -9,6 +9,7 @@ from PIL import Image
 from histobench import InputError, compare_labels, detect_cells, read_labels
 from histobench.demo.synthetic_cells import write_cell_images
 from histobench.detect import inference
+from histobench.detect.inference import in_picture
 from histobench.detect.pictures import Picture
 from histobench.detect.storage import load_detector
 
@@ -143,3 +144,15 @@ def test_a_folder_never_mixes_tile_sizes(detector, cells, tmp_path):
     detect_cells(detector.path, cells / "case-11.png", tmp_path, mpp=0.5, tile_px=64, engine="torch")
     with pytest.raises(InputError, match="tile_px was 64 and is now 128"):
         detect_cells(detector.path, cells / "case-11.png", tmp_path, mpp=0.5, tile_px=128)
+
+
+def test_further_views_round_candidates_find_the_same_cells_from_fewer_pixels(detector, cells):
+    def found_with(**views):
+        model, pixels = load_detector(detector.path, test_views=4, **views).model, []
+        model.register_forward_pre_hook(lambda _, inputs: pixels.append(inputs[0][..., 0].numel()))
+        table = in_picture(model, Picture(cells / "case-11.png", 0.5, model.config))
+        return table[table["score"] > 0.35].sort_values(["y", "x"]).to_numpy(), sum(pixels)
+
+    (everywhere, all_pixels), (near, fewer) = found_with(views_above=0), found_with(views_above=0.3, views_px=64)
+    assert len(near) > 3 and near == pytest.approx(everywhere, abs=0.02)
+    assert all_pixels == 4 * 256**2 and 256**2 < fewer < 0.8 * all_pixels

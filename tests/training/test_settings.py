@@ -36,6 +36,8 @@ CLASSES = {"fast": classifiers.FinetuneConfig, "probe": classifiers.ProbeConfig,
 SAME_RESULT = {
     "data": "it says where the data lies, whose content is in the fingerprint",
     "labels": "likewise",
+    "regions": "likewise",
+    "start_from": "likewise",
     "device": "it changes rounding",
     "compile": "it changes rounding",
     "workers": "tested to change nothing",
@@ -48,7 +50,7 @@ SAME_RESULT = {
 """Settings that are in no resume key, and why."""
 
 NOT_TRAINED_HERE = {"channels_last", "fused", "amp", "amp_dtype", "paper_split", "drop_outside", "recipe"}
-NOT_TRAINED_HERE |= {"folds", "operating_point", "balance"}
+NOT_TRAINED_HERE |= {"folds", "operating_point", "balance", "views_px"}
 """In the keys. They change rounding, or need data of their own, and have their own tests."""
 
 VIT = {"model": "test_vit", "model_args": {"depth": 1}}
@@ -176,6 +178,11 @@ OTHER["detector"] |= {
     "rotation_degrees": [0],
     "zoom": [[1, 1]],
     "blur_px": [0],
+    "ignore": [["lymphocyte"]],
+    "scanner_jitter": [0.3],
+    "val_tiles": [1, {"tile_px": 64, "context_px": 32}],
+    "views_above": [0.5, {"test_views": 2}],
+    "views_px": [32],
     "mine_tiles": [0, {"epochs": 2}],
     "tile_px": [64, {"context_px": 32}],
     "context_px": [32, {"tile_px": 64, "deepest_stride": 32}],
@@ -222,7 +229,7 @@ def trained(inputs):
     runs, read = {}, {}
 
     def read_once(config, labels):
-        if (key := (config.label, config.mpp, str(config.columns))) not in read:
+        if (key := (config.label, config.ignore, config.mpp, str(config.columns))) not in read:
             read[key] = detection_data(config, labels)
         return read[key]
 
@@ -312,7 +319,7 @@ def test_the_threshold_follows_its_settings(trained, monkeypatch):
     def by_its_images(found, *_):
         return len(found.images) / 100, 0
 
-    monkeypatch.setattr("histobench.detect.train.best_threshold", by_its_images)
+    monkeypatch.setattr("histobench.detect.threshold.best_threshold", by_its_images)
     run = trained("detector", {"threshold_on": ["train"]})
     assert run.record()["threshold"] == pd.read_csv(run.images_file)["split"].eq("train").sum() / 100 > 0.01
     found = histobench.LabelSet.build({"image": "a", "x": [0, 100, 200, 300], "y": 0, "score": [0.9, 0.52, 0.5, 0.49]})

@@ -30,15 +30,23 @@ from histobench.errors import InputError
 from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
+    from histobench.runs.detector import DetectorResult
     from histobench.study.result import StudyResult
 
 app = typer.Typer(no_args_is_help=True, help="Train cell detectors, run them, and score detections.")
 
 Images = Annotated[Path, typer.Argument(metavar="IMAGES.csv", help="An image table: image, case, split, mpp.")]
-Recipe = Annotated[str, typer.Option(help="fast, tupac or a YAML file.")]
+Recipe = Annotated[str, typer.Option(help="fast, nuclei, tupac or a YAML file.")]
 Model = Annotated[str | None, typer.Option(help="A timm backbone. Default: resnet18.")]
 Weights = Annotated[str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")]
 Label = Annotated[str | None, typer.Option(help="The class to find. By default mitosis, or the only class.")]
+Labels = Annotated[Path, typer.Option(metavar="SRC", help="Point labels, in any label format.")]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="CLASS", help="Cells that are neither background nor scored. Repeatable.")
+]
+Regions = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="QuPath outlines of what is fully labelled: a file or a folder.")
+]
 
 
 @app.command()
@@ -114,14 +122,23 @@ def score(
 @app.command()
 def train(
     images: Images,
-    labels: Annotated[Path, typer.Option(metavar="SRC", help="Point labels, in any label format.")],
+    labels: Labels,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
-    recipe: Recipe = "fast",
+    recipe: Annotated[
+        str | None, typer.Option(help="fast, nuclei, tupac or a YAML file. Default: fast, or nuclei for crowded cells.")
+    ] = None,
     model: Model = None,
     weights: Weights = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Continue this detector on the new labels.")
+    ] = None,
     seed: Seed = None,
     epochs: Epochs = None,
-    label: Label = None,
+    label: Annotated[
+        list[str] | None, typer.Option(help="A class to find. Repeatable. By default mitosis, or the only class.")
+    ] = None,
+    ignore: Ignore = None,
+    regions: Regions = None,
     assignments: SetValues = None,
     mpp: Mpp = None,
     format: Format = None,
@@ -139,7 +156,10 @@ def train(
         weights=weights,
         seed=seed,
         epochs=epochs,
-        label=label,
+        label=label or None,
+        ignore=ignore or None,
+        regions=regions,
+        start_from=start_from,
         mpp=mpp,
         columns=mapping("--column", columns) or None,
         device=device,
@@ -147,11 +167,15 @@ def train(
     )
     points = Reading(format=format, map=renames, images=images, offsets=offsets, column=columns).read(labels)
     from histobench.detect.train import train_detector
-    from histobench.report import label_tables as tables
 
     result = train_detector(images, points, out, recipe=recipe, **settings)
-    if not is_first_process():
-        return
+    if is_first_process():
+        print_run(result, as_json)
+
+
+def print_run(result: "DetectorResult", as_json: bool) -> None:
+    from histobench.report import label_tables as tables
+
     if as_json:
         return print_json(result)
     scores = result.scores[result.main_split]
@@ -214,7 +238,7 @@ def study(
 
 
 @app.command()
-def recipe(name: Annotated[str, typer.Argument(help="fast or tupac.")]) -> None:
+def recipe(name: Annotated[str, typer.Argument(help="fast, nuclei or tupac.")]) -> None:
     """Print a built-in recipe for detectors, to copy and change."""
     from histobench.detect.config import RECIPES
 

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from histobench.labels.alignment import Distance
+from histobench.labels.classes import canonical
 from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share, reasons
 from histobench.training.recipes import Recipes
 
-RECIPES = Recipes("detect", ("fast", "tupac"))
+RECIPES = Recipes("detect", ("fast", "nuclei", "tupac"))
 GRID_PX = 32  # every crop and tile is a multiple of this, and every tile starts at one
 OnGrid = Annotated[int, Field(ge=GRID_PX, le=8192, multiple_of=GRID_PX)]
 
@@ -20,7 +21,10 @@ class DetectorConfig(LoopConfig):
 
     data: str = ""
     labels: str = ""
-    label: str | None = None
+    label: str | Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    ignore: tuple[str, ...] = ()
+    regions: str | None = None
+    start_from: str | None = None
     mpp: Positive | None = None
     drop_outside: bool = False
 
@@ -53,18 +57,34 @@ class DetectorConfig(LoopConfig):
     blur_px: NotNegative = 0
     stain_scale: Share = 0
     stain_shift: Share = 0
+    scanner_jitter: Annotated[float, Field(ge=0, le=2)] = 0
     mine_tiles: CountOrZero = 0
+    val_tiles: CountOrZero = 0
     eval_metric: Literal["last", "loss", "f1", "map"] = "last"
 
     tile_px: OnGrid = 1536
     context_px: OnGrid = 160
     test_views: Literal[1, 2, 4, 8] = 1
+    views_above: BelowOne = 0
+    views_px: OnGrid = 96
     nms_iou: Share | None = None
     min_score: BelowOne = 0.01
     radius: Annotated[str, Field(pattern=r"^\d+(\.\d+)? ?(px|um)$")] = "7.5 um"
     threshold_on: Annotated[tuple[Literal["train", "val"], ...], Field(min_length=1)] = ("val",)
     threshold_range: tuple[BelowOne, BelowOne] = (0.02, 0.98)
     threshold_smoothing: NotNegative = 0
+
+    @field_validator("label", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        if not isinstance(value, list | tuple):
+            return value
+        return next(iter(value), None) if len(value) < 2 else [canonical(name) for name in value]
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
     @field_validator("radius", mode="before")
     @classmethod
@@ -100,6 +120,8 @@ class DetectorConfig(LoopConfig):
             (not self.at_cell + self.at_hard_negative, "jitter_px", "at_cell and at_hard_negative are 0"),
             (not self.at_hard_negative, "mine_tiles", "at_hard_negative is 0"),
             (self.epochs == 1, "mine_tiles", "mining begins with the second epoch"),
+            (self.test_views == 1, "views_above views_px", "test_views is 1"),
+            (not self.views_above, "views_px", "with views_above 0, every view is run everywhere"),
             (len(set(self.threshold_range)) == 1, "threshold_on threshold_smoothing", "threshold_range is one value"),
         )
 
@@ -107,6 +129,11 @@ class DetectorConfig(LoopConfig):
         """For a cell at the typical distance from the nearest anchor."""
         shared = max(0, min(anchor_px, self.box_px, (anchor_px + self.box_px) / 2 - self.stride / 4)) ** 2
         return shared / (anchor_px**2 + self.box_px**2 - shared)
+
+    @property
+    def several_classes(self) -> tuple[str, ...]:
+        """The classes that the model tells apart. There are none if it finds a single class."""
+        return self.label if isinstance(self.label, tuple) else ()
 
     @property
     def distance(self) -> Distance:

@@ -1,36 +1,62 @@
 """Get images and labels ready for a detector, and check them. Imports no PyTorch."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from histobench.cohort.leakage import in_several_splits
 from histobench.cohort.splits import linked_units, share_out
 from histobench.detect.config import DetectorConfig
+from histobench.detect.earlier import weights_digest
 from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.files.digests import image_digest
-from histobench.labels.classes import choose_class, of_class
+from histobench.images.regions import Region
+from histobench.labels.alignment import Distance, positions
+from histobench.labels.classes import choose_class, class_among, has_class, of_class
+from histobench.labels.counting import regions_on
 from histobench.labels.image_table import labelled_images
-from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet, outside_images
+from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source
+from histobench.stats.matching import match_points, near_pairs
 
 HELD_OUT_SHARE = 0.2
+ANY_CELL = "cell"
+IGNORED = "Ignore*"  # as QuPath calls what is not to be measured
+_CROWDED_UM, _CROWDED_SHARE, _CROWD = 12, 0.4, 100
 
 
 @dataclass(frozen=True)
 class DetectionData:
     """A detector's images and labels.
 
-    `labels` has the cells to find as `label`, and cells of any other class as hard negatives.
+    `labels` has the cells to find under their `classes`, those that are neither found nor background as `IGNORED`, and
+    cells of any other class as hard negatives. `regions` are each image's labelled part, unless all is labelled.
     """
 
     labels: LabelSet
-    label: str
-    fingerprint: str
+    classes: tuple[str, ...]
+    regions: Mapping[str, Region] = field(default_factory=dict)
+    earlier_model: str = ""  # the digest of the weights that training starts from
+
+    @property
+    def label(self) -> str:
+        """The class, or with several a word for them all."""
+        return self.classes[0] if len(self.classes) == 1 else ANY_CELL
+
+    @cached_property
+    def fingerprint(self) -> str:
+        images = self.labels.images
+        facts = images[["case", "split", "mpp", "digest"]].to_csv() + self.labels.points.to_csv(index=False)
+        facts += "".join(self.regions[name].outline.wkb_hex for name in images.index if name in self.regions)
+        return hashlib.sha256((facts + self.earlier_model).encode()).hexdigest()
 
     def split(self, *names: str) -> LabelSet:
         images = self.labels.images
@@ -38,7 +64,56 @@ class DetectionData:
 
     def cells(self, *names: str) -> LabelSet:
         labels = self.split(*names)
-        return labels.select(labels.points["label"] == self.label)
+        return labels.select(labels.points["label"].isin(self.classes))
+
+    def with_splits(self, splits: pd.Series) -> "DetectionData":
+        """Return the data of the images that index `splits`, divided in that way."""
+        labels = self.labels.on_images(splits.index)
+        return replace(self, labels=replace(labels, images=labels.images.assign(split=splits)))
+
+    def as_one_class(self) -> LabelSet:
+        """The labels, with every cell to find called `label`."""
+        names = self.labels.points["label"]
+        return replace(
+            self.labels, points=self.labels.points.assign(label=names.mask(names.isin(self.classes), self.label))
+        )
+
+    def require_cells(self, *splits: str) -> None:
+        for split, name in product(splits, self.classes):
+            if name not in self.cells(split).counts:
+                cases = listing(self.split(split).images["case"].unique()) or "none"
+                where = self.labels.name + " within the regions" * bool(self.regions)
+                raise InputError(f"The {split} cases ({cases}) have no {name} in {where}. Split them another way.")
+
+    def scorable(self, found: LabelSet, distance: Distance) -> LabelSet:
+        """Drop the detections that the labels cannot judge: outside the regions, or at an ignored cell.
+
+        One that hits a labelled cell is kept all the same.
+        """
+        if not self.regions and IGNORED not in self.labels.counts:
+            return found
+        labels = replace(self.labels.on_images(found.images.index), images=found.images)
+        at, labelled, names = positions(found, distance.unit), positions(labels, distance.unit), labels.points["label"]
+        keep = _in_regions(found, self.regions)
+        keep[near_pairs(at, labelled[names == IGNORED], distance.value).a] = False
+        keep[match_points(at, labelled[names.isin(self.classes)], distance.value).a] = True
+        return found.select(keep)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the cells often lie as close together as nuclei do."""
+        cells = self.cells("train", "val")
+        if cells.points.empty or cells.images["mpp"].isna().any():
+            return False
+        at = positions(cells, "um")
+        return len(at) >= _CROWD and bool((KDTree(at).query(at, [2])[0] < _CROWDED_UM).mean() > _CROWDED_SHARE)
+
+
+def _in_regions(labels: LabelSet, regions: Mapping[str, Region]) -> NDArray[np.bool_]:
+    inside, xy = np.ones(len(labels.points), bool), labels.xy
+    for name, rows in labels.points.groupby("image").indices.items() if regions else ():
+        inside[rows] = regions[str(name)].holds(xy[rows])
+    return inside
 
 
 def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int = 0) -> pd.Series:
@@ -84,38 +159,94 @@ def _inside(labels: LabelSet, drop: bool) -> LabelSet:
     return labels.select(~outside).noting(f"{problem} They are left out.")
 
 
-def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
-    """Read and check the labels of the table's images, and return them with the class to find.
+def _classes(
+    labels: LabelSet, config: DetectorConfig, *, every_class: bool
+) -> tuple[tuple[str, ...], pd.Series, list[str]]:
+    """Return the classes to find, each point's class as `DetectionData` names it, and notes."""
+    given = labels.points["label"]
+    ignored = given.isin([class_among(list(labels.counts), name, "--ignore") for name in config.ignore])
+    asked = config.several_classes or [name for name in [config.label] if isinstance(name, str)]
+    if both := [name for name in asked if has_class(labels.select(ignored), name)]:
+        raise InputError(f"The class {both[0]} is given to both --label and --ignore.")
+    if config.several_classes:
+        classes = config.several_classes
+        if len(set(map(str.casefold, classes))) < len(classes):
+            raise InputError(f"--label names a class twice: {listing(classes)}.")
+        present = [name for name in classes if every_class or has_class(labels, name)] or classes
+        spelt = {class_among(list(labels.counts), name, "--label"): name for name in present}
+        own, names = given.isin(spelt).to_numpy(), given.replace(spelt)
+        notes = [f"{labels.name} has no {name}." for name in classes if name not in present]
+        if others := [name for name in given[~own & ~ignored].unique() if name not in (HARD_NEGATIVE, UNCLASSIFIED)]:
+            notes.append(f"Of other classes in {labels.name}, and so background: {listing(others)}.")
+        notes += left_out((given[~own & ~ignored] == UNCLASSIFIED).sum(), "point", f"of {labels.name} with no class")
+    else:
+        label, notes = choose_class([labels.select(~ignored)], next(iter(asked), None))
+        own = np.zeros(len(given), bool)
+        own[~ignored] = of_class(labels.select(~ignored), label)
+        classes = (ANY_CELL if label == UNCLASSIFIED else label,)
+        names = pd.Series(classes[0], index=given.index)
+    if {HARD_NEGATIVE, IGNORED} & set(classes):
+        what = "Hard negatives" if HARD_NEGATIVE in classes else f"Cells of the class {IGNORED}"
+        raise InputError(f"{what} are what a detector must not find. Choose from the other classes of {labels.name}.")
+    if ignored.any():
+        notes.append(
+            f"Neither background nor scored: {counted(int(ignored.sum()), 'cell')} of {listing(config.ignore)}."
+        )
+    others_as = np.select([ignored, given == UNCLASSIFIED], [IGNORED, ""], HARD_NEGATIVE)
+    return classes, names.where(own, others_as), notes
 
-    Cells of any other class become hard negatives.
+
+def _within_regions(labels: LabelSet, path: Path, classes: Sequence[str]) -> tuple[LabelSet, dict[str, Region]]:
+    """Leave out the images with no outline. A cell outside its image's outlines is ignored."""
+    regions, notes = regions_on(labels, path)
+    labels = labels.on_images(regions)
+    inside, names = _in_regions(labels, regions), labels.points["label"]
+    if outside := int((~inside & names.isin(classes)).sum()):
+        notes.append(f"Outside the regions, and so neither learnt from nor scored: {counted(outside, 'cell')}.")
+    labels = replace(labels, points=labels.points.assign(label=names.where(inside, IGNORED)))
+    return labels.select(inside | (names != HARD_NEGATIVE)).noting(*notes), regions
+
+
+def read_data(config: DetectorConfig, source: Source | None = None, *, every_class: bool = True) -> DetectionData:
+    """Read and check the table's images and their labels, with the table's own splits.
+
+    `source` replaces the labels that `config` names. Without `every_class`, they may lack some of several classes.
     """
-    labels = _inside(labelled_images(Path(config.data), source, config.mpp, config.columns), config.drop_outside)
+    labels = labelled_images(Path(config.data), config.labels if source is None else source, config.mpp, config.columns)
+    labels = _inside(labels, config.drop_outside)
     images = labels.images.assign(digest=labels.images["file"].map(image_digest))
     if len(copies := images.index[in_several_splits(images["digest"], images["split"])]):
         raise CheckFailed(f"These identical images are in more than one split: {listing(copies, 10)}. Split by case.")
     unknown = images.index[images["mpp"].isna()]
     if len(unknown) and (config.model_mpp != "native" or config.distance.unit == "um" or len(unknown) < len(images)):
         raise InputError(f"No mpp is known for {listing(unknown, 3)}. Give the table an mpp column, or pass --mpp.")
-    label, notes = choose_class([labels], config.label)
-    own = of_class(labels, label)
-    label = "cell" if label == UNCLASSIFIED else label
-    if label == HARD_NEGATIVE:
-        raise InputError(
-            f"Hard negatives are what a detector must not find. Choose from the other classes of {labels.name}."
-        )
-    points = labels.points.assign(label=np.where(own, label, HARD_NEGATIVE), score=np.nan)
-    points = points[own | (labels.points["label"] != UNCLASSIFIED)].sort_values(["image", "y", "x"], ignore_index=True)
-    return replace(labels, images=images, points=points, votes=labels.votes[:0]).noting(*notes), label
+    classes, names, notes = _classes(labels, config, every_class=every_class)
+    points = labels.points.assign(label=names, score=np.nan)[names != ""]
+    points = points.sort_values(["image", "y", "x"], ignore_index=True)
+    labels = replace(labels, images=images, points=points, votes=labels.votes[:0], other_columns=None).noting(*notes)
+    regions: dict[str, Region] = {}
+    if config.regions:
+        labels, regions = _within_regions(labels, Path(config.regions), classes)
+    return DetectionData(labels, classes, regions, weights_digest(Path(config.start_from)) if config.start_from else "")
+
+
+def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
+    """Read and check a study's label set, and return it with the one class to find."""
+    beyond = {"several classes": config.several_classes, "ignore": config.ignore, "regions": config.regions}
+    if given := [name for name, value in (beyond | {"start_from": config.start_from}).items() if value]:
+        raise InputError(f"A study trains anew, for one class, on images labelled throughout. It takes no {given[0]}.")
+    data = read_data(config, source)
+    return data.labels, data.label
+
+
+def ready_to_train(data: DetectionData) -> DetectionData:
+    """Hold out validation cases if there are none, and check that there is something to learn and to validate."""
+    split = with_validation(data.as_one_class(), data.label)
+    data = replace(data, labels=replace(split, points=data.labels.points))
+    data.require_cells("train", "val")
+    return data
 
 
 def detection_data(config: DetectorConfig, source: Source | None = None) -> DetectionData:
     """Read and check a detector's training data. `source` replaces the labels that `config` names."""
-    labels, label = checked_labels(config, config.labels if source is None else source)
-    labels = with_validation(labels, label)
-    facts = labels.images[["case", "split", "mpp", "digest"]].to_csv() + labels.points.to_csv(index=False)
-    data = DetectionData(labels, label, hashlib.sha256(facts.encode()).hexdigest())
-    for split in ("train", "val"):
-        if data.cells(split).points.empty:
-            cases = listing(data.split(split).images["case"].unique()) or "none"
-            raise InputError(f"The {split} cases ({cases}) have no {label} in {labels.name}. Split them another way.")
-    return data
+    return ready_to_train(read_data(config, source))

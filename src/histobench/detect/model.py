@@ -11,7 +11,7 @@ from torchvision.ops import box_convert, box_iou, sigmoid_focal_loss
 
 from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.errors import InputError
-from histobench.inference.onnx_models import INPUT
+from histobench.inference.onnx_models import INPUT, Axes
 from histobench.models.backbones import build_backbone
 from histobench.models.devices import is_out_of_memory, suits_channels_last
 from histobench.models.layers import Place, places_around
@@ -20,6 +20,7 @@ from histobench.models.sources import model_source
 
 _CENTRE_SCALE, _SIZE_SCALE = 0.1, 0.2
 _SMOOTH_L1_BETA = 1 / 9
+_CLASS_WEIGHT = 0.5
 _GRID_AXES = {0: "batch", 1: "rows", 2: "columns"}
 AXES = {INPUT: {0: "batch", 1: "height", 2: "width"}, "logits": _GRID_AXES, "offsets": _GRID_AXES}
 _PRIOR = 0.01  # what every anchor scores at first, so that the background does not swamp the first steps
@@ -46,22 +47,41 @@ def decode(offsets: Tensor, anchors: Tensor) -> Tensor:
     return torch.cat([centre, anchors[..., 2:] * (offsets[..., 2:] * _SIZE_SCALE).clamp(max=4).exp()], dim=-1)
 
 
-def retina_loss(logits: Tensor, offsets: Tensor, boxes: Tensor, config: DetectorConfig) -> Tensor:
+def retina_loss(
+    logits: Tensor,
+    offsets: Tensor,
+    boxes: Tensor,
+    config: DetectorConfig,
+    classes: Tensor | None = None,
+    *,
+    labelled: Tensor | None = None,
+) -> Tensor:
     """Return RetinaNet's loss: focal loss on the scores, plus smooth L1 loss on the boxes.
 
-    `boxes` is (batch, cells, 4), padded with boxes of no size. Anchors whose best overlap lies between `negative_iou`
-    and `positive_iou` are ignored.
+    Anchors whose best overlap lies between `negative_iou` and `positive_iou` are ignored.
+
+    Args:
+        logits: The network's first output.
+        offsets: Its second.
+        boxes: (batch, cells, 4), padded with boxes of no size. A fifth column is the index of the cell's class.
+        config: The detector's settings.
+        classes: The network's third output, if it has one. It adds the cross-entropy at the cells.
+        labelled: (batch, rows, columns). Where it is false, having no label does not make a place background.
     """
     anchors = anchors_for(logits, config).reshape(-1, 4)
-    logits, offsets = logits.flatten(1), offsets.flatten(1, 3)
-    overlaps = box_iou(corners(boxes.flatten(0, 1)), corners(anchors)).unflatten(0, boxes.shape[:2])
+    overlaps = box_iou(corners(boxes[..., :4].flatten(0, 1)), corners(anchors)).unflatten(0, boxes.shape[:2])
     best, nearest = overlaps.max(dim=1)
-    positive = best > config.positive_iou
-    counts = positive | (best < config.negative_iou)
-    focal = sigmoid_focal_loss(logits, positive.float(), config.focal_alpha, config.focal_gamma)
-    matched = torch.where(positive[..., None], boxes.gather(1, nearest[..., None].expand(-1, -1, 4)), anchors)
-    box = functional.smooth_l1_loss(offsets, encode(matched, anchors), beta=_SMOOTH_L1_BETA, reduction="none")
-    total = (focal * counts).sum() + config.box_weight * (box.mean(dim=-1) * positive).sum()
+    positive, negative = best > config.positive_iou, best < config.negative_iou
+    if labelled is not None:
+        negative &= labelled[..., None].expand_as(logits).flatten(1)
+    focal = sigmoid_focal_loss(logits.flatten(1), positive.float(), config.focal_alpha, config.focal_gamma)
+    cells = boxes.gather(1, nearest[..., None].expand(-1, -1, boxes.shape[2]))
+    wanted = encode(torch.where(positive[..., None], cells[..., :4], anchors), anchors)
+    box = functional.smooth_l1_loss(offsets.flatten(1, 3), wanted, beta=_SMOOTH_L1_BETA, reduction="none")
+    total = (focal * (positive | negative)).sum() + config.box_weight * (box.mean(dim=-1) * positive).sum()
+    if classes is not None:
+        wrong = functional.cross_entropy(classes.flatten(0, 3), cells[..., 4].flatten().long(), reduction="none")
+        total = total + _CLASS_WEIGHT * (wrong * positive.flatten()).sum()
     return total / positive.sum().clamp(min=1)
 
 
@@ -86,6 +106,7 @@ class Detector(nn.Module):
     """The detection network.
 
     It takes images of shape (batch, height, width, 3), as uint8 or from 0 to 1, with sides that are multiples of 32.
+    With several classes, `class_head` still says whether there is a cell, and `naming_head` says of which class.
     """
 
     parameter_places: dict[str, Place]
@@ -97,9 +118,17 @@ class Detector(nn.Module):
         self.laterals = nn.ModuleList(nn.Conv2d(channels, width, 1) for channels in backbone.feature_info.channels())
         self.merge = _convolution(config)
         self.class_head, self.box_head = _head(config, 1, math.log(_PRIOR / (1 - _PRIOR))), _head(config, 4, 0)
+        self.naming_head = _head(config, len(config.several_classes), 0) if config.several_classes else None
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits of shape (batch, rows, columns, anchors), and box offsets with a further axis of 4."""
+    @property
+    def axes(self) -> Axes:
+        return AXES if self.naming_head is None else AXES | {"classes": _GRID_AXES}
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Logits of shape (batch, rows, columns, anchors), and box offsets with a further axis of 4.
+
+        With several classes, a third output has a further axis with each class's logit.
+        """
         size = [side // self.config.stride for side in images.shape[1:3]]
         inputs = self.preprocessing.normalise(images)
         maps = self.backbone(inputs if self._channels_last(inputs.device) else inputs.contiguous())
@@ -108,7 +137,11 @@ class Detector(nn.Module):
         parts = [functional.interpolate(lateral(f), size) for lateral, f in zip(self.laterals, maps, strict=True)]
         merged = self.merge(sum(parts[1:], parts[0]))
         logits, offsets = (head(merged).permute(0, 2, 3, 1).float() for head in (self.class_head, self.box_head))
-        return logits, offsets.reshape(*logits.shape, 4)
+        outputs = logits, offsets.reshape(*logits.shape, 4)
+        if self.naming_head is None:
+            return outputs
+        classes = self.naming_head(merged).permute(0, 2, 3, 1).float()
+        return *outputs, classes.reshape(*logits.shape, len(self.config.several_classes))
 
     def _channels_last(self, device: torch.device) -> bool:
         return self.config.channels_last and suits_channels_last(device)

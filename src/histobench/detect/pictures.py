@@ -1,6 +1,7 @@
 """Images at the model's resolution. Imports no PyTorch."""
 
 import hashlib
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from histobench.detect.config import DetectorConfig
 from histobench.files.atomic import writing
 from histobench.files.cache import Entry, size_and_time
+from histobench.images.regions import Region
 from histobench.images.rgb import MAX_PIXELS
 from histobench.images.slide import Rgb, Slide
 from histobench.images.tissue import Tissue, find_tissue
 
+_ROUND_REGION_PX = 32  # a cell on the edge of a region may be found just outside it
 _DECODING = 2  # part of each cache key: raise it when the pixels that a file decodes to change
 
 
@@ -25,10 +28,14 @@ def _mapped(file: Path, state: str) -> NDArray[np.uint8]:
 class Picture:
     """An image or slide, read at the model's resolution.
 
-    Positions are in the model's pixels, each of which is `downsample` level-0 pixels wide.
+    Positions are in the model's pixels, each of which is `downsample` level-0 pixels wide. With a `region`, in
+    level-0 pixels, only the tissue in and just round it is looked at.
     """
 
-    def __init__(self, file: str | Path, mpp: float | None, config: DetectorConfig) -> None:
+    def __init__(
+        self, file: str | Path, mpp: float | None, config: DetectorConfig, region: Region | None = None
+    ) -> None:
+        self.outlined = region
         self.slide = Slide(file, mpp if mpp is not None and mpp == mpp else None)
         self.downsample = 1.0 if config.model_mpp == "native" else self.slide.downsample_for(config.model_mpp)
         self.scale = self.slide.by_axis(self.downsample)  # across and down, for pixels that are not square
@@ -36,11 +43,13 @@ class Picture:
         self._cached: tuple[Path, str] | None = None
 
     def keep_decoded(self, digest: str) -> "Picture":
-        """Cache the decoded image on disk, unless it is too large, and return this picture.
+        """Get this picture ready for training, which reads many small crops, and return it.
 
-        Training reads many small crops, which is slow from anything but a slide's tiles or the cache.
+        That is slow from anything but a slide's own tiles, so any other image is decoded once and cached on disk.
         """
-        if self.slide.width * self.slide.height <= MAX_PIXELS:
+        tissue = find_tissue(self.slide)
+        self.slide_tissue = replace(tissue, thumbnail=tissue.thumbnail[:, :0].copy())  # a cohort's would fill memory
+        if not self.slide.is_whole_slide and self.slide.width * self.slide.height <= MAX_PIXELS:
             key = hashlib.sha256(f"{_DECODING} {digest} {self.scale!r} {self.width} {self.height}".encode()).hexdigest()
             self._entry = entry = Entry("images", key, f"{self.slide.path} at {self.width} x {self.height} px")
             file = entry.folder / "pixels.npy"
@@ -50,7 +59,6 @@ class Picture:
                         np.save(sink, self.region(0, 0, self.width, self.height))
                     entry.seal(file)
                 self._cached = file, size_and_time(file)
-            self.slide_tissue = find_tissue(self.slide)  # while the slide is open
             self.slide.close()
         return self
 
@@ -74,7 +82,14 @@ class Picture:
 
         Training, testing and predicting all use it, so that a test score is what `detect predict` would get.
         """
-        return self.slide_tissue.resampled(*self.scale)
+        tissue = self.slide_tissue
+        if self.outlined is not None:
+            near = self.outlined.outline.buffer(tissue.downsample + _ROUND_REGION_PX * self.downsample, quad_segs=2)
+            rows, columns = np.nonzero(tissue.mask)
+            mask = np.zeros_like(tissue.mask)
+            mask[rows, columns] = Region(near).holds((np.column_stack([columns, rows]) + 0.5) * tissue.downsample)
+            tissue = replace(tissue, mask=mask)
+        return tissue.resampled(*self.scale)
 
     @cached_property
     def slide_tissue(self) -> Tissue:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ import pandas as pd
 
 from histobench.cohort.image_table import write_image_table
 from histobench.detect.inference import as_detections
-from histobench.detect.model import AXES
 from histobench.detect.pictures import Picture
 from histobench.detect.slides import cells_of, detect_slide, facts_of
 from histobench.detect.storage import TrainedDetector, load_detector
@@ -76,7 +75,7 @@ def trained_detector(run: Path, threshold: float | None, **changes: Any) -> Trai
     if threshold is not None and not 0 <= threshold < 1:
         raise InputError(f"--threshold is a score from 0 to below 1, not {threshold:g}.")
     trained = load_detector(run, **{key: value for key, value in changes.items() if value is not None})
-    trained = trained if threshold is None else replace(trained, threshold=threshold)
+    trained = trained if threshold is None else trained.at(threshold)
     trained.model.config = trained.model.config.model_copy(update={"min_score": trained.threshold})
     return trained
 
@@ -84,7 +83,9 @@ def trained_detector(run: Path, threshold: float | None, **changes: Any) -> Trai
 def quickest_network(trained: TrainedDetector, engine: str, device: str) -> Network:
     """Return the detector converted to ONNX Runtime if that engine applies, or else on its PyTorch device."""
     engine, chosen = choose_engine(engine, device)
-    quick = converted(trained.model.eval(), engine, (trial_images(1, 64, 96), trial_images(1, 160, 128)), AXES)
+    quick = converted(
+        trained.model.eval(), engine, (trial_images(1, 64, 96), trial_images(1, 160, 128)), trained.model.axes
+    )
     if quick is None:
         trained.model.move_to(chosen)
     return quick or trained.model
@@ -191,7 +192,8 @@ def detect_cells(
 
 
 def _stored(batch: Batch, name: str) -> pd.DataFrame:
-    return read_own_table(batch.file(name, ".csv"), ["x", "y", "score"], numbers="x|y|score")[["x", "y", "score"]]
+    columns = ["x", "y", "label", "score"]
+    return read_own_table(batch.file(name, ".csv"), columns, numbers="x|y|score")[columns]
 
 
 def _write_all(cells: LabelSet, batch: Batch, output: Path, format: str, threshold: float) -> list[str]:

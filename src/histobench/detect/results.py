@@ -6,23 +6,34 @@ from PIL import Image
 
 from histobench.datasets.load import SYNTHETIC_MARKER
 from histobench.detect.data import DetectionData
+from histobench.detect.earlier import leakage_notes, seen_by, seen_file
 from histobench.files.atomic import writing
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
 from histobench.labels.model import LabelSet
+from histobench.notes import Alert
+from histobench.progress import log
 from histobench.report.detector import write_detector_report
 from histobench.report.label_crops import CROP_PX
 from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
 
 
-def store_data(run: RunFolder, data: DetectionData) -> None:
+def store_data(run: RunFolder, data: DetectionData, earlier: Path | None = None) -> None:
+    """Store the images and labels. If the model comes from an `earlier` run, also note what it has seen there."""
+    notes = list(data.labels.notes)
+    if earlier:
+        write_table(seen_file(run), seen := seen_by(RunFolder(earlier)))
+        notes = leakage_notes(seen, data.split("test").images, earlier) + notes
+    for note in notes:
+        log.warning(note) if isinstance(note, Alert) else log.info(f"note: {note}")
     images = data.labels.images[["case", "split", "mpp", "width", "height", "digest"]]
     write_table(run.images_file, images.reset_index(names="image"))
     write_table(run.labels_file, data.labels.points.drop(columns="score"))
     synthetic = any((Path(file).parent / SYNTHETIC_MARKER).exists() for file in data.labels.images["file"])
-    run.update(label=data.label, notes=data.labels.notes, synthetic=synthetic)
+    run.update(label=data.label, notes=notes, synthetic=synthetic)
+    run.update(cautions=[note for note in notes if isinstance(note, Alert)])
 
 
 def store_predictions(run: RunFolder, split: str, found: LabelSet) -> None:

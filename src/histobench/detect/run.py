@@ -70,7 +70,8 @@ class DetectorRun(DetectorResult):
                 picture = Picture(file, mpp, config)
                 with picture.slide:
                     cells = cells_of(trained, trained.model, picture)
-                found.append(cells.assign(image=ONE_IMAGE if len(given) == 1 else str(number), label=trained.label))
+                name = ONE_IMAGE if len(given) == 1 else str(number)
+                found.append(cells.assign(image=name, label=cells.get("label", trained.label)))
                 file.unlink()
         table = pd.concat(found, ignore_index=True)[["image", "x", "y", "label", "score"]]
         return table if mpp is None else table.assign(mpp=float(mpp))

@@ -26,7 +26,8 @@ HOT_SPOT_MM2 = 2.0
 
 def cells_of(trained: TrainedDetector, network: Network, picture: Picture) -> pd.DataFrame:
     with explaining_memory("Use a smaller --tile-px, with a new --out if this one holds results."):
-        return in_picture(trained.model, picture, network=network)
+        found = in_picture(trained.model, picture, network=network)
+    return found[trained.counted(found)].reset_index(drop=True) if trained.class_thresholds else found
 
 
 def facts_of(slide: Slide) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def detect_slide(
     """
     slide, found = picture.slide, cells_of(trained, network, picture)
     found.insert(0, "image", name)
-    found.insert(3, "label", trained.label)
+    found.insert(3, "label", found.pop("label") if "label" in found else trained.label)
     files, spot, notes = {"csv": batch.file(name, ".csv")}, None, []
     large = (slide.mpp or 0) ** 2 * slide.width * slide.height >= HOT_SPOT_MM2 * 1e6
     if area_mm2 or slide.is_whole_slide or large:

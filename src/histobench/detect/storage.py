@@ -1,40 +1,75 @@
 """A detector as one safetensors file, whose metadata holds its settings, class, normalisation and threshold."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
 from histobench.detect.config import DetectorConfig
+from histobench.detect.earlier import with_model
 from histobench.detect.model import Detector, build_detector
 from histobench.models.preprocessing import Preprocessing
 from histobench.models.weights import load_exactly, read_with_facts, save_with_facts
-from histobench.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
 class TrainedDetector:
+    """A network with its threshold. With several classes, `label` is a word for all and `threshold` the lowest."""
+
     model: Detector
     label: str
     threshold: float
     notes: tuple[str, ...] = ()
+    class_thresholds: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Each class's threshold, also if there is only one."""
+        return dict(self.class_thresholds) or {self.label: self.threshold}
+
+    def at(self, thresholds: float | Mapping[str, float]) -> "TrainedDetector":
+        """Return the same detector with another threshold for each class, or with one for all."""
+        each = dict(thresholds) if isinstance(thresholds, Mapping) else dict.fromkeys(self.thresholds, thresholds)
+        return replace(self, threshold=min(each.values()), class_thresholds=each if len(each) > 1 else {})
+
+    def counted(self, found: pd.DataFrame) -> NDArray[np.bool_]:
+        """Return which of these detections score above the threshold of their class."""
+        own = found["label"].map(self.class_thresholds).astype(float) if self.class_thresholds else self.threshold
+        return (found["score"] > own).to_numpy()
 
 
 def save_detector(path: Path, trained: TrainedDetector) -> None:
     model = trained.model
-    facts = {"label": trained.label, "threshold": trained.threshold, "preprocessing": asdict(model.preprocessing)}
-    save_with_facts(path, model.state_dict(), facts | {"config": model.config.identity()})
+    facts = {"label": trained.label, "threshold": trained.threshold, "thresholds": trained.thresholds}
+    facts |= {"preprocessing": asdict(model.preprocessing), "config": model.config.identity()}
+    save_with_facts(path, model.state_dict(), facts)
 
 
 def load_detector(folder: Path, **changes: object) -> TrainedDetector:
     """Load a finished run's detector. `changes` replace its stored settings."""
-    run = RunFolder(folder)
-    run.finished_record("detector")
-    state, facts = read_with_facts(run.weights_file)
+    file = with_model(folder).weights_file
+    state, facts = read_with_facts(file)
     config = DetectorConfig.checked(facts["config"] | {"weights": "none"} | changes)
     model = build_detector(config, Preprocessing(**facts["preprocessing"]))
-    load_exactly(model, state, run.weights_file)
+    load_exactly(model, state, file)
     own = facts["config"]["test_views"]
     other_views = (
         f"The run's threshold was chosen with --test-views {own}. With {config.test_views}, counts can differ widely, "
         "and the run's test scores do not apply."
     )
-    return TrainedDetector(model, facts["label"], facts["threshold"], (other_views,) * (config.test_views != own))
+    trained = TrainedDetector(model, facts["label"], facts["threshold"], (other_views,) * (config.test_views != own))
+    return trained.at(facts.get("thresholds", trained.threshold))
+
+
+def continuing(folder: Path, config: DetectorConfig) -> Detector:
+    """Build a detector with the weights of an earlier one. Other classes than its own get a new head."""
+    earlier = load_detector(folder).model
+    model = build_detector(config.model_copy(update={"weights": "none"}), earlier.preprocessing)
+    same_classes = earlier.config.several_classes == config.several_classes
+    kept = {name: value for name, value in earlier.state_dict().items() if same_classes or "naming_head" not in name}
+    load_exactly(model, model.state_dict() | kept, folder)
+    model.config = config
+    return model

@@ -1,9 +1,9 @@
 """What the training loop needs of a detector: augmented crops, mined hard negatives, the loss and validation."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,42 +16,68 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from histobench.detect.config import DetectorConfig
-from histobench.detect.data import DetectionData
-from histobench.detect.inference import Tile, in_images, in_tile, suppressed
+from histobench.detect.data import IGNORED, DetectionData
+from histobench.detect.inference import Tile, as_detections, as_table, in_tile, in_tiles, suppressed
 from histobench.detect.model import Detector, retina_loss
 from histobench.detect.pictures import Picture
 from histobench.detect.threshold import best_threshold, box_ap
 from histobench.errors import InputError
 from histobench.files.atomic import writing
-from histobench.labels.model import LabelSet
+from histobench.images.regions import Region
+from histobench.labels.model import HARD_NEGATIVE, LabelSet
 from histobench.models.devices import World, full_precision
 from histobench.models.seeding import Use, generator
 from histobench.stats.intervals import Floats
 from histobench.stats.matching import nearest_distance
 from histobench.training.augment import jitter_stains
+from histobench.training.colours import jitter_scanner
 from histobench.training.loading import load_batches
 
 _PER_TILE = 25
+_SCANNER_SCALE = 0.12  # the logarithm of how much larger one lab's cells may look than another's
 _VALIDATION_BATCHES = 4
 
 
 class Sites:
     """The places where crops can be centred: cells, hard negatives and any tissue.
 
-    Cells and hard negatives are rows of the image's index, and x and y in the model's pixels.
+    Cells and hard negatives are rows of the image's index, and x and y in the model's pixels. Each of `cells_on` has
+    rows of x, y and the index of the class.
     """
 
-    def __init__(self, labels: LabelSet, label: str, pictures: Mapping[str, Picture]) -> None:
+    def __init__(
+        self,
+        labels: LabelSet,
+        classes: str | Sequence[str],
+        pictures: Mapping[str, Picture],
+        regions: Mapping[str, Region] | None = None,
+    ) -> None:
         self.pictures = [pictures[name] for name in labels.images.index]
-        image = labels.image_index
+        self._regions = [(regions or {}).get(name) for name in labels.images.index]
+        image, names = labels.image_index, labels.points["label"]
         scale = np.array([picture.scale for picture in self.pictures]).reshape(-1, 2)
-        places, own = np.column_stack([image, labels.xy / scale[image]]), labels.points["label"] == label
-        self.cells, self.labelled_negatives = places[own], places[~own]
-        self.cells_on = [self.cells[self.cells[:, 0] == index, 1:] for index in range(len(self.pictures))]
+        of_class = pd.Index([classes] if isinstance(classes, str) else classes).get_indexer(names)
+        places, own = np.column_stack([image, labels.xy / scale[image], of_class]), of_class >= 0
+        self.cells, self.labelled_negatives = places[own], places[names == HARD_NEGATIVE]
+        self.cells_on, self._ignored_on = (
+            [rows[rows[:, 0] == index, 1:] for index in range(len(self.pictures))]
+            for rows in (self.cells, places[names == IGNORED, :3])
+        )
         case = pd.factorize(labels.images["case"])[0][image[own]]
         self._cells_in_case = np.bincount(case)[case]
+        in_class = np.bincount(of_class[own])[of_class[own]]
+        self._for_rarity = np.sqrt(in_class.max(initial=1) / in_class)
         self.mined = np.empty((0, 4))  # with a score
         self._tissue = [np.flatnonzero(picture.tissue.mask).astype(np.int32) for picture in self.pictures]
+
+    def is_labelled(self, index: int, xy: Floats, reach_px: float) -> NDArray[np.bool_]:
+        """Which of these places on an image lie in its region, and beyond the reach of every ignored cell."""
+        region, ignored = self._regions[index], self._ignored_on[index]
+        labelled = np.ones(len(xy), bool) if region is None else region.holds(xy * self.pictures[index].scale)
+        if len(ignored) and len(xy):
+            near = ((ignored > xy.min(axis=0) - reach_px) & (ignored < xy.max(axis=0) + reach_px)).all(axis=1)
+            labelled &= np.isinf(nearest_distance(xy, ignored[near], reach_px))
+        return labelled
 
     def draw(self, rng: np.random.Generator, config: DetectorConfig) -> tuple[int, Floats]:
         """Draw a crop's centre at random, and return it after its image's index.
@@ -60,7 +86,7 @@ class Sites:
         """
         chance, n_labelled = rng.random(), len(self.labelled_negatives)
         if chance < config.at_cell:
-            weights = self._cells_in_case ** -float(config.case_balance)
+            weights = self._cells_in_case ** -float(config.case_balance) * self._for_rarity
             place = rng.choice(self.cells, p=weights / weights.sum())
         elif chance >= config.at_cell + config.at_hard_negative or not n_labelled + len(self.mined):
             return self._anywhere(rng)
@@ -77,13 +103,28 @@ class Sites:
         return index, (np.array([column, row]) + rng.random(2)) * tissue.downsample
 
 
-def crop(
-    picture: Picture, centre: Floats, cells: Floats, rng: np.random.Generator, config: DetectorConfig
-) -> tuple[NDArray, Floats]:
-    """Cut a randomly turned, flipped and zoomed crop, and return it with the boxes of the cells that reach into it."""
+def draw_turn(rng: np.random.Generator, config: DetectorConfig) -> tuple[Floats, float]:
+    """Draw a turn, flip and zoom. Return the matrix that takes a step in the crop to one in the image, and the zoom."""
     zoom, angle = np.exp(rng.uniform(*np.log(config.zoom))), np.radians(rng.uniform(-1, 1) * config.rotation_degrees)
+    if config.scanner_jitter:
+        zoom *= np.exp(config.scanner_jitter * rng.uniform(-_SCANNER_SCALE, _SCANNER_SCALE))
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    to_source, half = turn * rng.choice([-1, 1], 2) / zoom, config.crop_px / 2
+    return turn * rng.choice([-1, 1], 2) / zoom, zoom
+
+
+def crop(
+    picture: Picture,
+    centre: Floats,
+    cells: Floats,
+    rng: np.random.Generator,
+    config: DetectorConfig,
+    turn: tuple[Floats, float] | None = None,
+) -> tuple[NDArray, Floats]:
+    """Cut a turned, flipped and zoomed crop, and return it with the boxes of the cells that reach into it.
+
+    The columns of `cells` after x and y follow those of the boxes. By default, `turn` is drawn at random.
+    """
+    (to_source, zoom), half = turn or draw_turn(rng, config), config.crop_px / 2
     reach = int(half * np.abs(to_source).sum(axis=1).max()) + 4
     corner = np.floor(centre).astype(int) - reach
     source = Image.fromarray(picture.region(int(corner[0]), int(corner[1]), 2 * reach, 2 * reach))
@@ -93,13 +134,17 @@ def crop(
     )
     if config.blur_px and rng.random() < 0.3:
         image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0, config.blur_px)))
-    at, side = (cells - centre) @ np.linalg.inv(to_source).T, config.box_px * zoom
-    at = at[(np.abs(at) < half + side / 2).all(axis=1)]
-    return np.asarray(image), np.column_stack([at + half, np.full((len(at), 2), side)])
+    at, side = (cells[:, :2] - centre) @ np.linalg.inv(to_source).T, config.box_px * zoom
+    boxes = np.column_stack([at + half, np.full((len(at), 2), side), cells[:, 2:]])
+    return np.asarray(image), boxes[(np.abs(at) < half + side / 2).all(axis=1)]
+
+
+Batch = tuple[Tensor, Tensor, Tensor]
+"""Crops, their cells' boxes and classes, and which positions of each crop's grid of anchors are labelled."""
 
 
 @dataclass
-class Crops(Dataset[tuple[Tensor, Tensor]]):
+class Crops(Dataset[Batch]):
     """Batches of random crops. Each depends only on `position` (seed, epoch, process rank) and its step."""
 
     sites: Sites
@@ -107,21 +152,29 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
     batch_size: int
     position: tuple[int, int, int]
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, step: int) -> Batch:
         seed, epoch, rank = self.position
-        rng, sites = generator(seed, Use.TRANSFORM, epoch, step, rank), self.sites
-        places = [sites.draw(rng, self.config) for _ in range(self.batch_size)]
-        crops = [crop(sites.pictures[i], centre, sites.cells_on[i], rng, self.config) for i, centre in places]
+        rng = generator(seed, Use.TRANSFORM, epoch, step, rank)
+        places = [self.sites.draw(rng, self.config) for _ in range(self.batch_size)]
+        crops = [self._crop(index, centre, rng) for index, centre in places]
         if self.config.glass:  # in every batch, so that batch norm sees the same share of it in each
             shade = (rng.uniform(215, 250) + rng.uniform(-5, 5, 3)).astype(np.uint8)
             grid = np.arange(len(crops)).reshape(_mosaic_rows(len(crops)), -1)
             block = np.roll(grid, rng.integers(len(crops), size=2), (0, 1))[:2, :2].ravel()
             for index in block[: self._glass_crops(step)]:
-                crops[index] = np.full_like(crops[index][0], shade), np.empty((0, 4))
-        boxes = np.zeros((len(crops), max(1, *(len(of) for _, of in crops)), 4), np.float32)
-        for row, (_, of) in enumerate(crops):
-            boxes[row, : len(of)] = of
-        return torch.from_numpy(np.stack([pixels for pixels, _ in crops])), torch.from_numpy(boxes)
+                crops[index] = np.full_like(crops[index][0], shade), np.empty((0, 5)), np.ones_like(crops[index][2])
+        pixels, cells, labelled = zip(*crops, strict=True)
+        boxes = np.zeros((len(crops), max(1, *map(len, cells)), 5), np.float32)
+        for row, of_crop in enumerate(cells):
+            boxes[row, : len(of_crop)] = of_crop
+        return torch.from_numpy(np.stack(pixels)), torch.from_numpy(boxes), torch.from_numpy(np.stack(labelled))
+
+    def _crop(self, index: int, centre: Floats, rng: np.random.Generator) -> tuple[NDArray, Floats, NDArray]:
+        sites, config = self.sites, self.config
+        turn, n = draw_turn(rng, config), config.crop_px // config.stride
+        anchors = (np.indices((n, n))[::-1].reshape(2, -1).T + 0.5) * config.stride - config.crop_px / 2
+        labelled = sites.is_labelled(index, centre + anchors @ turn[0].T, config.box_px).reshape(n, n)
+        return *crop(sites.pictures[index], centre, sites.cells_on[index], rng, config, turn), labelled
 
     def _glass_crops(self, step: int) -> int:
         """Return how many of this process's crops are replaced by empty glass in this step.
@@ -139,6 +192,11 @@ def _mosaic_rows(n: int) -> int:
     return max(divisor for divisor in range(1, math.isqrt(n) + 1) if n % divisor == 0)
 
 
+def _side_by_side(crops: Tensor) -> Tensor:
+    rows = _mosaic_rows(len(crops))
+    return crops.unflatten(0, (rows, -1)).transpose(1, 2).reshape(1, rows * crops.shape[1], -1, *crops.shape[3:])
+
+
 def mosaic(images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     """Lay a batch's crops side by side. In a small crop alone, every anchor would see the zero padding."""
     n, side = images.shape[:2]
@@ -147,7 +205,11 @@ def mosaic(images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     corner = torch.stack([index % (n // rows), index // (n // rows)], dim=1)[:, None] * side
     inside = ((boxes[..., :2] >= 0) & (boxes[..., :2] < side)).all(dim=-1, keepdim=True)
     moved = torch.cat([boxes[..., :2] + corner, boxes[..., 2:] * inside], dim=-1)
-    return images.unflatten(0, (rows, -1)).transpose(1, 2).reshape(1, rows * side, -1, 3), moved.reshape(1, -1, 4)
+    return _side_by_side(images), moved.flatten(0, 1)[None]
+
+
+def _tiles_of(pictures: Sequence[Picture], config: DetectorConfig) -> list[tuple[int, tuple[int, int]]]:
+    return [(index, corner) for index, picture in enumerate(pictures) for corner in picture.tiles(config.tile_px)]
 
 
 def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
@@ -156,9 +218,7 @@ def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
     Returns rows of the image's index, x, y and score. Each round takes the next tiles of one shuffled order.
     """
     config = model.config
-    tiles = [
-        (index, corner) for index, picture in enumerate(sites.pictures) for corner in picture.tiles(config.tile_px)
-    ]
+    tiles = _tiles_of(sites.pictures, config)
     order = np.roll(generator(config.seed, Use.ORDER).permutation(len(tiles)), -round_number * config.mine_tiles)
     rows = [np.empty((0, 4))]
     with full_precision():
@@ -167,7 +227,8 @@ def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
             found = suppressed(
                 model.eval(), picture, [in_tile(model, picture, Tile.read(picture, config, corner), views=1)]
             )
-            false = found[np.isinf(nearest_distance(found[:, :2], sites.cells_on[index], config.box_px))][:_PER_TILE]
+            far = np.isinf(nearest_distance(found[:, :2], sites.cells_on[index][:, :2], config.box_px))
+            false = found[far & sites.is_labelled(index, found[:, :2], config.box_px), :3][:_PER_TILE]
             rows.append(np.column_stack([np.full(len(false), index), false]))
     return np.concatenate(rows)
 
@@ -187,20 +248,26 @@ class DetectionTask:
         if config.batch_size % world.size:
             raise InputError(f"batch_size must be a multiple of the {world.size} processes.")
         self.steps_per_epoch = config.crops_per_epoch // config.batch_size
-        self.sites, self.val_sites = (Sites(data.split(split), data.label, pictures) for split in ("train", "val"))
+        self.sites, self.val_sites = (
+            Sites(data.split(split), data.classes, pictures, data.regions) for split in ("train", "val")
+        )
 
-    def batches(self, epoch: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
         config, world = self.config, self.world
         if config.mine_tiles and epoch:
             self.sites.mined = world.on_main(partial(self._mined, epoch, anew=first_step == 0))
             self.set_training()
         crops = Crops(self.sites, config, config.batch_size // world.size, (config.seed, epoch, world.rank))
         steps = range(first_step, self.steps_per_epoch)
-        for step, (images, boxes) in zip(steps, load_batches(crops, steps, config, world.device), strict=True):
+        for step, (images, boxes, labelled) in zip(
+            steps, load_batches(crops, steps, config, world.device), strict=True
+        ):
+            rng = generator(config.seed, Use.AUGMENTATION, epoch, step, world.rank)
             if config.stain_scale or config.stain_shift:
-                rng = generator(config.seed, Use.AUGMENTATION, epoch, step, world.rank)
                 images = jitter_stains(images, rng, scale=config.stain_scale, shift=config.stain_shift)
-            yield images, boxes
+            if config.scanner_jitter:
+                images = jitter_scanner(images, rng, config.scanner_jitter)
+            yield images, boxes, labelled
 
     def _mined(self, epoch: int, *, anew: bool) -> Floats:
         if anew:
@@ -211,11 +278,11 @@ class DetectionTask:
     def set_training(self) -> None:
         self.model.train()
 
-    def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
-        images, boxes = mosaic(*batch) if self.config.mosaic else batch
-        logits, offsets = model(images)
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        images, boxes, labelled = (*mosaic(*batch[:2]), _side_by_side(batch[2])) if self.config.mosaic else batch
+        logits, offsets, *classes = model(images)
         with torch.autocast(logits.device.type, enabled=False):
-            return retina_loss(logits, offsets, boxes, self.config)
+            return retina_loss(logits, offsets, boxes, self.config, *classes, labelled=labelled)
 
     def validate(self, model: Any) -> dict[str, float]:
         return self.world.on_main(partial(self._validate, model.eval()))
@@ -223,15 +290,36 @@ class DetectionTask:
     def _validate(self, model: Detector) -> dict[str, float]:
         """Return the validation loss, F1 and average precision.
 
-        The loss is of the same crops in each epoch. F1 is at the best threshold for these images.
+        The loss is of the same crops in each epoch. F1 is at the best threshold for these images, whatever the class.
         """
-        config, cells = self.config, self.data.cells("val")
+        config = self.config
         crops = Crops(self.val_sites, config, config.batch_size, (0, 0, 0))
         with full_precision():
             batches = load_batches(crops, range(_VALIDATION_BATCHES), config, self.world.device)
             loss = float(np.mean([self.loss(model, batch).item() for batch in batches]))
         if not np.isfinite(loss):
             return {"loss": loss}
-        found = in_images(model, self.pictures, cells.images, self.data.label, views=1)
+        cells, tiles = self._to_validate
+        tables = {
+            name: as_table(model, self.pictures[name], in_tiles(model, self.pictures[name], corners, views=1))
+            for name, corners in tiles.items()
+        }
+        found = self.data.scorable(as_detections(tables, cells.images, self.data.label), config.distance)
         side_px = config.box_px * float(np.median([picture.downsample for picture in self.val_sites.pictures]))
         return {"loss": loss, "f1": best_threshold(found, cells, config)[1], "map": box_ap(found, cells, side_px)}
+
+    @cached_property
+    def _to_validate(self) -> tuple[LabelSet, dict[str, list[tuple[int, int]]]]:
+        """The cells and each image's tiles that every epoch is judged on.
+
+        If there are more than `val_tiles`, that many are drawn, from those with a cell first.
+        """
+        config, cells, sites = self.config, self.data.cells("val"), self.val_sites
+        tiles = _tiles_of(sites.pictures, config)
+        if 0 < config.val_tiles < len(tiles):
+            corners = (sites.cells[:, 1:3] // config.tile_px * config.tile_px).astype(int).tolist()
+            homes = [(index, (x, y)) for index, (x, y) in zip(cells.image_index.tolist(), corners, strict=True)]
+            shuffled, with_cells = [tiles[n] for n in generator(0, Use.ORDER).permutation(len(tiles))], set(homes)
+            tiles = sorted(shuffled, key=lambda tile: tile not in with_cells)[: config.val_tiles]
+            cells = cells.select([home in tiles for home in homes])
+        return cells, {name: [at for of, at in tiles if of == index] for index, name in enumerate(cells.images.index)}

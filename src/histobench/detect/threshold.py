@@ -1,5 +1,7 @@
 """Choose the score above which a detection counts. Imports no PyTorch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -32,6 +34,16 @@ def best_threshold(found: LabelSet, cells: LabelSet, config: DetectorConfig) -> 
     values = np.array([f1(choice, config.threshold_smoothing) for choice in choices])
     best = choices[values == values.max()]
     return float(best[len(best) // 2]), f1(best[len(best) // 2], 0)
+
+
+def best_thresholds(
+    found: LabelSet, cells: LabelSet, classes: Sequence[str], config: DetectorConfig
+) -> dict[str, float]:
+    """Return the best threshold of each class. A detection can hit only a cell of the class that it names."""
+    return {
+        name: best_threshold(*(points.select(points.points["label"] == name) for points in (found, cells)), config)[0]
+        for name in classes
+    }
 
 
 def box_ap(found: LabelSet, cells: LabelSet, side_px: float) -> float:

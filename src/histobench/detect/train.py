@@ -1,5 +1,6 @@
 """Train a cell detector, from images and point labels to a report."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,16 @@ from typing import Any
 from histobench.detect import results
 from histobench.detect.config import RECIPES, DetectorConfig, make_config
 from histobench.detect.data import DetectionData, detection_data
+from histobench.detect.earlier import continued_config
 from histobench.detect.inference import in_images
 from histobench.detect.model import build_detector
 from histobench.detect.pictures import Picture
 from histobench.detect.run import DetectorRun
-from histobench.detect.storage import TrainedDetector, save_detector
+from histobench.detect.storage import TrainedDetector, continuing, save_detector
 from histobench.detect.task import DetectionTask
-from histobench.detect.threshold import best_threshold
-from histobench.errors import counted
-from histobench.labels.model import LabelSet
+from histobench.detect.threshold import best_thresholds
+from histobench.errors import counted, listing
+from histobench.labels.model import HARD_NEGATIVE, LabelSet
 from histobench.labels.reading import Source
 from histobench.models.devices import World
 from histobench.models.seeding import Use, seed_globals
@@ -26,7 +28,11 @@ from histobench.training.identity import unwraps
 from histobench.training.lifecycle import check_config, run_once, unused_settings
 from histobench.training.loop import Loop
 from histobench.training.optimiser import freeze_early_stages, note_nothing_frozen, resolve
+from histobench.training.recipes import by_setting_name
 from histobench.training.tracking import Tracker
+
+_CELL_SIZE = {"model_mpp", "stride", "box_px", "anchors_px"}
+"""Whoever sets one of these has fitted the recipe to their cells already."""
 
 
 def train_detector(
@@ -34,7 +40,7 @@ def train_detector(
     labels: Source,
     out: str | Path,
     *,
-    recipe: str | Path = "fast",
+    recipe: str | Path | None = None,
     **settings: Any,
 ) -> DetectorRun:
     """Train a cell detector, choose its threshold, test it and write a report.
@@ -45,8 +51,11 @@ def train_detector(
         images: An image table, with each image's case and split.
         labels: Point labels: a label set, or a file or folder in any label format.
         out: The run's folder.
-        recipe: The name of a built-in recipe, or a YAML file of settings.
-        **settings: Any other settings of the recipe, such as `model`, `epochs` or `label`.
+        recipe: The name of a built-in recipe, or a YAML file of settings. By default "fast", or "nuclei" if the cells
+            lie close together, or that of the run that is continued.
+        **settings: Any other settings of the recipe, such as `model` or `epochs`. `label` is the class to find or a
+            list of several, `ignore` the classes that are neither found nor background, `regions` the outlines of what
+            is labelled, and `start_from` an earlier run to continue.
 
     Example:
         >>> quick = {"model": "test_resnet", "weights": "none", "epochs": 1, "model_mpp": "native", "test_views": 1}
@@ -57,12 +66,32 @@ def train_detector(
     """
     sources = labels.sources if isinstance(labels, LabelSet) else [labels]
     places = {"data": str(Path(images).absolute()), "labels": str(Path(sources[0]).absolute()) if sources else ""}
-    config = make_config(recipe, {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()} | places)
+    given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
+    given, run = by_setting_name(given) | places, RunFolder(Path(out))
+    config = _configured(recipe, given, run)
     check_config(config)
+    run.refuse_other_files()
+    data = detection_data(config, labels)
+    if config.recipe == "fast" and not config.start_from and data.is_crowded:
+        if recipe is None and not run.exists() and not given.keys() & _CELL_SIZE:
+            log.info("The cells lie close together, so the recipe is nuclei. --recipe chooses another.")
+            config = _configured("nuclei", given, run)
+        elif not given.keys() & _CELL_SIZE and config.stride == 8:
+            log.warning("The cells lie close together, and the recipe fast will merge many. See --recipe nuclei.")
     for note in unused_settings(config, RECIPES, settings, here=True):
         log.warning(note)
-    RunFolder(Path(out)).refuse_other_files()
-    return run_detector(config, detection_data(config, labels), Path(out))
+    return run_detector(config, data, run.path)
+
+
+def _configured(recipe: str | Path | None, given: dict[str, Any], run: RunFolder) -> DetectorConfig:
+    """Return the settings. With no recipe, it is that of the run that is continued, or of the one that is resumed."""
+    begun = run.record().get("settings", {}).get("recipe") if run.exists() else None
+    if earlier := RECIPES.values(recipe or "fast", given).get("start_from"):
+        config = continued_config(Path(str(earlier)), recipe, given)
+    else:
+        config = make_config(recipe or ("nuclei" if begun == "nuclei" else "fast"), given)
+    paths = {key: str(Path(path).absolute()) for key in ("regions", "start_from") if (path := getattr(config, key))}
+    return config.model_copy(update=paths)
 
 
 def run_detector(config: DetectorConfig, data: DetectionData, out: Path) -> DetectorRun:
@@ -83,53 +112,56 @@ class DetectorFit:
         if config.model_mpp == "native" and images["mpp"].notna().all():
             config = config.model_copy(update={"model_mpp": float(data.split("train").images["mpp"].median())})
         seed_globals(config.seed, Use.INITIAL_WEIGHTS)
-        self.model = build_detector(config)
+        self.earlier = Path(config.start_from) if config.start_from else None
+        self.model = continuing(self.earlier, config) if self.earlier else build_detector(config)
         self.config = self.model.config = resolve(self.model.config, self.model.backbone)
         staged = self.model if unwrap else self.model.backbone
         self.frozen = freeze_early_stages(staged, int(self.config.freeze_stride), unwrap=unwrap)
         rows = progress(images.itertuples(), what="Reading", unit="images", total=len(images))
-        self.pictures = {row.Index: Picture(row.file, row.mpp, config).keep_decoded(row.digest) for row in rows}
+        self.pictures = {
+            row.Index: Picture(row.file, row.mpp, config, data.regions.get(row.Index)).keep_decoded(row.digest)
+            for row in rows
+        }
 
     def begin(self, run: RunFolder, asked: DetectorConfig) -> None:
         data = self.data
-        results.store_data(run, data)
-        for note in data.labels.notes:
-            log.info(f"note: {note}")
+        results.store_data(run, data, self.earlier)
         mines = asked.mine_tiles and asked.epochs > 1
-        if asked.at_hard_negative and not mines and data.split("train").points["label"].eq(data.label).all():
+        if asked.at_hard_negative and not mines and HARD_NEGATIVE not in data.split("train").counts:
             log.warning("at_hard_negative has no effect: none is labelled or mined, so those crops are taken anywhere.")
         if not self.frozen:
             note_nothing_frozen(asked)
         train = data.cells("train")
         images, cases = counted(len(train.images), "training image"), counted(train.images["case"].nunique(), "case")
-        model = f"{self.config.model} (weights {self.config.weights}) on {self.world.device}"
-        log.info(f"{model}: {len(train.points):,} of the class {data.label} on {images} of {cases}.")
+        model = f"{self.config.model} (weights {self.earlier or self.config.weights}) on {self.world.device}"
+        log.info(f"{model}: {len(train.points):,} of the class {listing(data.classes, 20)} on {images} of {cases}.")
 
     def run(self, run: RunFolder, tracker: Tracker) -> dict[str, Any]:
         self.model.move_to(self.world.device)
         task = DetectionTask(self.model, self.data, self.pictures, run.path / "mined", self.world)
         loop = Loop(task, self.config, run, self.world)
         loop.fit(tracker.epoch)
-        return loop.facts() | {"threshold": self.world.on_main(lambda: self._store(run))}
+        return loop.facts() | self.world.on_main(lambda: self._store(run))
 
-    def _store(self, run: RunFolder) -> float:
-        """Choose and return the threshold, and store the model and its detections.
+    def _store(self, run: RunFolder) -> dict[str, Any]:
+        """Choose the threshold, store the model and its detections, and return the facts for `run.json`.
 
         The threshold is fixed before the test images are looked at.
         """
         data, config = self.data, self.config
 
         def detected(*splits: str) -> LabelSet:
-            return in_images(self.model, self.pictures, data.split(*splits).images, data.label)
+            found = in_images(self.model, self.pictures, data.split(*splits).images, data.label)
+            return data.scorable(found, config.distance)
 
         found = detected(*config.threshold_on)
-        threshold, _ = best_threshold(found, data.cells(*config.threshold_on), config)
-        save_detector(run.weights_file, TrainedDetector(self.model, data.label, threshold))
+        thresholds = best_thresholds(found, data.cells(*config.threshold_on), data.classes, config)
+        save_detector(run.weights_file, trained := TrainedDetector(self.model, data.label, 0).at(thresholds))
         for split in ("val", "test"):
             if len(names := data.split(split).images.index):
                 of_split = found.on_images(names) if split in config.threshold_on else detected(split)
                 results.store_predictions(run, split, of_split)
-        return threshold
+        return {"threshold": trained.threshold, "thresholds": trained.thresholds}
 
     def finish(self, run: RunFolder) -> dict[str, Estimate]:
         result = results.score_and_report(run, self.data)

@@ -13,13 +13,13 @@ from histobench.classify import inference as whole
 from histobench.classify.inference import trial_patches
 from histobench.classify.model import Classifier
 from histobench.detect.inference import scored_anchors
-from histobench.detect.model import AXES, Detector
+from histobench.detect.model import Detector
 from histobench.detect.storage import TrainedDetector
 from histobench.files.documents import plain, write_json
 from histobench.inference.engine import difference, trial_images
 from histobench.inference.onnx_models import INPUT, Axes, OnnxNetwork, tracing, write_onnx
 
-_DETECTOR_AXES = dict(zip((INPUT, "scores", "boxes"), AXES.values(), strict=True))
+_DETECTOR_NAMES = (INPUT, "scores", "boxes", "classes")  # the last only with several classes
 
 
 class _WholeDetector(nn.Module):
@@ -27,9 +27,9 @@ class _WholeDetector(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, boxes = scored_anchors(self.model, pixels, self.model.config, self.model.config.test_views)
-        return logits.sigmoid(), boxes
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        logits, boxes, *classes = scored_anchors(self.model, pixels, self.model.config, self.model.config.test_views)
+        return logits.sigmoid(), boxes, *(of_each.softmax(dim=-1) for of_each in classes)
 
 
 def _written(folder: Path, network: nn.Module, example: Tensor, axes: Axes, facts: dict[str, Any]) -> OnnxNetwork:
@@ -73,16 +73,18 @@ def write_detector(trained: TrainedDetector, folder: Path) -> float:
     facts = {
         "kind": "detector",
         "architecture": config.model,
-        "classes": [trained.label],
+        "classes": list(trained.thresholds),
         "mpp": None if config.model_mpp == "native" else config.model_mpp,
         "input": f"{INPUT}: uint8 RGB of shape (batch, height, width, 3), with sides that are multiples of 32",
         "preprocessing": {key: getattr(trained.model.preprocessing, key) for key in ("mean", "std")}
         | {"views": config.test_views},
         "inside_the_model": ["mean", "std", "views"],
         "threshold": trained.threshold,
+        "thresholds": trained.thresholds,
     } | {key: getattr(config, key) for key in ("stride", "context_px", "nms_iou", "radius")}
-    exported = _written(folder, network, trial_images(1, 64, 96), _DETECTOR_AXES, facts)
+    axes = dict(zip(_DETECTOR_NAMES, trained.model.axes.values(), strict=False))
+    exported = _written(folder, network, trial_images(1, 64, 96), axes, facts)
     with tracing("ONNX"):
         original, results = (run(trial_images(2, 160, 128)) for run in (network, exported))
     # As logits too, since on images without a cell every score is near 0.
-    return difference(*([scores, torch.logit(scores, 1e-3), boxes] for scores, boxes in (original, results)))
+    return difference(*([scores, torch.logit(scores, 1e-3), *rest] for scores, *rest in (original, results)))

@@ -52,11 +52,13 @@ class Winner(Result):
 
 
 @dataclass(frozen=True)
-class DetectionScores(Result, keys="**_first label **protocol images resampled=unit **_crossed notes", rows="_scores"):
+class DetectionScores(
+    Result, keys="**_first label **protocol images resampled=unit **_crossed **_classes notes", rows="_scores"
+):
     """The scores of detections.
 
     `table` has each model against each label set, ordered by model. The properties `tp` to `f1` are those of its first
-    entry.
+    entry. A detector of several classes also has each one's scores, in `per_class`.
     """
 
     label: str
@@ -69,6 +71,7 @@ class DetectionScores(Result, keys="**_first label **protocol images resampled=u
     sources: tuple[Path, ...]
     notes: list[str]
     filters: list[str] = field(default_factory=list, kw_only=True)
+    per_class: dict[str, "DetectionScores"] = field(default_factory=dict)
 
     @property
     def tp(self) -> int:
@@ -102,6 +105,20 @@ class DetectionScores(Result, keys="**_first label **protocol images resampled=u
     def winner_changes(self) -> bool:
         """Whether no model has the highest F1 under every label set. That may be chance: `differences` test it."""
         return bool(self.winners) and not set.intersection(*(set(w.detections) for w in self.winners))
+
+    @property
+    def mean_f1(self) -> Estimate | None:
+        """The mean of the F1 in `per_class`, over the classes that have a label or a detection."""
+        known = [one._first.figures["f1"] for one in self.per_class.values() if one.f1.value is not None]
+        if not known:
+            return None
+        deviations = np.mean([one.deviations for one in known], axis=0)
+        parts = ((float(deviations @ deviations), min(one.parts[0][1] for one in known)),)
+        return Figure(float(np.mean([one.value for one in known])), deviations, known[0].span, parts).estimate()
+
+    @property
+    def _classes(self) -> dict[str, Any]:
+        return {"per_class": self.per_class, "mean_f1": self.mean_f1} if self.per_class else {}
 
     @property
     def _first(self) -> PairScore:

@@ -1,6 +1,6 @@
 """The results of label work as sentences and tables, the same in the terminal and in the reports."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ _HEADINGS = {"a": "A", "b": "B", "only_a": "Only A", "only_b": "Only B", "tp": "
     "area_mm2": "Area (mm²)"
 }
 _HEADINGS |= {"n": "Cells", "fleiss_kappa": "Fleiss' kappa", "krippendorff_alpha": "Krippendorff's alpha", "ap": "AP"}
+_COUNTED = ("Threshold", "TP", "FP", "FN", "Precision", "Recall", "F1")
 MAX_PAIRS_SHOWN = 10
 
 
@@ -251,6 +252,10 @@ def _cross_section(result: DetectionScores, short: dict[str, str]) -> TextTable:
     return section("Cross table", ["", *(short[name] for name in truths)], rows)
 
 
+def _counted_rows(parts: Mapping[str, DetectionScores]) -> list[tuple[object, ...]]:
+    return [(name, s.table[0].threshold, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in parts.items()]
+
+
 def score_sections(result: DetectionScores) -> list[TextTable]:
     short, named = short_names(result), list(zip(pair_names(result), result.table, strict=True))
     pooled = [(name, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in named]
@@ -258,6 +263,7 @@ def score_sections(result: DetectionScores) -> list[TextTable]:
     sections = [
         *([_cross_section(result, short)] if differences else []),
         section("Pooled over the images", ["", "TP", "FP", "FN", "Precision", "Recall", "F1"], pooled),
+        section(f"Each class (mean F1 {result.mean_f1})", ["Class", *_COUNTED], _counted_rows(result.per_class)),
         section("Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences),
         *_all_thresholds(named),
     ]

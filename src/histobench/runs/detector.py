@@ -1,5 +1,6 @@
 """The results of a detector's finished run, for Python callers. Everything comes from the files in its folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from histobench.cohort.splits import split_key
 from histobench.errors import InputError, listing
@@ -15,11 +17,14 @@ from histobench.files.tables import read_own_table
 from histobench.labels.alignment import Distance, positions
 from histobench.labels.cross_table import DetectionScores, score_detections
 from histobench.labels.model import LabelSet
+from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
+from histobench.stats.intervals import Estimate
 from histobench.stats.matching import highest_nearby, match_points
 
 MISTAKES_SHOWN = 18
+_STEP = 1e-7  # scores are stored with seven decimals
 
 
 def stored_points(file: Path, images: pd.DataFrame, name: str) -> LabelSet:
@@ -38,9 +43,24 @@ def scored(found: Any, truth: Any, distance: Distance, **options: Any) -> Detect
     return score_detections(found, truth, **options)
 
 
+def on_one_threshold(found: pd.DataFrame, own: Mapping[str, float], common: Mapping[str, float]) -> pd.DataFrame:
+    """Move each detection's logit so that its class's `own` threshold falls on the `common` one.
+
+    The same detections count as before, and those of several folds or classes can be ranked together.
+    """
+    scores, (before, after) = found["score"], (found["label"].map(each).astype(float) for each in (own, common))
+    logits = [special.logit(values.clip(_STEP, 1 - _STEP)) for values in (scores, before, after)]
+    moved = special.expit(logits[0] - logits[1] + logits[2]).round(7)
+    return found.assign(score=np.where(scores > before, np.maximum(moved, after + _STEP), np.minimum(moved, after)))
+
+
 @dataclass(frozen=True)
-class DetectorResult(Result, keys="run=path report threshold test **scores", rows="split=_scores"):
-    """A detector's finished run: its threshold, detections and scores."""
+class DetectorResult(Result, keys="run=path report threshold test **scores **_further", rows="split=_scores"):
+    """A detector's finished run or evaluation: its threshold, detections and scores.
+
+    With several classes, `test` and `val` say how well cells are found whatever their class, and `per_class` how well
+    each class is.
+    """
 
     path: Path
 
@@ -50,7 +70,13 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
 
     @property
     def threshold(self) -> float:
+        """The score above which a detection counts. With several classes, the lowest of `thresholds`."""
         return self.record["threshold"]
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Each class's threshold, also if there is only one."""
+        return self.record.get("thresholds") or {self.record["label"]: self.threshold}
 
     @cached_property
     def distance(self) -> Distance:
@@ -62,7 +88,7 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
 
     def cells(self, split: str) -> LabelSet:
         labels = stored_points(RunFolder(self.path).labels_file, self.images[self.images["split"] == split], "labels")
-        return labels.select(labels.points["label"] == self.record["label"])
+        return labels.select(labels.points["label"].isin(self.thresholds))
 
     def detections(self, split: str) -> LabelSet:
         """Return a split's stored detections, including those below the threshold."""
@@ -85,7 +111,7 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
         if split not in stored:
             raise InputError(f"{self.path} has no {split} detections. It has: {listing(stored)}.")
         found = self.detections(split)
-        points = found.points[found.points["score"] > (self.threshold if threshold is None else threshold)]
+        points = (self._counted(found) if threshold is None else found.select(found.points["score"] > threshold)).points
         return points.join(found.images[["case", "mpp"]], on="image").reset_index(drop=True)
 
     def to_labels(self, *, every_score: bool = False) -> LabelSet:
@@ -97,24 +123,61 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
         found = self.detections(self.main_split)
         others = tuple(name for name in self.images["image"] if name not in found.images.index)
         note = f"These are its detections on the {self.main_split} images. Its threshold is {self.threshold:g}."
-        found = replace(found, name=self.path.resolve().name, excluded_images=others).noting(note)
-        return found if every_score else found.select(found.points["score"] > self.threshold)
+        if every_score and len(self.thresholds) > 1:  # whoever asks for every score cuts them at `threshold`
+            found = replace(found, points=self._on_lowest_threshold(found))
+            note += " Each class's scores are moved so that its own threshold falls on that."
+        else:
+            found = found if every_score else self._counted(found)
+        return replace(found, name=self.path.resolve().name, excluded_images=others).noting(note)
+
+    def _counted(self, found: LabelSet) -> LabelSet:
+        return found.select(found.points["score"] > found.points["label"].map(self.thresholds).astype(float))
+
+    def _on_lowest_threshold(self, found: LabelSet) -> pd.DataFrame:
+        return on_one_threshold(found.points, self.thresholds, dict.fromkeys(self.thresholds, self.threshold))
+
+    def _as_one_class(self, split: str) -> tuple[LabelSet, LabelSet]:
+        """Return a split's detections, which count above `threshold`, and its cells, with no regard to class."""
+        found, cells, label = self.detections(split), self.cells(split), self.record["label"]
+        if len(self.thresholds) == 1:
+            return found, cells
+        found = replace(found, points=self._on_lowest_threshold(found).assign(label=label))
+        return found, replace(cells, points=cells.points.assign(label=label))
 
     @cached_property
     def scores(self) -> dict[str, DetectionScores]:
-        options = {"threshold": self.threshold, "label": self.record["label"]}
-        splits = RunFolder(self.path).scored_splits()
-        found = {split: scored(self.detections(split), self.cells(split), self.distance, **options) for split in splits}
-        optimistic = "The threshold was chosen on these cases, so these figures are optimistic."
-        return found | {"val": replace(found["val"], notes=[optimistic, *found["val"].notes])}
+        return {split: self._scored(split) for split in RunFolder(self.path).scored_splits()}
+
+    def _scored(self, split: str) -> DetectionScores:
+        label, options = self.record["label"], {"distance": self.distance}
+        whole = scored(*self._as_one_class(split), threshold=self.threshold, label=label, **options)
+        notes: list[str] = [Alert(note) for note in self.record.get("cautions", [])]
+        notes += ["The threshold was chosen on these cases, so these figures are optimistic."] * (split == "val")
+        per_class = {}
+        for name, threshold in self.thresholds.items() if len(self.thresholds) > 1 else ():
+            own = (
+                points.select(points.points["label"] == name) for points in (self.detections(split), self.cells(split))
+            )
+            per_class[name] = scored(*own, threshold=threshold, label=name, **options)
+        notes += [Remark(f"For the class {label}, any detection can hit any cell.")] * bool(per_class)
+        return replace(whole, per_class=per_class, notes=notes + whole.notes)
+
+    @property
+    def per_class(self) -> dict[str, DetectionScores]:
+        """With several classes, each one's scores on the test split, or else on val."""
+        return self.scores[self.main_split].per_class
+
+    @property
+    def mean_f1(self) -> Estimate | None:
+        return self.scores[self.main_split].mean_f1
 
     @property
     def test(self) -> DetectionScores | None:
         return self.scores.get("test")
 
     @property
-    def val(self) -> DetectionScores:
-        return self.scores["val"]
+    def val(self) -> DetectionScores | None:
+        return self.scores.get("val")
 
     @property
     def main_split(self) -> str:
@@ -124,16 +187,24 @@ class DetectorResult(Result, keys="run=path report threshold test **scores", row
     def report(self) -> Path:
         return RunFolder(self.path).report_file
 
-    def mistakes(self) -> pd.DataFrame:
-        """Return the false positives with the highest scores, and the missed cells with the lowest."""
-        every, cells, distance = self.detections(self.main_split), self.cells(self.main_split), self.distance
+    def mistakes(self, limit: int | None = MISTAKES_SHOWN) -> pd.DataFrame:
+        """Return the false positives with the highest scores, and the missed cells with the lowest: `limit` of each."""
+        (every, cells), distance = self._as_one_class(self.main_split), self.distance
         scores, truth = every.points["score"].to_numpy(), positions(cells, distance.unit)
-        found = every.select(scores > self.threshold)
+        counts = scores > self.threshold
+        found, limit = every.select(counts), len(scores) + len(truth) if limit is None else limit
         pairs = match_points(truth, positions(found, distance.unit), distance.value)
         nearby = np.maximum(highest_nearby(truth, positions(every, distance.unit), scores, distance.value), 0)
-        false = found.points.drop(index=pairs.b).nlargest(MISTAKES_SHOWN, "score").assign(kind="false positive")
-        missed = cells.points.assign(score=nearby, kind="missed").drop(index=pairs.a).nsmallest(MISTAKES_SHOWN, "score")
+        false = self.detections(self.main_split).select(counts).points.assign(kind="false positive").drop(index=pairs.b)
+        missed = self.cells(self.main_split).points.assign(score=nearby, kind="missed").drop(index=pairs.a)
+        false, missed = false.nlargest(limit, "score"), missed.nsmallest(limit, "score")
         return pd.concat([false, missed], ignore_index=True)
+
+    @property
+    def _further(self) -> dict[str, Any]:
+        """The JSON keys that only some runs have."""
+        several = {"thresholds": self.thresholds, "per_class": self.per_class, "mean_f1": self.mean_f1}
+        return several if self.per_class else {}
 
     @property
     def _scores(self) -> dict[str, Any]:
