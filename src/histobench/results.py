@@ -58,10 +58,10 @@ class Result:
         """Return the main table: a row for each metric, model, reader or image. Intervals are `low` and `high`."""
         if self._rows:
             label, _, name = self._rows.rpartition("=")
-            return _table(attrgetter(name)(self), label)
+            return rows_as_frame(attrgetter(name)(self), label)
         values = self.to_dict()
         estimates = {key: value for key, value in values.items() if _is_estimate(value)}
-        return _table(estimates, "metric") if estimates else _table([values])
+        return rows_as_frame(estimates, "metric") if estimates else rows_as_frame([values])
 
     def __repr__(self) -> str:
         shown = [
@@ -108,7 +108,7 @@ class Divisible(Result):
     def to_frame(self) -> pd.DataFrame:
         if self.by_column is None:
             return super().to_frame()
-        return _table({name: one.stratum_row for name, one in self.by.items()}, "value")
+        return rows_as_frame({name: one.stratum_row for name, one in self.by.items()}, "value")
 
 
 def as_html(title: str, frame: pd.DataFrame, notes: list[str]) -> str:
@@ -153,7 +153,8 @@ def _cells(row: Any, prefix: str = "") -> dict[str, Any]:
     return cells
 
 
-def _table(rows: Any, label: str = "") -> pd.DataFrame:
+def rows_as_frame(rows: Any, label: str = "") -> pd.DataFrame:
+    """Return a row for each result or mapping. If `rows` is a mapping, its keys are the index, called `label`."""
     if isinstance(rows, pd.DataFrame):
         return rows.copy()
     if isinstance(rows, Mapping):

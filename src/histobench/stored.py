@@ -43,6 +43,7 @@ def write_report(
     split: str | None = None,
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
+    rank_by: str | None = None,
 ) -> Report:
     """Write `report.html` from stored predictions, with `methods.md` and tables for a paper. Needs no PyTorch.
 
@@ -54,6 +55,8 @@ def write_report(
         split: Which rows of files with a `split` column. By default test.
         positive: The positive one of a file's two classes. By default that of the runs, or else the second.
         columns: The column of a file for a role, such as {"label": "diagnosis"}.
+        rank_by: What a leaderboard is ranked and tested by: "auroc", "f1" or "patient_auroc", or at the operating point
+            "balanced_accuracy", "sensitivity", "specificity" or "operating_point_f1". By default, as the sweep asked.
 
     Example:
         >>> write_report("runs/classifier").page.name
@@ -62,7 +65,9 @@ def write_report(
         >>> len(write_report({"ours": "runs/classifier", "theirs": theirs}, out="both").to_frame())
         2
     """
-    root, imported = folder_to_report([folder, *others], out=out, split=split, positive=positive, columns=columns)
+    root, imported = folder_to_report(
+        [folder, *others], out=out, split=split, positive=positive, columns=columns, rank_by=rank_by
+    )
     for one in imported:
         write_run_report(RunResult(one))
     if (run := RunFolder(root)).exists():
@@ -73,4 +78,4 @@ def write_report(
         return Report(run.report_file)
     if (root / STUDY).exists():
         return Report(write_study_report(StudyResult(root)))
-    return write_leaderboard(root)
+    return write_leaderboard(root, rank_by)

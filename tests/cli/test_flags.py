@@ -56,7 +56,8 @@ WALK = {
     "detect recipe": ("fast", {}),
     "report": (
         "{d}/a.csv",
-        {key: SCORING[key] for key in ("--split", "--positive", "--column", "--json")} | {"--out": "o"},
+        {key: SCORING[key] for key in ("--split", "--positive", "--column", "--json")}
+        | {"--out": "o", "--rank-by": "f1"},
     ),
     "data list": ("", {"--json": ""}),
     "data audit": ("{d}/patches.csv", GROUPING | {"--paper-split": ""}),

@@ -75,3 +75,14 @@ def test_nothing_but_an_earlier_report_is_written_over(classifier):
     write_report("good.csv", out="one")
     write_report("poor.csv", out="one")
     assert score("one").auroc == score("poor.csv").auroc
+
+
+def test_val_rows_give_a_file_its_operating_point():
+    val = made_up(2, 5).assign(
+        split="val", id=lambda rows: "v" + rows["id"], patient=lambda rows: "v" + rows["patient"]
+    )
+    table = pd.concat([val, made_up(2).assign(split="test")], ignore_index=True)
+    (board,) = write_report({"with": table, "without": "poor.csv"}, out="o", rank_by="specificity").leaderboard.datasets
+    expected = score(table, split="test", operating_point="balanced_accuracy").operating_point
+    assert board.standings[0].operating_point["specificity"] == expected.specificity
+    assert board.standings[1].verdict == "not testable" and board.warnings[0].startswith("Not ranked")

@@ -5,9 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from histobench import detect_cells, run_study, run_sweep, train
+from histobench.classify.config import FinetuneConfig
+from histobench.leaderboard.entries import LATER_SETTINGS, NOT_OF_AN_ARM
 from histobench.sweep.dispatch import Place
+from histobench.training.recipes import Recipes
 
 
 @pytest.fixture
@@ -19,18 +23,51 @@ def asked(run):
     return json.loads((run / "run.json").read_text())["settings"]
 
 
-def test_a_sweep_and_its_run_are_not_trained_again(stored, caplog):
+def test_a_sweep_and_its_run_are_not_trained_again(stored):
     (run,) = stored.glob("sweep/runs/*/*")
     settings, weights = asked(run), (run / "model.safetensors").read_bytes()
     result = run_sweep(settings | {"datasets": [str(stored / "patches")]}, stored / "sweep")
     assert [(entry["folder"], entry["skipped"]) for entry in result.runs] == [(str(run), True)]
     train(stored / "patches", run, **settings)
-    assert (run / "model.safetensors").read_bytes() == weights and "earlier histobench" not in caplog.text
+    assert (run / "model.safetensors").read_bytes() == weights
 
 
-def test_a_study_is_not_trained_again(stored, monkeypatch):
-    jobs, runs = [], sorted(stored.glob("study/runs/*/*"))
-    monkeypatch.setattr(Place, "carry_out", lambda _, to_do, *__: jobs.extend(to_do))
+@pytest.fixture
+def jobs(monkeypatch):
+    """The runs that would be trained, with built-in recipes that have gained a setting, whatever else they have."""
+    to_train, text = [], Recipes.text
+    gained = {"classify": {"balance": "sampling"}, "detect": {"scanner_jitter": 0.5}}
+    monkeypatch.setattr(
+        Recipes, "text", lambda own, name: yaml.safe_dump(yaml.safe_load(text(own, name)) | gained[own.folder])
+    )
+    monkeypatch.setattr(Place, "carry_out", lambda _, to_do, *__: to_train.extend(to_do))
+    monkeypatch.setattr("histobench.sweep.train.write_leaderboard", lambda _: None)
+    monkeypatch.setattr("histobench.study.train.write_study_report", lambda _: None)
+    return to_train
+
+
+def test_a_sweep_goes_on_by_the_recipe_that_it_began_with(stored, jobs, caplog):
+    (run,) = stored.glob("sweep/runs/*/*")
+    spec = asked(run) | {"datasets": [str(stored / "patches")]}
+
+    def to_train(**changes):
+        jobs.clear()
+        run_sweep(spec | changes, stored / "sweep")
+        return [(job.settings["seed"], job.settings["balance"]) for job in jobs]
+
+    assert to_train(seed=[42, 1]) == [(1, "none")] and "goes on without" in caplog.text
+    assert to_train(balance=["none", "sampling"]) == to_train(balance="sampling") == [(42, "sampling")]
+    assert to_train(epochs=3) == [(42, "sampling")]  # no stored run is asked for, so nothing holds the recipe back
+
+
+def test_a_leaderboard_knows_the_settings_that_came_later(stored):
+    (run,) = stored.glob("sweep/runs/*/*")
+    defaults = FinetuneConfig(recipe="fast").identity()
+    assert {key: defaults[key] for key in set(defaults) - {*asked(run), *NOT_OF_AN_ARM}} == LATER_SETTINGS
+
+
+def test_a_study_is_not_trained_again(stored, jobs):
+    runs = sorted(stored.glob("study/runs/*/*"))
     settings = {key: value for key, value in asked(runs[0]).items() if key != "min_score"}
     result = run_study(
         stored / "cells/images.csv", [stored / "cells/labels.csv"], stored / "study", folds=2, **settings

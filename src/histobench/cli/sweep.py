@@ -111,6 +111,14 @@ def report(
     split: Annotated[str | None, typer.Option(help="The rows of files with a split column. Default: test.")] = None,
     positive: Positive = None,
     column: Columns = None,
+    rank_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="METRIC",
+            help="auroc, f1 or patient_auroc; or at the operating point, balanced_accuracy, sensitivity, specificity "
+            "or operating_point_f1. Default: the sweep's rank_by, or auroc.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the HTML report, with figures, tables and a methods paragraph for a paper."""
@@ -118,7 +126,8 @@ def report(
 
     parts = (text.partition("=") if not Path(text).exists() else (text, "", "") for text in sources)
     named = [{first: rest} if first and rest else first + sign + rest for first, sign, rest in parts]
-    written = write_report(named, out=out, split=split, positive=positive, columns=mapping("--column", column))
+    columns = mapping("--column", column)
+    written = write_report(named, out=out, split=split, positive=positive, columns=columns, rank_by=rank_by)
     print_json(written) if as_json else _print_report(written)
 
 

@@ -8,19 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from histobench.errors import InputError
+from histobench.errors import InputError, counted
 from histobench.leaderboard.entries import Entry
-from histobench.leaderboard.scores import ScoredRun, Standing
-from histobench.notes import about
+from histobench.leaderboard.metrics import DEFAULT_METRIC, METRIC_WORDS, METRICS, what_it_takes
+from histobench.leaderboard.scores import FoldScore, ScoredRun, Standing, Verdict
+from histobench.notes import Alert, Caveat, about
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import METRIC_NAMES, gap_warning, interval_notes
 from histobench.stats.intervals import Figure, holm
+from histobench.stats.power import LEVEL, power_of
+
+_POOLING_GAP = 0.02
 
 
 @dataclass(frozen=True)
-class DatasetBoard(Result, keys="dataset=name split **_sizes standings warnings notes", rows="standings"):
-    """The leaderboard of one dataset. `standings` are its rows, one for each model, from the highest AUROC down."""
+class DatasetBoard(
+    Result, keys="dataset=name split **_sizes ranked_by=metric folds standings warnings notes", rows="standings"
+):
+    """The leaderboard of one dataset. `standings` are its rows, one for each model, from the best by `metric` down."""
 
     name: str
     split: str
@@ -28,13 +34,31 @@ class DatasetBoard(Result, keys="dataset=name split **_sizes standings warnings 
     standings: list[Standing]
     warnings: list[str]
     notes: list[str]
+    metric: str = DEFAULT_METRIC
+
+    @property
+    def metric_name(self) -> str:
+        return METRIC_WORDS[self.metric]
+
+    @property
+    def folds(self) -> list[str]:
+        """The names of the folds, if the figures are pooled out of fold."""
+        return list(self.standings[0].folds)
+
+    @property
+    def enough_patients(self) -> list[str]:
+        """Say what it would take to tell the best model from the next one, if the test did not."""
+        if len(self.standings) < 2 or not (power := self.standings[1].power):
+            return []
+        said = power.notes(self.metric_name, "patient" if self._sizes["groups"] else "patch")
+        return [f"{self.standings[0].arm} against {self.standings[1].arm}: {text}" for text in said]
 
     @property
     def _sizes(self) -> dict[str, Any]:
         return {key: self.audit["splits"][self.split][key] for key in ("n", "groups")}
 
 
-def board_of(root: Path, runs: list[ScoredRun], entries: list[Entry]) -> DatasetBoard:
+def board_of(root: Path, runs: list[ScoredRun], entries: list[Entry], metric: str = DEFAULT_METRIC) -> DatasetBoard:
     """Rank the runs of one dataset. `entries` tell how many seeds were planned."""
     name, split, folder = runs[0].entry.dataset, runs[0].split, RunFolder(root / runs[0].folder)
     if len({run.record["data_fingerprint"] for run in runs}) > 1:
@@ -46,26 +70,63 @@ def board_of(root: Path, runs: list[ScoredRun], entries: list[Entry]) -> Dataset
         )
         for arm in dict.fromkeys(run.entry.arm for run in runs)
     ]
-    standings.sort(key=lambda standing: -np.nan_to_num(standing.figure("auroc").value))
-    _test_against_best(standings)
+    standings.sort(key=lambda standing: -np.nan_to_num(standing.figure(metric).value, nan=-1))
     audit = folder.audit()
-    warnings = [f"Leakage: {leak}" for leak in audit["leakage"]] + audit["warnings"]
+    _test_against_best(standings, metric, audit["splits"][split]["groups"] or audit["splits"][split]["n"])
+    _pair_on_folds(standings)
+    warnings = [Alert(f"Leakage: {leak}") for leak in audit["leakage"]] + audit["warnings"]
     if audit["synthetic"]:
         warnings.insert(0, "The data is synthetic. These figures say nothing about real tissue.")
     if split == "val":
-        warnings.append("These are validation scores, which are optimistic if anything was chosen by them.")
+        warnings.append(Caveat("These are validation scores, which are optimistic if anything was chosen by them."))
+    if unranked := [s.arm for s in standings if s.estimate(metric) is None]:
+        why = f"for lack of {METRIC_WORDS[metric]}, which takes {what_it_takes(metric)}"
+        warnings.append(Alert(f"Not ranked, {why}: {'; '.join(unranked)}."))
     for standing in standings:
         gap = gap_warning(standing.val_auroc, standing.figure("auroc").value)
         warnings += [f"{standing.arm}: {w}" for w in (gap, *standing.runs[0].record.get("cautions", [])) if w]
     shown = {
-        f"{METRIC_NAMES[metric]} of {standing.arm}": standing.figure(metric)
+        f"{METRIC_NAMES.get(key, METRIC_WORDS[key])} of {standing.arm}": standing.figure(key)
         for standing in standings
-        for metric in standing.runs[0].figures
+        for key in dict.fromkeys((*METRICS, metric))
+        if all(key in run.figures for run in standing.runs)
     }
     notes = audit["notes"] + interval_notes(replace(folder.predictions(split), notes=()), shown)
-    return DatasetBoard(
-        name, split, audit, standings, warnings, notes + _import_notes(standings) + _seed_notes(standings)
-    )
+    notes += _fold_notes(standings, metric) + _import_notes(standings) + _seed_notes(standings)
+    board = DatasetBoard(name, split, audit, standings, warnings, notes, metric)
+    return replace(board, notes=board.enough_patients + notes)
+
+
+def _pair_on_folds(standings: list[Standing]) -> None:
+    best = standings[0]
+    for standing in standings:
+        for name, fold in standing.runs[0].folds.items():
+            figure = standing.fold_figure(name)
+            versus_best = None if standing is best else (figure - best.fold_figure(name)).estimate()
+            standing.folds[name] = FoldScore(fold.n, fold.groups, figure.estimate(), versus_best)
+
+
+def _fold_notes(standings: list[Standing], metric: str) -> list[str]:
+    if not (folds := standings[0].folds):
+        return []
+    notes: list[str] = [
+        Caveat(
+            f"The figures are pooled over {counted(len(folds), 'fold')}, the same for every model: each patch is "
+            "predicted by the model that did not see its fold. Intervals and tests allow for other test patients, and "
+            "not for other training data."
+        )
+    ]
+    apart = []
+    for standing in standings:
+        own = [value for fold in standing.folds.values() if (value := fold.estimate.value) is not None]
+        if len(own) > 1 and abs(np.mean(own) - (pooled := standing.figure(metric).value)) > _POOLING_GAP:
+            apart.append(f"{standing.arm} ({np.mean(own):.3f} and {pooled:.3f})")
+    if apart:
+        notes.append(
+            f"The mean of the folds' own {METRIC_WORDS[metric]} and the pooled one differ, as they do where folds "
+            f"differ in their models, sizes or shares of each class. Report both: {'; '.join(apart)}."
+        )
+    return notes
 
 
 def _import_notes(standings: list[Standing]) -> list[str]:
@@ -74,6 +135,8 @@ def _import_notes(standings: list[Standing]) -> list[str]:
         return []
     names = "; ".join(standing.arm for standing in imported)
     notes = [f"Made elsewhere, so it cannot be checked that training left these patients out: {names}."]
+    if lacking := [s.arm for s in imported if not s.operating_point and any(o.operating_point for o in standings)]:
+        notes.append(f"No operating point, which takes labelled val rows in the file: {'; '.join(lacking)}.")
     notes += [note for s in imported for run in s.runs for note in about(s.arm, run.record.get("notes", []))]
     return list(dict.fromkeys(notes))
 
@@ -104,16 +167,19 @@ def pair_tests(figures: Sequence[Figure]) -> dict[tuple[int, int], float | None]
     return dict(zip(pairs, corrected([(figures[j] - figures[i]).p_value() for i, j in pairs]), strict=True))
 
 
-def _test_against_best(standings: list[Standing]) -> None:
-    """Test each model's AUROC against the best one's.
+def _test_against_best(standings: list[Standing], metric: str, patients: int) -> None:
+    """Test each model's figure against the best one's.
 
     The best is chosen on these same data, so Holm's correction is for all pairs of models, not only those with the
-    best.
+    best. The number of patients that a difference takes is for Holm's strictest level, and so on the safe side.
     """
-    figures = [standing.figure("auroc") for standing in standings]
+    figures = [standing.figure(metric) for standing in standings]
     standings[0].is_best = not np.isnan(figures[0].value)
     p_holm = pair_tests(figures)
     for j, standing in enumerate(standings[1:], 1):
         difference = figures[j] - figures[0]
         standing.versus_best, standing.p_value = difference.estimate(), difference.p_value()
         standing.p_holm = p_holm[0, j]
+        if standing.p_holm is not None:
+            level = LEVEL / sum(p is not None for p in p_holm.values())
+            standing.power = power_of(difference, patients, level=level, told_apart=standing.verdict == Verdict.WORSE)

@@ -6,7 +6,7 @@ with its weights and settings, over any datasets and seeds: a row of the leaderb
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,12 +17,21 @@ import filelock
 from histobench.errors import InputError, listing
 from histobench.files.conventions import distinct_names
 from histobench.files.documents import read_json, read_yaml, write_json
+from histobench.leaderboard.metrics import DEFAULT_METRIC
 from histobench.runs.folder import RunFolder
 from histobench.runs.likeness import model_difference
 
 NOT_OF_AN_ARM = frozenset(
     {"seed", "group_pattern", "group_column", "columns", "paper_split", "positive", "mpp", "folds"}
 )
+LATER_SETTINGS: dict[str, Any] = {
+    "operating_point": "balanced_accuracy",
+    "balance": "none",
+    "lora_rank": 0,
+    "lora_alpha": 16,
+}
+LATER_SETTINGS |= {"rotation_degrees": 0, "zoom": [1, 1], "translate": 0}
+"""The settings that the first release lacked, with the values that its runs had in effect."""
 FORMAT_VERSION = 1
 MANIFEST = "sweep.json"
 IMPORTED = "imported"
@@ -64,7 +73,7 @@ def without_pretraining(arm: dict[str, Any]) -> str:
     It holds all settings but the weights, their timm tag and the name.
     """
     model = arm["model"] if set(arm["model"]) & set(":/\\") else arm["model"].partition(".")[0]
-    return json.dumps(arm | {"model": model, "weights": None, "weights_digest": None, "name": None}, sort_keys=True)
+    return json.dumps(arm | {"model": model, "weights": None, "weights_version": None, "name": None}, sort_keys=True)
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,7 @@ class Manifest:
     runs: list[Entry]
     external: list[ExternalEntry] = field(default_factory=list)
     gathered: bool = False
+    rank_by: str = DEFAULT_METRIC
 
 
 def refuse_other_files(root: Path) -> None:
@@ -132,7 +142,8 @@ def stored_manifest(root: Path) -> Manifest:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{root} was written by a later histobench. Upgrade to open it.")
         external = [ExternalEntry(**found) for found in stored.get("external", [])]
-        return Manifest([Entry(**run) for run in stored["runs"]], external, stored.get("gathered", False))
+        others = {key: stored[key] for key in ("gathered", "rank_by") if key in stored}
+        return Manifest([Entry(**run) for run in stored["runs"]], external, **others)
     except (KeyError, TypeError) as error:
         raise InputError(f"{root / MANIFEST} is damaged, or was not written by histobench.") from error
 
@@ -179,17 +190,16 @@ def entries_of(root: Path, folders: list[str]) -> list[Entry]:
     """Name the datasets and the models of runs that no sweep has planned. `folders` are relative to `root`."""
     runs = {folder: RunFolder((root / folder).resolve()) for folder in folders}
     records = {folder: run.record() for folder, run in runs.items()}
-    sources = {}
+    sources, folds = {}, {}
     for folder, record in records.items():
         config = runs[folder].config_file
         sources[record["data_fingerprint"]] = record.get("task") or (
             read_yaml(config)["data"] if config.exists() else folder
         )
-    names = distinct_names(list(sources.values()))
-    datasets = {
-        fingerprint: f"{name} ({fingerprint[:6]})" if names.count(name) > 1 else name
-        for fingerprint, name in zip(sources, names, strict=True)
-    }
+        folds[record["data_fingerprint"]] = record["settings"].get("folds")
+    names = map(with_folds, distinct_names(list(sources.values())), folds.values())
+    datasets = dict(zip(sources, numbered(names), strict=True))
+    _mark_changed_files(records.values())
     _mark_edited_models(records.values())
     first_asked: dict[str, dict[str, Any]] = {}  # `auto`, and the value that it stood for, share a row
     arms = [
@@ -200,6 +210,33 @@ def entries_of(root: Path, folders: list[str]) -> list[Entry]:
         Entry(datasets[record["data_fingerprint"]], name, arm, record["settings"]["seed"], folder, folder)
         for (folder, record), arm, name in zip(records.items(), arms, name_arms(arms), strict=True)
     ]
+
+
+def with_folds(name: str, folds: int | str | None) -> str:
+    """Name a dataset after how it is cross-validated, if it is."""
+    return (
+        name if folds is None else f"{name}, {folds} folds" if isinstance(folds, int) else f"{name}, folds by {folds}"
+    )
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """Tell equal names apart: the second becomes "name (version 2)"."""
+    seen, found = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        found.append(name if seen[name] == 1 else f"{name} (version {seen[name]})")
+    return found
+
+
+def _mark_changed_files(records: Iterable[dict[str, Any]]) -> None:
+    """Number the versions of a model or weights file that changed between runs, so that each gets its own row."""
+    versions: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: record["started"]):
+        for kind, digests in record["inputs"].items():
+            known = versions[kind, record["settings"][kind]]
+            known += [digests] * (digests not in known)
+            if number := known.index(digests):
+                record["settings"]["weights_version" if kind == "weights" else "file_version"] = number + 1
 
 
 def _mark_edited_models(records: Iterable[dict[str, Any]]) -> None:
@@ -222,9 +259,6 @@ def _as_resolved(run: RunFolder, record: dict[str, Any]) -> str:
 
 
 def _arm_settings(record: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings that decide a run's row in the leaderboard.
-
-    They include hashes of the user's files, so runs from before and after a file changed get separate rows.
-    """
-    settings = {key: value for key, value in record["settings"].items() if key not in NOT_OF_AN_ARM}
-    return settings | {f"{kind}_digest": "".join(d[:6] for d in digests) for kind, digests in record["inputs"].items()}
+    """Return the settings that decide a run's row, which it shares with the same run of an earlier release."""
+    settings = record["settings"].items()
+    return {key: value for key, value in settings if key not in NOT_OF_AN_ARM and value != LATER_SETTINGS.get(key, ...)}

@@ -1,4 +1,4 @@
-"""How far each model's AUROC falls on an external test set, and whether the ranking of the models survives there."""
+"""How far each model falls on an external test set, and whether the ranking of the models survives there."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -11,18 +11,18 @@ import pandas as pd
 from histobench.errors import InputError, counted, listing
 from histobench.leaderboard.board import DatasetBoard, board_of, corrected, pair_tests
 from histobench.leaderboard.entries import Entry, ExternalEntry
-from histobench.leaderboard.scores import METRICS, ScoredRun, Standing
+from histobench.leaderboard.metrics import METRIC_WORDS, figure_of, leaderboard_figures, undefined
+from histobench.leaderboard.scores import ScoredRun, Standing
+from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
-from histobench.runs.scoring import figures_of
-from histobench.stats.classification import mean_auroc
 from histobench.stats.intervals import MIN_GROUPS, Estimate, Figure, mean, mean_over_seeds, unpaired_difference
 
 _LEVEL = 0.05
 
 
 class Change(StrEnum):
-    """What a model's AUROC does on the external set. The values are those of the JSON and the CSV."""
+    """What a model's figure does on the external set. The values are those of the JSON and the CSV."""
 
     FALLS = "falls"
     RISES = "rises"
@@ -42,7 +42,7 @@ class Ranking(StrEnum):
 
 @dataclass(frozen=True)
 class Fall(Result, keys="* verdict"):
-    """One model's AUROC inside and outside, over the same seeds and classes. `fall` is the first minus the second."""
+    """A model's figure inside and outside, over the same seeds and classes. `fall` is the first minus the second."""
 
     arm: str
     internal: Estimate
@@ -62,7 +62,7 @@ class Fall(Result, keys="* verdict"):
 
 @dataclass(frozen=True)
 class Pair(Result):
-    """The AUROC of `first` minus that of `second`, inside and outside. `first` has the higher one inside."""
+    """The figure of `first` minus that of `second`, inside and outside. `first` has the higher one inside."""
 
     first: str
     second: str
@@ -88,14 +88,14 @@ class Pair(Result):
 @dataclass(frozen=True)
 class ExternalBoard(
     Result,
-    keys="dataset name split=board.split **board._sizes classes=entry.mapping leakage=entry.leakage falls ranking "
-    "conclusion pairs standings=board.standings warnings notes",
+    keys="dataset name split=board.split **board._sizes ranked_by=board.metric classes=entry.mapping "
+    "leakage=entry.leakage falls ranking conclusion pairs standings=board.standings warnings notes",
     rows="_by_model",
 ):
     """The results on one external test set.
 
-    `board` ranks the models on it alone. `falls` are in the order of the internal AUROCs, and `pairs` holds every pair
-    of models.
+    `board` ranks the models on it alone. `falls` are in the order of the internal figures, and `pairs` holds every pair
+    of models. All are of the metric that the leaderboard is ranked by.
     """
 
     entry: ExternalEntry
@@ -131,18 +131,23 @@ class ExternalBoard(
     def conclusion(self) -> str:
         """Say how far the models fall and whether their ranking survives, as far as the tests show."""
         leak = f"{self.name} shares patients or patches with {self.dataset}, so it is not a true external test."
-        parts = [_about_falls(self.name, self.falls), _about_ranking(self), leak * bool(self.entry.leakage)]
+        parts = [
+            _about_falls(self.name, self.falls, self.board.metric_name),
+            _about_ranking(self),
+            leak * bool(self.entry.leakage),
+        ]
         return " ".join(filter(None, parts))
 
     @property
     def _by_model(self) -> list[dict[str, Any]]:
-        about = {"dataset": self.dataset, "external_set": self.name}
+        about = {"dataset": self.dataset, "external_set": self.name, "metric": self.board.metric}
         facts = {"ranking": self.ranking, "leakage": bool(self.entry.leakage), **self.board._sizes}
         return [
             about
             | fall.to_dict()
             | {f"external_{key}": getattr(standing, key) for key in ("versus_best", "verdict")}
             | {"external_f1": standing.estimate("f1"), "seeds": len(standing.runs)}
+            | {"external_operating_point": standing.operating_point}
             | facts
             for fall in self.falls
             for standing in [self.standing(fall.arm)]
@@ -152,23 +157,21 @@ class ExternalBoard(
         return [self.conclusion, *self.warnings, *self.notes]
 
 
-def _about_falls(name: str, falls: list[Fall]) -> str:
+def _about_falls(name: str, falls: list[Fall], metric: str) -> str:
     tested = [fall for fall in falls if fall.verdict != Change.NOT_TESTABLE]
     if not tested:
-        return (
-            f"A fall in AUROC on {name} cannot be tested: that takes {MIN_GROUPS} groups and two classes in each set."
-        )
+        return f"A fall in {metric} on {name} cannot be tested: each set needs {MIN_GROUPS} groups and two classes."
     falling, rising = ([fall for fall in tested if fall.verdict == way] for way in (Change.FALLS, Change.RISES))
     rises = f" It is higher there for {listing((fall.arm for fall in rising), 3)}." * bool(rising)
     if not falling:
         most = max(tested, key=lambda fall: fall.fall.high or 0)
         room = f", though that of {most.arm} may fall by up to {most.fall.high:.3f}" * ((most.fall.high or 0) > 0)
-        return f"On {name}, no AUROC is shown to fall{room}.{rises}"
+        return f"On {name}, no model's {metric} is shown to fall{room}.{rises}"
     most = max(falling, key=lambda fall: float(fall.fall))
     figures = f"from {most.internal:.3f} to {most.external:.3f}, by {most.fall}"
     if len(falling) == 1:
-        return f"On {name}, the AUROC of {most.arm} falls {figures}.{rises}"
-    return f"On {name}, the AUROC falls for {len(falling)} of {len(falls)} models: for {most.arm} {figures}.{rises}"
+        return f"On {name}, the {metric} of {most.arm} falls {figures}.{rises}"
+    return f"On {name}, the {metric} falls for {len(falling)} of {len(falls)} models: for {most.arm} {figures}.{rises}"
 
 
 def _about_ranking(found: ExternalBoard) -> str:
@@ -199,8 +202,7 @@ def _about_ranking(found: ExternalBoard) -> str:
 def evaluation_folders(run: Path, folder: str) -> list[Path]:
     """Return where a run holds an evaluation: in itself or, if it is cross-validated, in each of its folds."""
     stored = RunFolder(run)
-    folds = sorted(file.parent for file in run.glob("folds/*/run.json")) if stored.record().get("folds") else []
-    return [model / folder for model in folds or [run]]
+    return [model.path / folder for model in stored.folds().values() or [stored]]
 
 
 def read_external(
@@ -225,17 +227,18 @@ def read_external(
     if not outside:
         return None, states
     outside.sort(key=lambda run: run.entry.imported)  # the audit is taken from the first
-    board = board_of(root, outside, entries)
+    board = board_of(root, outside, entries, internal.metric)
     own = {s.arm: [inside[s.arm, run.entry.seed] for run in s.runs] for s in board.standings}
     lacking = [name for name in internal.audit["classes"] if name not in listed.classes]
-    internal_aurocs = {arm: [_auroc_without(root, run, lacking) for run in runs] for arm, runs in own.items()}
-    external_aurocs = {s.arm: [run.figures["auroc"] for run in s.runs] for s in board.standings}
-    arms = sorted(own, key=lambda arm: -np.nan_to_num(mean(internal_aurocs[arm]).value))
-    sides = [[aurocs[arm] for arm in arms] for aurocs in (internal_aurocs, external_aurocs)]
+    before = {arm: [_figure_without(root, run, board.metric, lacking) for run in runs] for arm, runs in own.items()}
+    after = {s.arm: [run.figure(board.metric) for run in s.runs] for s in board.standings}
+    arms = sorted(own, key=lambda arm: -np.nan_to_num(mean(before[arm]).value, nan=-1))
+    sides = [[side[arm] for arm in arms] for side in (before, after)]
     leakage = listed.leakage or board.audit["leakage"]
-    warnings = [f"Leakage: {leak}" for leak in leakage] + [w for w in board.warnings if not w.startswith("Leakage")]
+    warnings: list[str] = [Alert(f"Leakage: {leak}") for leak in leakage]
+    warnings += [warning for warning in board.warnings if not warning.startswith("Leakage")]
     warnings += dict.fromkeys(note for run in outside if not run.entry.imported for note in run.record["notes"])
-    notes = _notes(listed, lacking, without, [*inside.values()]) + board.notes
+    notes = _notes(listed, lacking, without, internal) + board.notes
     board = replace(board, name=listed.name, warnings=warnings)
     found = ExternalBoard(
         replace(listed, leakage=leakage), board, _falls(arms, *sides), _pairs(arms, *sides), warnings, notes
@@ -245,22 +248,21 @@ def read_external(
 
 def _scored(root: Path, run: ScoredRun, listed: ExternalEntry, folders: list[Path]) -> ScoredRun:
     """Score a run on the external set. The models of its folds are scored one by one, as they were inside."""
-    each = [figures_of(RunFolder(folder).predictions(listed.split)) for folder in folders]
-    figures = {key: mean([found[key] for found in each]) for key in METRICS if key in each[0]}
+    parts = map(RunFolder, folders)
+    each = [leaderboard_figures(part.with_calls(part.predictions(listed.split), listed.split)) for part in parts]
+    figures = {key: mean([found[key] for found in each]) for key in each[0] if all(key in found for found in each)}
     record = RunFolder(folders[0]).record() | {"training_seconds": run.record.get("training_seconds")}
     entry = replace(run.entry, folder=f"{run.folder}/{folders[0].relative_to(root / run.folder).as_posix()}")
-    return ScoredRun(entry, {"notes": []} | record, listed.split, figures, {}, {})
+    return ScoredRun(entry, {"notes": []} | record, listed.split, figures, {}, {}, run.rule)
 
 
-def _auroc_without(root: Path, run: ScoredRun, lacking: list[str]) -> Figure:
-    """Return the internal AUROC without the classes that the external set lacks, so that the task is the same."""
+def _figure_without(root: Path, run: ScoredRun, metric: str, lacking: list[str]) -> Figure:
+    """Return the internal figure without the classes that the external set lacks, so that the task is the same."""
     if not lacking:
-        return run.figures["auroc"]
+        return run.figure(metric)
     found = RunFolder(root / run.folder).predictions(run.split)
     kept = found.take(~pd.Index(found.classes).isin(lacking)[found.labels])
-    if not len(kept):
-        return replace(run.figures["auroc"], value=np.nan)
-    return mean_auroc(kept.labels, kept.probabilities, kept.group_indices())
+    return figure_of(kept, metric) if len(kept) else undefined(run.figure(metric))
 
 
 def _falls(arms: list[str], internal: list[list[Figure]], external: list[list[Figure]]) -> list[Fall]:
@@ -290,17 +292,20 @@ def _pairs(arms: list[str], internal: list[list[Figure]], external: list[list[Fi
     ]
 
 
-def _notes(listed: ExternalEntry, lacking: list[str], without: list[str], runs: list[ScoredRun]) -> list[str]:
-    notes = []
+def _notes(listed: ExternalEntry, lacking: list[str], without: list[str], internal: DatasetBoard) -> list[str]:
+    notes, metric = [], METRIC_WORDS[internal.metric]
     if lacking:
         notes.append(
-            f"{listed.name} has no {listing(lacking, 20)}, so the internal AUROC here leaves those patches out too."
+            f"{listed.name} has no {listing(lacking, 20)}, so the internal {metric} here leaves those patches out too."
         )
     if listed.mapping:
         meanings = (f"{old} is {'left out' if new is None else new}" for old, new in listed.mapping.items())
-        notes.append(f"The classes of {listed.name}: {listing(meanings, 50)}.")
-    if any(run.record.get("folds") for run in runs):
-        notes.append(f"A figure on {listed.name} is the mean over the models of the folds, each scored alone.")
+        notes.append(Remark(f"The classes of {listed.name}: {listing(meanings, 50)}."))
+    if internal.folds:
+        notes.append(
+            f"A figure on {listed.name} is the mean over the models of the {len(internal.folds)} folds. Each is scored "
+            "alone and at its own threshold, as it is out of fold."
+        )
     if without:
         notes.append(f"No predictions for {listed.name} were given for: {'; '.join(dict.fromkeys(without))}.")
     return notes

@@ -19,11 +19,13 @@ from histobench.leaderboard.entries import (
     Manifest,
     entries_of,
     find_manifest,
+    numbered,
     relative,
     stored_manifest,
     update_manifest,
 )
-from histobench.leaderboard.imported import Imported, Reference, paired, read_file
+from histobench.leaderboard.imported import Imported, Reference, import_file, paired, read_file
+from histobench.leaderboard.metrics import checked_metric
 from histobench.leaderboard.scores import scored_split
 from histobench.runs.arrays import positive_of
 from histobench.runs.folder import RunFolder, state_of
@@ -31,6 +33,7 @@ from histobench.runs.predictions import Predictions
 
 Sources: TypeAlias = Place | pd.DataFrame | Sequence[Any] | Mapping[str, Any]
 """A folder, a file or a DataFrame; a list of them; or a mapping from a model's name to one, or to one for each seed."""
+_OTHER_RESULTS = ("run.json", "study.json", "batch.json")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ def folder_to_report(
     split: str | None = None,
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
+    rank_by: str | None = None,
 ) -> tuple[Path, list[Path]]:
     """Return a lone folder as it is, or else gather the sources in `out`.
 
@@ -86,6 +90,8 @@ def folder_to_report(
     if not tables and (flags := [flag for flag, value in options.items() if value]):
         raise InputError(f"{' and '.join(flags)} can only be given with a file of predictions.")
     first = sources[0]
+    if rank_by is not None and checked_metric(rank_by) and len(sources) == 1 and not _has_a_leaderboard(first.place):
+        raise InputError(f"--rank-by orders the models of a leaderboard, and {first.place} has none.")
     if len(sources) == 1 and not tables and isinstance(first.place, Path):
         if out is not None or first.name:
             raise InputError(f"The report of {first.place} is written into that folder, so it takes no --out or name.")
@@ -102,6 +108,10 @@ def folder_to_report(
     with sole_writer(root):
         imported.store(RunFolder(root))
     return root, []
+
+
+def _has_a_leaderboard(place: TableSource) -> bool:
+    return isinstance(place, Path) and place.is_dir() and not any((place / name).exists() for name in _OTHER_RESULTS)
 
 
 def _refuse_others(root: Path, *, several: bool) -> None:
@@ -133,8 +143,18 @@ class _Reader:
         """Read a source. If only some of the files have splits, the others are taken whole."""
         if isinstance(source, Path) and source.is_dir():
             return RunFolder(source).predictions(scored_split(RunFolder(source)))
+        return read_file(source, reference=reference, **self._options(source))
+
+    def imported(self, name: str, source: TableSource, reference: Reference) -> Imported:
+        if not (isinstance(source, Path) and source.is_dir()):
+            return import_file(name, source, reference, **self._options(source))
+        found = self.read(source, reference)
+        point = RunFolder(source).operating_point() if found.classes == reference.patches.classes else None
+        return replace(paired(name, source, found, reference), point=point)
+
+    def _options(self, source: TableSource) -> dict[str, Any]:
         split = self.split if self._has_splits(source) or not any(map(self._has_splits, self.columns)) else None
-        return read_file(source, split=split, positive=self.positive, columns=self.columns[source], reference=reference)
+        return {"split": split, "positive": self.positive, "columns": self.columns[source]}
 
     def _has_splits(self, source: TableSource) -> bool:
         return "split" in names_in_header(source) or "split" in self.columns[source]
@@ -153,7 +173,7 @@ class _Reader:
                 first = replace(first, groups=one.groups[rows])
         synthetic = any(isinstance(p, Path) and p.is_dir() and RunFolder(p).audit()["synthetic"] for _, p in files)
         reference = Reference.of_file(name, first, self.split, synthetic=synthetic)
-        return [paired(own, place, one, reference) for (own, place), one in zip(files, found, strict=True)]
+        return [self.imported(own, place, reference) for own, place in files]
 
     def beside(self, files: list[tuple[str, TableSource]], references: list[Reference]) -> list[Imported]:
         """Pair each file with the runs of the one dataset that it has the patches of."""
@@ -165,7 +185,7 @@ class _Reader:
                 try:
                     if self.positive not in (None, classes[-1]) or (self.positive and len(classes) > 2):
                         raise InputError(f"--positive {self.positive} is not the positive class of the runs.")
-                    fitting[n].append(paired(name, source, self.read(source, reference), reference))
+                    fitting[n].append(self.imported(name, source, reference))
                 except InputError as error:
                     faults.setdefault(n, error)
         for n, (found, (_, source)) in enumerate(zip(fitting, files, strict=True)):
@@ -216,17 +236,17 @@ def _of_runs(root: Path, folders: list[_Source]) -> Manifest:
     named = dict(zip(distinct_names(list(parts)), parts.values(), strict=True)) | {"": Manifest(lone)}
     uses = Counter(arm for part in named.values() for arm in {entry.arm for entry in part.runs})
     by_data: dict[str, str] = {}
-    whole = Manifest([])
+    called: list[str] = []
+    metrics = {part.rank_by for part in parts.values()}
+    whole = Manifest([], rank_by=metrics.pop()) if len(metrics) == 1 else Manifest([])
     for source, part in named.items():
         datasets = {entry.dataset: entry.dataset for entry in part.runs}
         for entry in part.runs:
             run = RunFolder((root / str(entry.folder)).resolve())
             if entry.folder and state_of(run.path)[0] == "finished":
                 data = run.record()["data_fingerprint"]
-                taken = entry.dataset in by_data.values()
-                datasets[entry.dataset] = by_data.setdefault(
-                    data, f"{entry.dataset} ({data[:6]})" if taken else entry.dataset
-                )
+                called += [entry.dataset] * (data not in by_data)
+                datasets[entry.dataset] = by_data.setdefault(data, numbered(called)[-1])
         for entry in part.runs:
             arm = f"{source}: {entry.arm}" if source and uses[entry.arm] > 1 else entry.arm
             whole.runs.append(replace(entry, dataset=datasets[entry.dataset], arm=arm))

@@ -5,11 +5,13 @@ The stored copy is a folder of the kind `evaluation`, so it can be scored, compa
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from histobench._version import __version__
 from histobench.cohort.splits import split_key
@@ -19,8 +21,10 @@ from histobench.files.documents import to_json, write_json
 from histobench.files.frames import TableSource
 from histobench.files.tables import column_key, write_table
 from histobench.leaderboard.entries import IMPORTED, Entry
+from histobench.leaderboard.scores import folds_of_patches
 from histobench.runs.folder import RunFolder
-from histobench.runs.predictions import Predictions, read_predictions, write_predictions
+from histobench.runs.predictions import Predictions, operating_point_on, read_predictions, write_predictions
+from histobench.stats.operating_point import OperatingPoint
 
 _LEAK = "Leakage: "
 
@@ -29,7 +33,7 @@ _LEAK = "Leakage: "
 class Reference:
     """The patches that every model of a leaderboard must have predicted, with their labels and groups.
 
-    The probabilities of `patches` are not used.
+    The probabilities of `patches` are not used. `folds` are the patches', and `rule` chooses the runs' thresholds.
     """
 
     name: str
@@ -37,10 +41,14 @@ class Reference:
     split: str
     fingerprint: str
     synthetic: bool
+    folds: NDArray | None = None
+    rule: str | None = None
 
     @classmethod
     def of_run(cls, name: str, run: RunFolder, split: str) -> "Reference":
-        return cls(name, run.predictions(split), split, run.record()["data_fingerprint"], run.audit()["synthetic"])
+        found, record = run.predictions(split), run.record()
+        folds, rule = folds_of_patches(run, found.ids), record.get("settings", {}).get("operating_point")
+        return cls(name, found, split, record["data_fingerprint"], run.audit()["synthetic"], folds, rule)
 
     @classmethod
     def of_file(cls, name: str, found: Predictions, split: str | None, *, synthetic: bool = False) -> "Reference":
@@ -59,10 +67,11 @@ class Imported:
     predictions: Predictions
     reference: Reference
     rows: np.ndarray
+    point: OperatingPoint | None = None
 
     @property
     def digest(self) -> str:
-        facts = [self.name, self.source, self.predictions.notes, self.reference.fingerprint]
+        facts = [self.name, self.source, self.predictions.notes, self.reference.fingerprint, repr(self.point)]
         tables = [table.to_csv() for table in (self._patch_table(), self.predictions.to_frame())]
         return hashlib.sha256(to_json([facts, tables]).encode()).hexdigest()
 
@@ -73,6 +82,8 @@ class Imported:
     def _patch_table(self) -> pd.DataFrame:
         found = self.predictions
         table = found.to_frame().filter(["id", "label", "group"]).assign(split=self.reference.split)
+        if self.reference.folds is not None:
+            table["fold"] = self.reference.folds
         others = pd.DataFrame() if found.others is None else found.others.reset_index(drop=True)
         kept = [name for name in others if not column_key(name).startswith((*table, "prob", "logit"))]
         return table.join(others[kept])
@@ -88,7 +99,8 @@ class Imported:
         run.update(
             kind="evaluation",
             state="running",
-            imported={"name": self.name, "file": self.source},
+            imported={"name": self.name, "file": self.source, "in_folds": reference.folds is not None},
+            operating_point=self.point and asdict(self.point),
             data_fingerprint=reference.fingerprint,
             versions={"histobench": __version__},
             notes=[note for note in found.notes if not note.startswith(_LEAK)],
@@ -134,6 +146,38 @@ def read_file(
     return replace(found, classes=tuple(names.get(name, name) for name in found.classes))
 
 
+def import_file(name: str, source: TableSource, reference: Reference, split: str | None, **options: Any) -> Imported:
+    """Read a file and pair it with the reference. If it has labelled val rows, they give it an operating point.
+
+    `options` are those of `read_file`.
+    """
+    imported = paired(name, source, read_file(source, split=split, reference=reference, **options), reference)
+    if reference.split != "test" or reference.folds is not None or len(reference.patches.classes) > 2:
+        return imported
+    with suppress(InputError):  # there are none, or not of both classes: the leaderboard says so
+        validation = read_file(source, split="val", reference=reference, **options)
+        if _column(validation, "label") is not None:
+            point = operating_point_on(_in_classes_of(reference, source, validation), reference.rule)
+            return replace(imported, point=point)
+    return imported
+
+
+def _in_classes_of(reference: Reference, source: object, found: Predictions) -> Predictions:
+    ours = reference.patches.classes
+    spelt = {own.casefold(): own for own in ours} | {own: own for own in ours}
+    classes = tuple(spelt.get(own, spelt.get(own.casefold(), own)) for own in found.classes)
+    if sorted(classes) != sorted(ours):
+        raise InputError(
+            f"{source} has the classes {listing(found.classes, 20)}, but {reference.name} has {listing(ours, 20)}."
+        )
+    return replace(found, classes=classes).in_class_order(ours)
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """Whether two columns divide the patches in different ways, whatever they call the parts."""
+    return bool((pd.factorize(first)[0] != pd.factorize(second)[0]).any())
+
+
 def _column(found: Predictions, key: str) -> pd.Series | None:
     others = pd.DataFrame() if found.others is None else found.others
     return next((others[name] for name in others if column_key(name) == key), None)
@@ -141,20 +185,13 @@ def _column(found: Predictions, key: str) -> pd.Series | None:
 
 def paired(name: str, source: object, found: Predictions, reference: Reference) -> Imported:
     """Put predictions in the order of the reference. Refuse them unless they have every patch, with its label."""
-    ours = reference.patches
-    spelt = {own.casefold(): own for own in ours.classes} | {own: own for own in ours.classes}
-    classes = tuple(spelt.get(own, spelt.get(own.casefold(), own)) for own in found.classes)
-    if sorted(classes) != sorted(ours.classes):
-        raise InputError(
-            f"{source} has the classes {listing(found.classes, 20)}, "
-            f"but {reference.name} has {listing(ours.classes, 20)}."
-        )
+    ours, found = reference.patches, _in_classes_of(reference, source, found)
     rows, notes = _rows_of(source, found, reference)
     if extra := len(found) - len(rows):
         notes.append(
             f"Left out: {counted(extra, 'row')} of {source}, for patches that {reference.name} does not score."
         )
-    found = replace(found, classes=classes).in_class_order(ours.classes).take(rows)
+    found = found.take(rows)
     has_labels = found.others is None or _column(found, "label") is not None
     if has_labels and len(differing := ours.ids[found.labels != ours.labels]):
         raise InputError(
@@ -163,8 +200,10 @@ def paired(name: str, source: object, found: Predictions, reference: Reference) 
         )
     if found.groups is not None and ours.groups is None:
         notes.append(f"The groups in {source} are not used, since {reference.name} has none.")
-    elif found.groups is not None and (pd.factorize(found.groups)[0] != pd.factorize(ours.groups)[0]).any():
+    elif found.groups is not None and _differ(found.groups, ours.groups):
         notes.append(f"{source} groups the patches in another way. The groups of {reference.name} are used.")
+    if reference.folds is not None and (own := _column(found, "fold")) is not None and _differ(own, reference.folds):
+        notes.append(f"{source} has other folds than {reference.name}, so its models were trained on other patients.")
     shared = replace(found, ids=ours.ids, labels=ours.labels, groups=ours.groups, notes=(*notes, *found.notes))
     return Imported(name, str(source), shared, reference, rows)
 

@@ -117,11 +117,11 @@ class Report(Result, keys="report=page **_board"):
         return external + warnings + (self.leaderboard.notes if self.leaderboard else [])
 
 
-def write_leaderboard(root: Path) -> Report:
+def write_leaderboard(root: Path, rank_by: str | None = None) -> Report:
     """Write `report.html` and the tables of a sweep, or of any folder of runs."""
     find_entries(root)  # refuses a folder that is not ours, before anything is written to it
     with filelock.FileLock(root / ".report.lock"):  # the last shard to end must be the last to write
-        board = read_leaderboard(root)
+        board = read_leaderboard(root, rank_by)
         tables.write_tables(root, board)
         _write_page(root, board)
     return Report(root / "report.html", board)

@@ -1,6 +1,7 @@
 """A leaderboard's tables: as text for the page, the terminal, Markdown and LaTeX, and as numbers for CSV."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from histobench.files.documents import plain
 from histobench.files.tables import write_table
 from histobench.leaderboard.board import DatasetBoard
 from histobench.leaderboard.external import ExternalBoard, Fall
+from histobench.leaderboard.metrics import AT_OPERATING_POINT, METRIC_WORDS
 from histobench.leaderboard.ranking import Leaderboard
 from histobench.leaderboard.scores import Standing
 from histobench.report.table_formats import TextTable, latex_file, to_markdown
@@ -41,6 +43,15 @@ def _verdict(standing: Standing | Fall) -> str:
     if standing.p_holm is None:
         return standing.verdict
     return f"{standing.verdict} (p {p_text(standing.p_holm)})"
+
+
+def _smallest(standing: Standing) -> str:
+    return _text(standing.power.smallest_difference if standing.power and not standing.power.told_apart else None)
+
+
+def _needed(standing: Standing) -> str:
+    needed = standing.power.patients_needed if standing.power else None
+    return f"about {round(needed, 2 - len(str(needed))):,}" if needed else _NOTHING
 
 
 def _published(standing: Standing) -> str:
@@ -81,14 +92,50 @@ def scores_table(board: DatasetBoard) -> TextTable:
     return table
 
 
+def operating_point_table(board: DatasetBoard) -> TextTable | None:
+    standings = [standing for standing in board.standings if standing.operating_point]
+    columns: dict[str, Callable[[Standing], str]] = {
+        "Model": lambda s: s.arm,
+        "Threshold chosen for": lambda s: str(s.runs[0].rule).replace("_", " ").replace("f1", "F1"),
+    }
+    for key, short in AT_OPERATING_POINT.items():
+        columns[short.replace("_", " ").capitalize()] = partial(_figure, key)
+    return _table(f"{board.name}: at each run's threshold from validation", standings, columns) if standings else None
+
+
+def _figure(metric: str, standing: Standing) -> str:
+    return _text(standing.estimate(metric))
+
+
+def folds_table(board: DatasetBoard) -> TextTable | None:
+    """Return each model's figure on each fold, and its paired difference from the model that is best over all."""
+    rows = [
+        [standing.arm, name, *map(_count, (fold.n, fold.groups)), _text(fold.estimate), _text(fold.versus_best)]
+        for standing in board.standings
+        for name, fold in standing.folds.items()
+    ]
+    header = ["Model", "Fold", "Patches", "Groups", _capital(board.metric_name), "Minus the best model"]
+    return TextTable(f"{board.name}: each fold", header, rows) if rows else None
+
+
+def _count(n: int | None) -> str:
+    return _NOTHING if n is None else f"{n:,}"
+
+
+def _capital(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def comparison_table(board: DatasetBoard) -> TextTable:
     return _table(
-        f"{board.name}: against the best AUROC",
+        f"{board.name}: against the best {board.metric_name}",
         board.standings,
         {
             "Model": lambda s: s.arm,
-            "AUROC minus the best": lambda s: _text(s.versus_best),
+            f"{_capital(board.metric_name)} minus the best": lambda s: _text(s.versus_best),
             "Holm-corrected": _verdict,
+            "Smallest difference it could show": _smallest,
+            f"{'Patients' if board.audit['splits'][board.split]['groups'] else 'Patches'} to tell them apart": _needed,
             "Val AUROC": lambda s: _text(s.val_auroc),
             "kNN AUROC": lambda s: _text(s.knn_auroc),
             "Training (s)": lambda s: _NOTHING if s.training_seconds is None else f"{s.training_seconds:,.1f}",
@@ -98,19 +145,23 @@ def comparison_table(board: DatasetBoard) -> TextTable:
 
 def external_table(found: ExternalBoard) -> TextTable:
     """Return each model's fall from the dataset to an external set, and its standing there."""
-    falls = {fall.arm: fall for fall in found.falls}
+    falls, metric = {fall.arm: fall for fall in found.falls}, found.board.metric_name
     table = _table(
         f"{found.dataset} tested on {heading(found.board)}",
         list(map(found.standing, falls)),
         {
             "Model": lambda s: s.arm,
             "Seeds": _seeds,
-            "Internal AUROC": lambda s: _text(falls[s.arm].internal),
-            "External AUROC": lambda s: _text(falls[s.arm].external),
+            f"Internal {metric}": lambda s: _text(falls[s.arm].internal),
+            f"External {metric}": lambda s: _text(falls[s.arm].external),
             "Fall": lambda s: _text(falls[s.arm].fall),
             "Fall, Holm-corrected": lambda s: _verdict(falls[s.arm]),
             "Against the external best": _verdict,
-            "External F1": lambda s: _text(s.estimate("f1")),
+        }
+        | {
+            f"External {METRIC_WORDS[key]}": partial(_figure, key)
+            for key in ("auroc", "f1")
+            if key != found.board.metric
         },
     )
     table.notes.extend([found.conclusion, *found.warnings, *found.notes])
@@ -138,7 +189,11 @@ def rank_table(board: Leaderboard) -> TextTable | None:
         [arm, f"{mean:.2f}", *(f"{board.ranks[arm][name]:g}" for name in names)]
         for arm, mean in board.mean_ranks.items()
     ]
-    return TextTable("Rank by AUROC", ["Model", "Mean rank", *names], rows) if rows and len(names) > 1 else None
+    return (
+        TextTable(f"Rank by {board.metric_name}", ["Model", "Mean rank", *names], rows)
+        if rows and len(names) > 1
+        else None
+    )
 
 
 def gain_table(board: Leaderboard) -> TextTable | None:
@@ -161,9 +216,9 @@ def problem_table(board: Leaderboard) -> TextTable | None:
 
 
 def all_tables(board: Leaderboard) -> list[TextTable]:
-    kinds = (scores_table, comparison_table, agreement_table)
+    kinds = (scores_table, operating_point_table, comparison_table, folds_table, agreement_table)
     per_dataset = [table(dataset) for dataset in board.datasets for table in kinds]
-    external = map(external_table, board.external)
+    external = [table for one in board.external for table in (external_table(one), operating_point_table(one.board))]
     return list(filter(None, [*per_dataset, *external, rank_table(board), gain_table(board), problem_table(board)]))
 
 
@@ -179,7 +234,11 @@ def scores_frame(board: Leaderboard) -> pd.DataFrame:
         about = {key: value for key, value in dataset.to_dict().items() if not isinstance(value, list)}
         about |= {"leakage": bool(dataset.audit["leakage"]), "synthetic": dataset.audit["synthetic"]}
         for standing in dataset.standings:
-            extra = {"seeds": len(standing.runs), "mean_rank": board.mean_ranks.get(standing.arm)}
+            extra = {
+                "seeds": len(standing.runs),
+                "mean_rank": board.mean_ranks.get(standing.arm),
+                "folds": len(dataset.folds) or None,
+            }
             settings = {key: standing.arm_settings[key] for key in ("model", "weights", "recipe")}
             rows.append(about | settings | standing.to_dict() | extra)
     frame = _flat(rows) if rows else pd.DataFrame(columns=["dataset", "arm"])
@@ -205,7 +264,7 @@ def write_tables(root: Path, board: Leaderboard) -> None:
     write_table(root / "leaderboard.csv", scores_frame(board))
     write_table(root / "leaderboard-gains.csv", gains_frame(board))
     write_table(root / "leaderboard-runs.csv", runs_frame(board))
-    for name in ("external",):
+    for name in ("external", "folds"):
         file, frame = root / f"leaderboard-{name}.csv", board.to_frame(name)
         write_table(file, frame) if len(frame) else file.unlink(missing_ok=True)
     shown = all_tables(board)

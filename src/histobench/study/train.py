@@ -23,6 +23,7 @@ from histobench.study.report import write_study_report
 from histobench.study.result import FORMAT_VERSION, STUDY, StudyResult
 from histobench.sweep.checks import note_unused
 from histobench.sweep.dispatch import Place, digest, settings_key, slug
+from histobench.sweep.earlier import Earlier, recipe_values, recipes_as_begun
 from histobench.sweep.jobs import Job
 from histobench.training.identity import unchecked
 from histobench.training.lifecycle import check_config
@@ -73,8 +74,12 @@ def run_study(
     root, place = Path(out).absolute(), Place(ray, devices)
     if root.exists() and not (root / "inputs").is_dir() and any(root.iterdir()):
         raise InputError(f"{out} is not a study, and holds other files. Choose another --out.")
-    values = RECIPES.values(recipe, settings | {"data": str(Path(images).absolute())})
-    config = DetectorConfig.checked({"min_score": 0} | values)  # by default, the lowest scores are kept too
+
+    def configured(earlier: Earlier) -> DetectorConfig:
+        values = recipe_values(RECIPES, recipe, earlier, settings | {"data": str(Path(images).absolute())})
+        return DetectorConfig.checked({"min_score": 0} | values)  # by default, the lowest scores are kept too
+
+    config = configured(recipes_as_begun(root, RECIPES, lambda then: [configured(then)], but_for=("label", "columns")))
     check_config(config.model_copy(update={"device": "cpu"}) if ray else config)
     note_unused([config], RECIPES, settings, place)
     sets, label = _label_sets(config, labels)

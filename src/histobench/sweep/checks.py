@@ -16,6 +16,7 @@ from histobench.classify.train import plan_fit
 from histobench.datasets.prepare import prepare_task
 from histobench.datasets.tasks import named_task
 from histobench.errors import HistobenchError, InputError
+from histobench.leaderboard.metrics import AT_OPERATING_POINT, METRIC_WORDS, what_it_takes
 from histobench.models.devices import World
 from histobench.models.sources import model_source
 from histobench.progress import log
@@ -114,6 +115,17 @@ def audited_data(runs: list[PlannedRun]) -> dict[str, AuditedData]:
             with about(run.dataset):
                 loaded[key] = training_data(run.config)
     return loaded
+
+
+def check_ranking(run: PlannedRun, data: AuditedData) -> None:
+    """Refuse to rank by a figure that no model can have on this dataset."""
+    rows, metric = data.patches.rows, run.rank_by
+    scored = rows[rows["split"] == ("test" if "test" in data.patches.splits else "val")]
+    if (metric in AT_OPERATING_POINT and len(data.patches.classes) > 2) or (
+        metric == "patient_auroc"
+        and not (data.patches.has_groups and scored.groupby("group")["label"].nunique().max() == 1)
+    ):
+        raise InputError(f"rank_by: {run.dataset} has no {METRIC_WORDS[metric]}, which takes {what_it_takes(metric)}.")
 
 
 def check_models(runs: list[PlannedRun], data: dict[str, AuditedData]) -> None:

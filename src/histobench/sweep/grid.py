@@ -11,7 +11,7 @@ from histobench.sweep.additions import ADDITIONS
 from histobench.training.recipes import by_setting_name
 
 MAX_RUNS = 10_000
-LIST_SETTINGS = {"mean", "std", "scale", "ratio", "opt_betas", "penalties", "neighbours"}
+LIST_SETTINGS = {"mean", "std", "scale", "ratio", "opt_betas", "penalties", "neighbours", "zoom"}
 _SINGULAR = {"datasets": "data", "dataset": "data", "models": "model", "seeds": "seed", "recipes": "recipe"}
 
 
@@ -19,7 +19,7 @@ _SINGULAR = {"datasets": "data", "dataset": "data", "models": "model", "seeds": 
 class Cell:
     """The settings of one run, by where they were written: for the whole sweep, for its model or for its dataset.
 
-    `additions` are the dataset's external sets and prediction files, as they were written.
+    `additions` are the dataset's external sets and prediction files, and the sweep's `rank_by`, as they were written.
     """
 
     shared: dict[str, Any]
@@ -89,7 +89,8 @@ def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
     for_all = {key: shared.pop(key, None) for key in ADDITIONS}
     if for_all["predictions"] and len(datasets) > 1:
         raise InputError("A file of predictions is of one dataset. List predictions in that dataset's entry.")
-    additions = [{key: dataset.pop(key, for_all[key]) for key in ADDITIONS} for dataset in datasets]
+    ranking = {"rank_by": shared.pop("rank_by", None)}
+    additions = [{key: dataset.pop(key, for_all[key]) for key in ADDITIONS} | ranking for dataset in datasets]
     models = _entries("model", own["model"], set(overrides)) if "model" in own else [{}]
     shared.pop("model", None)
     if "model" in overrides:
@@ -98,6 +99,8 @@ def expand(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Cell]:
         raise InputError("Datasets are listed under datasets, not in an entry of models.")
     if misplaced := [key for key in ADDITIONS if any(key in entry for entry in models)]:
         raise InputError(f"{misplaced[0]} stands at the top or in an entry of datasets, not in an entry of models.")
+    if any("rank_by" in entry for entry in (*datasets, *models)):
+        raise InputError("rank_by is for the whole leaderboard, so it stands at the top.")
     by_model = {key for key in shared if len(choices(key, shared[key])) > 1} | {"model", "weights", "recipe"}
     for dataset in datasets:
         _check_dataset(dataset, by_model.union(*models) - {"name"})

@@ -1,7 +1,7 @@
 """Get a dataset's external sets and prediction files ready, so that any fault shows before the first run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from histobench.datasets.tasks import named_task
 from histobench.errors import InputError
 from histobench.leaderboard.entries import Entry, ExternalEntry
 from histobench.leaderboard.external import evaluation_folders
-from histobench.leaderboard.imported import Imported, Reference, paired, read_file
+from histobench.leaderboard.imported import Imported, Reference, import_file
 from histobench.progress import log
 from histobench.report.classifier import write_run_report
 from histobench.runs.classifier import RunResult
@@ -24,6 +24,8 @@ from histobench.sweep.dispatch import digest, slug
 from histobench.sweep.external import Evaluation, ExternalData, external_data, shared_with
 from histobench.sweep.jobs import Job
 from histobench.sweep.spec import PlannedRun
+
+_READING = {"positive", "columns", "classes"}
 
 
 def addition_key(addition: ExternalSet | PredictionFiles) -> str:
@@ -40,10 +42,10 @@ class External:
 
     def jobs(self, run: PlannedRun, folder: Path) -> Iterator[Job]:
         """Yield the job that evaluates a finished run, or one for each of its folds."""
-        for out in evaluation_folders(folder, self.entry.folder):
-            model = out.parents[1]
-            title = f"{run}{f', fold {model.name}' * (model != folder)}, on {self.entry.name}"
-            settings = self.evaluation.of(model, run.config).model_dump(mode="json")
+        folds = [f", fold {name}" for name in RunFolder(folder).folds()] or [""]
+        for fold, out in zip(folds, evaluation_folders(folder, self.entry.folder), strict=True):
+            title = f"{run}{fold}, on {self.entry.name}"
+            settings = self.evaluation.of(out.parents[1], run.config).model_dump(mode="json")
             yield Job(title, "evaluation", settings, str(out), self.data.fingerprint)
 
 
@@ -81,38 +83,33 @@ def read_external_sets(run: PlannedRun, dataset: AuditedData) -> list[External]:
     return found
 
 
-def _reference(name: str, data: AuditedData, split: str) -> Reference:
+def _reference(name: str, data: AuditedData, split: str, rule: str | None = None) -> Reference:
     nothing = np.zeros((len(data.patches.indices(split)), len(data.patches.classes)))
-    return Reference(name, as_predictions(data, split, nothing), split, data.fingerprint, data.audit.synthetic)
+    patches, folds = as_predictions(data, split, nothing), data.patches.rows["fold"].to_numpy() if data.folds else None
+    return Reference(name, patches, split, data.fingerprint, data.audit.synthetic, folds, rule)
 
 
-def _imported(model: PredictionFiles, file: str, reference: Reference, *, external: bool) -> Imported:
+def _imported(model: PredictionFiles, file: str, reference: Reference, split: str | None) -> Imported:
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
-    found = read_file(
-        Path(file),
-        split=None if external else model.split,
-        positive=model.positive,
-        columns=model.columns,
-        reference=reference,
-        classes=model.classes,
-    )
-    return paired(model.name, file, found, reference)
+    return import_file(model.name, Path(file), reference, split, **model.model_dump(include=_READING))
 
 
 def read_prediction_files(run: PlannedRun, dataset: AuditedData, external: list[External]) -> list[ImportedRun]:
     """Read the prediction files of the run's dataset, and pair them with the patches that its runs are scored on."""
     if not run.predictions:
         return []
-    inside = _reference(run.dataset, dataset, "test" if "test" in dataset.patches.splits else "val")
+    split = "test" if "test" in dataset.patches.splits else "val"
+    inside = _reference(run.dataset, dataset, split, run.config.operating_point)
+    references = {one.entry.name: _reference(one.entry.name, one.data.scored, one.data.split) for one in external}
     found = []
     for model in run.predictions:
         for seed, file in enumerate(model.file):
             with about(f"The predictions {model.name}"):
-                own = _imported(model, file, inside, external=False)
+                own = _imported(model, file, inside, model.split)
                 outside = {
-                    one.entry.folder: _imported(
-                        model, files[seed], _reference(one.entry.name, one.data.scored, one.data.split), external=True
+                    one.entry.folder: replace(
+                        _imported(model, files[seed], references[one.entry.name], None), point=own.point
                     )
                     for one in external
                     if (files := model.external.get(one.entry.name))

@@ -12,10 +12,12 @@ from histobench.classify.config import RECIPES, ClassifierConfig, config_class
 from histobench.errors import InputError, listing, suggestion
 from histobench.files.conventions import distinct_names
 from histobench.files.documents import parse_yaml, read_yaml
-from histobench.leaderboard.entries import NOT_OF_AN_ARM, name_arms
+from histobench.leaderboard.entries import NOT_OF_AN_ARM, name_arms, with_folds
+from histobench.leaderboard.metrics import DEFAULT_METRIC, checked_metric
 from histobench.models.sources import check_sources
 from histobench.results import Result
 from histobench.sweep.additions import ExternalSet, PredictionFiles, external_sets, full_data_path, prediction_files
+from histobench.sweep.earlier import Earlier, recipe_values
 from histobench.sweep.grid import Cell, expand
 from histobench.sweep.wandb_grid import from_wandb_grid, is_wandb_grid
 from histobench.training.config import CIRCUMSTANCES
@@ -34,7 +36,7 @@ class PlannedRun(Result, keys="dataset arm **_settings external=_external"):
     """One run of a sweep, before it is trained.
 
     `arm` is the name of its model with its weights and options, which is a row of the leaderboard. `arm_settings` holds
-    those settings. `external` and `predictions` are those of its dataset.
+    those settings. `external` and `predictions` are those of its dataset, and `rank_by` is the sweep's.
     """
 
     dataset: str
@@ -43,6 +45,7 @@ class PlannedRun(Result, keys="dataset arm **_settings external=_external"):
     config: ClassifierConfig
     external: tuple[ExternalSet, ...] = ()
     predictions: tuple[PredictionFiles, ...] = ()
+    rank_by: str = DEFAULT_METRIC
 
     @property
     def _external(self) -> list[str]:
@@ -72,14 +75,20 @@ def plan_sweep(
         >>> len(plan_sweep({"datasets": ["patches"], "models": ["resnet18", "resnet50"], "seeds": [0, 1]}))
         4
     """
+    return select(planned_runs(spec, settings), shard, only)
+
+
+def planned_runs(spec: Spec, settings: Mapping[str, Any], earlier: Earlier | None = None) -> list[PlannedRun]:
+    """Return every run of a sweep. `earlier` gives built-in recipes the values that they had when it began."""
     values, folder = _read(spec)
     cells = expand(from_wandb_grid(values) if is_wandb_grid(values) else values, settings)
     if not cells:
         raise InputError("The grid has no runs.")
-    planned = _configured([Cell(*(_with_full_paths(part, folder) for part in vars(c).values())) for c in cells], folder)
+    cells = [Cell(*(_with_full_paths(part, folder) for part in vars(cell).values())) for cell in cells]
+    planned = _configured(cells, folder, earlier or {})
     for model, weights in dict.fromkeys((run.config.model, run.config.weights) for run in planned):
         check_sources(model, weights)
-    return select(planned, shard, only)
+    return planned
 
 
 def select(runs: list[PlannedRun], shard: str | None, only: list[str] | None) -> list[PlannedRun]:
@@ -107,7 +116,7 @@ def _with_full_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     return located if data is None else located | {"data": full_data_path(str(data), folder)}
 
 
-def _configured(cells: list[Cell], folder: Path) -> list[PlannedRun]:
+def _configured(cells: list[Cell], folder: Path, earlier: Earlier) -> list[PlannedRun]:
     """Check each run's settings, and name the runs.
 
     A setting for the whole sweep applies only to the recipes that have it: a probe has no `epochs`.
@@ -115,7 +124,7 @@ def _configured(cells: list[Cell], folder: Path) -> list[PlannedRun]:
     for key in NOT_OF_AN_ARM - {"seed"}:
         if len({repr((cell.shared | cell.own).get(key)) for cell in cells}) > 1:
             raise InputError(f"{key} changes the data, so it must be the same for every model. Set it per dataset.")
-    recipe = cache(RECIPES.values)
+    recipe = cache(lambda name: recipe_values(RECIPES, name, earlier))
     bases = [recipe(str((cell.shared | cell.own).get("recipe", "fast"))) for cell in cells]
     known = {key for base in bases for key in config_class(base).model_fields}
     runs, additions = {}, {}
@@ -135,7 +144,8 @@ def _configured(cells: list[Cell], folder: Path) -> list[PlannedRun]:
         source = repr([_key(cell.dataset), cell.additions]), dataset_name
         if source not in additions:
             external = external_sets(cell.additions.get("external"), folder)
-            additions[source] = external, prediction_files(cell.additions.get("predictions"), folder, external)
+            predictions = prediction_files(cell.additions.get("predictions"), folder, external)
+            additions[source] = external, predictions, checked_metric(cell.additions.get("rank_by") or DEFAULT_METRIC)
         runs[source, _key(arm_settings), config.seed] = source, arm_settings, config
     return _named(list(runs.values()), additions)
 
@@ -144,13 +154,17 @@ def _named(
     runs: list[tuple[tuple[str, Any], dict[str, Any], ClassifierConfig]], additions: dict[Any, Any]
 ) -> list[PlannedRun]:
     sources = {source: config.data for source, _, config in runs}
-    automatic = distinct_names(list(sources.values()))
+    folds = {source: config.folds for source, _, config in runs}
+    plain = distinct_names(list(sources.values()))
+    automatic = [
+        with_folds(name, k) if plain.count(name) > 1 else name for name, k in zip(plain, folds.values(), strict=True)
+    ]
     names = {source: str(source[1] or name) for source, name in zip(sources, automatic, strict=True)}
     folded = [name.casefold() for name in names.values()]
     if twice := sorted({name for name in folded if folded.count(name) > 1}):
         raise InputError(f"More than one dataset is called {listing(twice)}. Give each its own name.")
     arms = name_arms([settings for _, settings, _ in runs])
-    if taken := sorted({model.name for _, models in additions.values() for model in models} & set(arms)):
+    if taken := sorted({model.name for _, models, _ in additions.values() for model in models} & set(arms)):
         raise InputError(f"A model and a file of predictions are both called {listing(taken)}. Give each its own name.")
     return [
         PlannedRun(names[s], arm, settings, config, *additions[s])

@@ -16,9 +16,10 @@ from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
 from histobench.sweep import checks
 from histobench.sweep.dispatch import Place, digest, settings_key, slug
+from histobench.sweep.earlier import recipes_as_begun
 from histobench.sweep.jobs import Job
 from histobench.sweep.other_data import External, addition_key, read_external_sets, read_prediction_files
-from histobench.sweep.spec import PlannedRun, Spec, plan_sweep, select
+from histobench.sweep.spec import PlannedRun, Spec, planned_runs, select
 from histobench.training.identity import unchecked
 
 
@@ -68,7 +69,7 @@ def run_sweep(
         only: Take only the datasets of these names.
         ray: The address of a Ray cluster that runs the jobs.
         devices: Devices that each run one job at a time, such as `["cuda:0", "cuda:1"]`.
-        **settings: Settings of the recipe, which replace those of `spec`.
+        **settings: Settings of the recipe, or `external`, `predictions` or `rank_by`, which replace those of `spec`.
 
     Example:
         >>> spec = {"datasets": ["patches"], "model": "test_resnet", "weights": "none", "seeds": [0]}
@@ -76,7 +77,8 @@ def run_sweep(
         1
     """
     root = Path(out).absolute()
-    plan = plan_sweep(spec, **settings)
+    earlier = recipes_as_begun(root, RECIPES, lambda then: [run.config for run in planned_runs(spec, settings, then)])
+    plan = planned_runs(spec, settings, earlier)
     mine, chosen = select(plan, shard, only), select(plan, None, only)
     place = Place(ray, devices)
     refuse_other_files(root)
@@ -87,16 +89,19 @@ def run_sweep(
     folders = {str(run): root / str(entries[str(run)].folder) for run in mine}
     to_do = [run for run in mine if state_of(folders[str(run)])[0] != "finished"]
     datasets = {run.dataset: (run, data[checks.data_key(run.config)]) for run in chosen}
+    for dataset in datasets.values():
+        checks.check_ranking(*dataset)
     external = {name: read_external_sets(*dataset) for name, dataset in datasets.items()}
     imported = [one for name, dataset in datasets.items() for one in read_prediction_files(*dataset, external[name])]
     checks.check_models(to_do, data)
 
-    def planned(earlier: Manifest) -> Manifest:
+    def planned(stored: Manifest) -> Manifest:
         for one in imported:  # under the manifest's lock, since every shard does this
             one.store(root)
-        kept = _of_other_datasets([run for run in plan if run.dataset not in datasets], earlier)
-        runs = _with_known_folders(plan, entries, earlier.runs, own_models) + [one.entry for one in imported]
-        return Manifest(runs + kept.runs, [one.entry for sets in external.values() for one in sets] + kept.external)
+        kept = _of_other_datasets([run for run in plan if run.dataset not in datasets], stored)
+        runs = _with_known_folders(plan, entries, stored.runs, own_models) + [one.entry for one in imported]
+        outside = [one.entry for sets in external.values() for one in sets]
+        return Manifest(runs + kept.runs, outside + kept.external, rank_by=plan[0].rank_by)
 
     update_manifest(root, planned)
     for run in mine:
