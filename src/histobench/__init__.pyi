@@ -1,5 +1,6 @@
 # The public names. Type checkers read this file, and so does __init__.py.
 from histobench._version import __version__ as __version__
+from histobench.classify.average import average_runs as average_runs
 from histobench.classify.evaluate import evaluate as evaluate
 from histobench.classify.predict import predict as predict
 from histobench.classify.run import ClassifierRun as ClassifierRun

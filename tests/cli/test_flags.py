@@ -10,7 +10,17 @@ from PIL import Image
 
 import histobench
 
-ELSEWHERE = {"train", "evaluate", "predict", "export", "sweep", "detect train", "detect predict", "detect study"}
+ELSEWHERE = {
+    "train",
+    "average",
+    "evaluate",
+    "predict",
+    "export",
+    "sweep",
+    "detect train",
+    "detect predict",
+    "detect study",
+}
 
 READING = {
     "--format": "sliderunner",

@@ -39,6 +39,7 @@ DETECTOR = SMALL | {"crops_per_epoch": 16, "crop_px": 32, "deepest_stride": 8, "
 CELLS = "{d}/cells/images.csv --labels {d}/cells/labels.csv --out out --recipe {d}/detector.yaml"
 LINES = {
     "train": "train {d}/patches.csv --out out --recipe {d}/classifier.yaml",
+    "average": "average {d}/classifier {d}/reseeded --out out",
     "evaluate": "evaluate {d}/classifier --data {d}/patches.csv --out out",
     "predict": "predict {d}/classifier {d}/slides.csv --out out --as slides --engine torch",
     "export": "export {d}/classifier --to wsinfer --out out",
@@ -75,6 +76,7 @@ FLAGS = {
         ("--freeze-encoder", REFUSED, LINES["train"] + " --recipe {d}/probe.yaml"),
         ("--seed 1", SAYS, LINES["train"] + " --recipe {d}/probe.yaml"),
     ],
+    "average": [*_EVERYWHERE, ("--data {d}/patches", REFUSED)],
     "evaluate": [
         *(*_EVERYWHERE, *_GROUPS, "--data {d}/patches/val", "--split val", _NO_SUCH_DEVICE, *_OTHER_MODEL),
         *("--by owner", "--operating-point sensitivity=0.5", ("--operating-point f1", CHANGES, STORED)),
@@ -95,7 +97,9 @@ FLAGS = {
         *((words, SAYS, ON_PATCHES) for words in ("--mpp 0.5", "--model-mpp 0.5", "--min-tissue 0", "--patch-px 32")),
     ],
     "export": [
-        *(*_EVERYWHERE, *_SCALE, "--to onnx", *_OTHER_MODEL),
+        *(*_EVERYWHERE, *_SCALE, "--to onnx", *_OTHER_MODEL, "--calibrated"),
+        ("--operating-point sensitivity=0.5", CHANGES, LINES["export"] + " --to onnx"),
+        *((words, REFUSED, OF_A_DETECTOR) for words in ("--calibrated", "--operating-point f1")),
         *((words, REFUSED, OF_A_DETECTOR) for words in ("--model-mpp 1", "--patch-px 16", "--model resnet10t")),
         *(("--weights w.pt", REFUSED, OF_A_DETECTOR), ("--test-views 2", CHANGES, OF_A_DETECTOR)),
     ],
@@ -181,6 +185,7 @@ def inputs(tmp_path_factory, write_patches, _without_pictures):
     for name, values in (recipes | {"sweep": SMALL | {"datasets": datasets}}).items():
         (d / f"{name}.yaml").write_text(yaml.safe_dump(values))
     histobench.train(d / "patches.csv", d / "classifier", mpp=0.5, **SMALL)
+    histobench.train(d / "patches.csv", d / "reseeded", mpp=0.5, seed=1, **SMALL)
     histobench.train_detector(d / "cells/images.csv", d / "cells/labels.csv", d / "detector", **DETECTOR)
     return d
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -315,7 +315,7 @@ def _predict(
         if run.exists() and run.record().get("evaluation") != identity:
             raise InputError(f"{run.path} holds a different run or evaluation. Choose another --out.")
         notes, record = classifier.notes + _scale_notes(classifier, data, split), run.record() if run.exists() else {}
-        point = classifier.operating_point and plain(asdict(classifier.operating_point))
+        point = plain(classifier.operating_point)
         if record.get("state") == "finished" and same_output(record.get("trial_output"), classifier.output):
             log.info("This evaluation had finished already.")
             if notes != record.get("notes", []) or point != record.get("operating_point"):

@@ -78,6 +78,18 @@ class Classifier:
             speed_up_small_maps(self.module)
 
 
+class Calibrated(nn.Module):
+    """A network whose logits give calibrated probabilities."""
+
+    def __init__(self, network: nn.Module, point: OperatingPoint) -> None:
+        super().__init__()
+        self.network, self.slope = network, point.slope
+        self.offsets = nn.Parameter(torch.tensor(point.offsets, dtype=torch.float32), requires_grad=False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.slope * self.network(images) + self.offsets
+
+
 class Average(nn.Module):
     """Several networks as one, which gives the mean of their logits."""
 

@@ -1,6 +1,5 @@
 """Store what a classifier saw and predicted, and from that its metrics and report. Imports no PyTorch."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,7 +122,7 @@ def store_operating_point(run: RunFolder, rule: str) -> None:
     """Choose the operating point on the stored validation predictions, and record it with the model."""
     validation = run.predictions("val")
     if point := choose_operating_point(validation.labels, validation.probabilities, rule):
-        run.update(operating_point=asdict(point))
+        run.update(operating_point=point)
     else:
         log.warning("There is no operating point: it takes validation patches of two classes or more.")
 

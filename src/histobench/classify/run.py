@@ -9,9 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from histobench.datasets.arrays import Images, as_rgb_images
+from histobench.errors import InputError
+from histobench.notes import Remark
 from histobench.progress import log
 from histobench.python_calls import with_argument_names
 from histobench.runs.classifier import RunResult
+from histobench.runs.folder import RunFolder
+from histobench.runs.predictions import call_columns
 from histobench.stats.classification import softmax
 
 if TYPE_CHECKING:
@@ -54,17 +58,25 @@ class ClassifierRun(RunResult):
                 )[0]
         classifier = self._loaded[model, weights]
         for note in classifier.notes + classifier.scale.other_size(np.array([p.shape[1::-1] for p in patches])):
-            log.warning(note)
+            (log.info if isinstance(note, Remark) else log.warning)(note)
         return outputs_in_memory(classifier, patches, device, embed=embed), classifier.classes
 
     @with_argument_names
     def predict(
-        self, images: Images, *, model: str | None = None, weights: str | None = None, device: str = "auto"
+        self,
+        images: Images,
+        *,
+        operating_point: bool | str = False,
+        model: str | None = None,
+        weights: str | None = None,
+        device: str = "auto",
     ) -> pd.DataFrame:
         """Classify patches with the run's own preprocessing. Returns a row for each, with a `prob_<class>` per class.
 
         Args:
             images: A PIL image, a uint8 array of shape (height, width, 3), or a list or a stack of them.
+            operating_point: If True, add the columns `call` and `calibrated_<class>`, at the run's operating point. A
+                rule such as "sensitivity=0.95" chooses another on its validation patches.
             model: For a model that your own code builds, `FILE.py:FUNCTION`. Code runs only if it is named here.
             weights: Where a probe's encoder weights are, if they have moved.
             device: "auto", "cpu", "cuda", "cuda:N" or "mps".
@@ -76,6 +88,11 @@ class ClassifierRun(RunResult):
         """
         logits, classes = self._outputs(images, model, weights, device, embed=False)
         frame = pd.DataFrame(softmax(logits), columns=[f"prob_{name}" for name in classes])
+        if operating_point is not False:
+            point = RunFolder(self.path).operating_point(None if operating_point is True else operating_point)
+            if point is None:
+                raise InputError(f"{self.path} has no operating point: its validation patches are all of one class.")
+            frame = frame.assign(**call_columns(point.apply(softmax(logits)), classes))
         frame.attrs["positive"] = classes[1] if len(classes) == 2 else None
         return frame
 

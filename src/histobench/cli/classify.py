@@ -1,4 +1,4 @@
-"""`histobench train`, `evaluate`, `score`, `compare` and `recipe`."""
+"""`histobench train`, `average`, `evaluate`, `score`, `compare` and `recipe`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,6 +35,7 @@ from histobench.errors import InputError
 from histobench.progress import is_first_process
 
 if TYPE_CHECKING:
+    from histobench.runs.classifier import RunResult
     from histobench.runs.scoring import Scores
 
 app = typer.Typer()
@@ -154,6 +155,10 @@ def train(
     result = train(data, out, recipe=recipe, **settings)
     if not is_first_process():
         return
+    _print_run(result, as_json)
+
+
+def _print_run(result: "RunResult", as_json: bool) -> None:
     if as_json:
         return print_json(result)
     heading = "Out of fold" if result.folds else "Test" if result.test else "Validation (there is no test split)"
@@ -161,6 +166,19 @@ def train(
     if by_votes := result.scores.get(f"knn-{result.main_split}"):
         print(f"kNN: AUROC {by_votes.auroc}, F1 {by_votes.f1}")
     print(f"Report: {result.report}")
+
+
+@app.command()
+def average(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Runs that differ only in their seed.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new run folder.")],
+    data: Annotated[Path | None, typer.Option(help="Where the runs' patches are, if they have moved.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make one classifier of several seeds, for evaluate, predict and export."""
+    from histobench.classify.average import average_runs
+
+    _print_run(average_runs(runs, out, data=data), as_json)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from histobench.cli.options import (
     MovedModel,
     MovedWeights,
     Mpp,
+    OperatingPoint,
     TableSplit,
     TestViews,
     mapping,
@@ -145,16 +146,29 @@ def export(
     test_views: TestViews = None,
     model: MovedModel = None,
     weights: MovedWeights = None,
+    operating_point: OperatingPoint = None,
+    calibrated: Annotated[bool, typer.Option("--calibrated", help="Build the calibration into a classifier.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Export a classifier or a detector, after checking that the export gives the same results."""
     from histobench.export.convert import export_model
 
     done = export_model(
-        run, out, to=to, model_mpp=model_mpp, patch_px=patch_px, test_views=test_views, model=model, weights=weights
+        run,
+        out,
+        to=to,
+        model_mpp=model_mpp,
+        patch_px=patch_px,
+        test_views=test_views,
+        model=model,
+        weights=weights,
+        operating_point=operating_point,
+        calibrated=calibrated,
     )
     if as_json:
         return print_json(done)
     print(f"Wrote {', '.join(map(str, done.files))}.")
     print(f"On synthetic images, the largest difference from the original model was {done.difference:.1e}.")
+    if (point := done.operating_point) and point.threshold is not None:
+        print(f"For {point.rule}, call a patch positive from a probability of {point.threshold!r}.")
     print_notes(done.notes)

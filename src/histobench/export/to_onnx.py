@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from histobench._version import __version__
 from histobench.classify import inference as whole
 from histobench.classify.inference import trial_patches
-from histobench.classify.model import Classifier
+from histobench.classify.model import Calibrated, Classifier
 from histobench.detect.inference import scored_anchors
 from histobench.detect.model import Detector
 from histobench.detect.storage import TrainedDetector
@@ -55,7 +55,8 @@ def write_classifier(classifier: Classifier, folder: Path) -> float:
         "mpp": classifier.scale.mpp,
         "input": f"{INPUT}: uint8 RGB of shape (batch, size_px, size_px, 3), resized and cropped but not normalised",
         "preprocessing": asdict(preprocessing) | {"resize_px": preprocessing.resize_px},
-        "inside_the_model": ["mean", "std", "views"],
+        "inside_the_model": ["mean", "std", "views", *["calibration"] * isinstance(classifier.module, Calibrated)],
+        "operating_point": classifier.operating_point,
     }
     _, fitted, logits = trial_patches(classifier)
     exported = _written(folder, whole.WholeClassifier(classifier), fitted[:2], whole.AXES, facts)

@@ -5,7 +5,8 @@ Both are chosen on validation patches. docs/guides/operating-point.md gives the 
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -77,8 +78,18 @@ class OperatingPoint:
     slope: float
     offsets: Sequence[float]
 
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
     def calibrated(self, probabilities: Floats) -> Floats:
         return softmax(self.slope * log_of(probabilities) + np.asarray(self.offsets))
+
+    def after_calibration(self) -> "OperatingPoint":
+        """The same operating point, for a model that gives the calibrated probabilities itself."""
+        threshold = self.threshold
+        if threshold is not None:
+            threshold = float(self.calibrated(np.array([[1 - threshold, threshold]]))[0, 1])
+        return OperatingPoint(self.rule, threshold, 1.0, [0.0] * len(self.offsets))
 
     def apply(self, probabilities: Floats) -> Calls:
         called = probabilities.argmax(axis=1) if self.threshold is None else probabilities[:, 1] >= self.threshold

@@ -71,6 +71,8 @@ def differences(run: RunFolder, config: Settings, data_fingerprint: str, own_mod
     record = run.record()
     if record.get("kind") != config.kind:
         return [f"it is of the kind {record.get('kind')}"]
+    if record.get("seeds"):
+        return [f"it is the average of the seeds {listing(record['seeds'])}"]
     # A setting that a later release added has its default in older runs.
     asked = type(config)(recipe=config.recipe).identity() | record["settings"]
     resolved = read_yaml(run.config_file) if run.config_file.exists() else asked
