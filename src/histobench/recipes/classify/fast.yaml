@@ -22,10 +22,14 @@ warmup_epochs: auto       # a tenth of the run
 eval_metric: last         # the schedule ends at a rate of zero, so the last epoch is kept
 freeze_stride: auto       # a pretrained network's stages down to stride 4 stay as they are
 zero_head: true
+balance: weights          # every class weighs the same in the loss
 
 hflip: 0.5
 vflip: 0.5
 turns: true
+rotation_degrees: 45      # with the quarter turns, any angle
+zoom: [0.85, 1.15]
+translate: 0.04
 stain_scale: 0.3
 stain_shift: 0.075
 
