@@ -52,6 +52,8 @@ nav:
       - guides/training.md
       - guides/probes.md
       - guides/scores.md
+      - guides/operating-point.md
+      - guides/folds.md
       - guides/sweeps.md
       - guides/labels.md
       - guides/consensus.md

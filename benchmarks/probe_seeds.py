@@ -1,6 +1,6 @@
-"""Five seeds of a probe against one, each as a whole `histobench sweep` from an empty cache.
+"""Five seeds or five folds of a probe against one, each as a whole `histobench sweep` from an empty cache.
 
-Each seed draws its own half of the labels, so it fits heads and writes a report of its own.
+Each seed draws its own half of the labels. A seed or a fold thus fits heads and writes a report of its own.
 """
 
 import argparse
@@ -21,10 +21,10 @@ from histobench.demo import synthetic
 LIMIT = 1.3
 
 
-def sweep_seconds(data: Path, model: str, n_seeds: int) -> float:
+def sweep_seconds(data: Path, model: str, settings: dict[str, object]) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        spec = {"datasets": [str(data)], "model": model, "recipe": "probe", "label_fraction": 0.5}
-        Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec | {"seeds": list(range(n_seeds))}))
+        spec = {"datasets": [str(data)], "model": model, "recipe": "probe"}
+        Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec | settings))
         command = [sys.executable, "-m", "histobench", "sweep", "spec.yaml", "--out", "out"]
         environment = os.environ | {"HISTOBENCH_CACHE": str(Path(folder, "cache"))}
         began = time.monotonic()
@@ -36,6 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="default: 4,800 synthetic patches")
     parser.add_argument("--model", default="resnet18", help="a timm name")
+    parser.add_argument("--folds", action="store_true", help="five folds, in place of five seeds")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     timm.create_model(options.model, pretrained=True)  # neither side pays for the download
@@ -43,11 +44,12 @@ def main() -> None:
         data = options.data.resolve() if options.data else Path(folder)
         if not options.data:
             synthetic.write_task(replace(synthetic.TASKS["synthetic-tumour"], patients=(300, 40, 60)), data, seed=0)
-        ratios = []
+        seeds = [{"label_fraction": 0.5, "seeds": list(range(n))} for n in (1, 5)]
+        sides, ratios = [{}, {"folds": 5}] if options.folds else seeds, []
         for _ in range(options.rounds):
-            one, five = (sweep_seconds(data, options.model, n_seeds) for n_seeds in (1, 5))
+            one, five = (sweep_seconds(data, options.model, settings) for settings in sides)
             ratios.append(five / one)
-            print(f"one seed {one:.1f} s, five seeds {five:.1f} s")
+            print(f"one {one:.1f} s, five {five:.1f} s")
     print(f"ratio {statistics.median(ratios):.2f} (limit {LIMIT})")
     sys.exit(statistics.median(ratios) > LIMIT)
 

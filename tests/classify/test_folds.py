@@ -162,7 +162,7 @@ def test_a_patient_in_two_folds_is_leakage(table, tmp_path):
     [
         (1, "from 2 to the 18 patients"),
         ("19", "from 2 to the 18 patients"),
-        ("hospital", "no such column"),
+        ("hospital", "no column named hospital"),
         (True, "true or false has no meaning"),
     ],
 )

@@ -1,4 +1,6 @@
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import torch
 from PIL import Image
 from timm.data import create_transform, resolve_data_config
 
-from histobench import InputError
+from histobench import InputError, train
 from histobench.classify.config import RECIPES, ClassifierConfig, FinetuneConfig, ProbeConfig, make_config
 from histobench.classify.model import build_classifier
 from histobench.classify.task import Augmentation
@@ -101,3 +103,24 @@ def test_the_manual_explains_every_setting(request):
     manual = (request.config.rootpath / "docs" / "reference" / "recipes.md").read_text()
     names = {name for kind in (ClassifierConfig, FinetuneConfig, ProbeConfig) for name in kind.model_fields}
     assert not {name for name in names - {"data"} if f"`{name}`" not in manual}
+
+
+def test_a_whole_recipe_from_an_earlier_release_trains_as_it_did(tmp_path):
+    (stored,) = Path(__file__).parents[1].glob("stored/version-1/sweep/runs/*/*/config.yaml")
+    (tmp_path / "short.yaml").write_text("lr: 0.01")
+    whole, short = (make_config(recipe, {}) for recipe in (stored, tmp_path / "short.yaml"))
+    assert (whole.recipe, whole.balance, whole.rotation_degrees, whole.zoom) == ("fast", "none", 0, (1, 1))
+    assert (short.balance, short.rotation_degrees) == ("weights", 45)
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_the_command_that_made_an_earlier_run_still_finds_it_finished(patches, tiny, tmp_path, caplog):
+    as_then = {"balance": "none", "rotation_degrees": 0, "zoom": [1, 1], "translate": 0}
+    weights = (train(patches, tmp_path, epochs=1, **tiny | as_then).path / "model.safetensors").read_bytes()
+    with pytest.raises(InputError, match="balance was none"):
+        train(patches, tmp_path, epochs=1, **tiny)
+    record = json.loads((tmp_path / "run.json").read_text())
+    record["settings"] = {key: value for key, value in record["settings"].items() if key not in as_then}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    assert (train(patches, tmp_path, epochs=1, **tiny).path / "model.safetensors").read_bytes() == weights
+    assert "is trained without balance, rotation_degrees" in caplog.text

@@ -51,7 +51,7 @@ def test_barcodes_give_the_site_of_data_that_is_not_split(real_data, tmp_path):
         ({"folds": 1}, "from 2 to the 17 patients"),
         ({"folds": 3, "val": 0.2}, "do not go with `folds`"),
         ({"preserve": "site"}, "goes with `folds`"),
-        ({"folds": 3, "preserve": "site"}, "no such column"),
+        ({"folds": 3, "preserve": "site"}, "no column named site"),
     ],
 )
 def test_folds_that_cannot_be_drawn_are_refused(patches, tiny, tmp_path, options, message):

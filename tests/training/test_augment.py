@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from histobench.models.preprocessing import Preprocessing
 from histobench.models.small_maps import speed_up_small_maps
-from histobench.training.augment import VIEWS, draw_views, jitter_stains, orient, orient_each
+from histobench.training.augment import VIEWS, draw_views, jitter_stains, orient, orient_each, warp
 
 IMAGES = torch.from_numpy(np.random.default_rng(0).integers(256, size=(16, 5, 5, 3), dtype=np.uint8))
 
@@ -27,6 +27,24 @@ def test_each_sample_gets_its_own_view(views):
 def test_flips_and_turns_reach_every_view_equally():
     counts = np.bincount(draw_views(np.random.default_rng(0), 8000, hflip=0.5, vflip=0.5, turns=True))
     assert counts == pytest.approx([1000] * 8, rel=0.1)
+
+
+def test_warping_moves_a_spot_within_the_angle_the_zoom_and_the_distance_that_are_asked_for():
+    y, x = np.mgrid[:64, :64] - 31.5
+    spot = torch.tensor(np.exp(-((x - 12) ** 2 + y**2) / 8), dtype=torch.float32)[None, :, :, None].repeat(200, 1, 1, 3)
+
+    def places(degrees=0, zoom=(1, 1), translate=0):
+        moved = warp(spot, np.random.default_rng(0), degrees=degrees, zoom=zoom, translate=translate)[..., 0].numpy()
+        return (moved * (x + 1j * y)).sum(axis=(1, 2)) / moved.sum(axis=(1, 2))
+
+    def span(values):
+        return values.min(), values.max()
+
+    assert torch.allclose(warp(spot, np.random.default_rng(0), degrees=0, zoom=(1, 1), translate=0), spot, atol=1e-5)
+    assert span(np.angle(places(degrees=30), deg=True)) == pytest.approx((-30, 30), abs=1)
+    assert span(abs(places(degrees=30))) == pytest.approx((12, 12), abs=0.05)
+    assert span(places(zoom=(1, 1.5)).real) == pytest.approx((12, 18), abs=0.2)
+    assert span(places(translate=0.1).imag) == pytest.approx((-6.4, 6.4), abs=0.3)
 
 
 def test_stain_jitter_is_per_sample_and_nothing_at_zero():

@@ -20,7 +20,11 @@ from histobench.training.config import (
 )
 from histobench.training.recipes import Recipes
 
-RECIPES = Recipes("classify", ("fast", "champkit", "champkit-code", "probe", "lora"))
+RECIPES = Recipes(
+    "classify",
+    ("fast", "champkit", "champkit-code", "probe", "lora"),
+    gained=("balance", "rotation_degrees", "zoom", "translate"),
+)
 Interpolation = Literal["auto", "nearest", "bilinear", "bicubic", "lanczos"]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Zoom = Annotated[float, Field(ge=0.25, le=4)]

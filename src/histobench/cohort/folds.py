@@ -11,10 +11,11 @@ from scipy import optimize, sparse
 from histobench.cohort.leakage import in_several_splits
 from histobench.cohort.patients import as_number
 from histobench.cohort.splits import linked_units, share_out
+from histobench.cohort.strata import columns_named
 from histobench.errors import CheckFailed, InputError, counted, listing
-from histobench.files.conventions import in_one_spelling, loosely, without_point_zero
+from histobench.files.conventions import in_one_spelling, loosely
 from histobench.files.documents import read_json
-from histobench.files.tables import column_key, read_table
+from histobench.files.tables import read_table
 
 MAX_FOLDS = 100
 _MAX_NODES = 1500  # a limit of work and not of time, so that every machine finds the same folds
@@ -128,17 +129,14 @@ def _solved(portions: NDArray, k: int) -> tuple[NDArray[np.intp] | None, bool]:
 
 def column_of(rows: pd.DataFrame, name: str, option: str) -> pd.Series:
     """A column by its name in any letter case, with each value in one spelling. `option` is the flag that names it."""
-    found = [column for column in rows if column == name] or [c for c in rows if column_key(c) == column_key(name)]
-    if not found:
-        raise InputError(f"{option} {name}: the data has no such column. It has: {listing(rows.columns, 20)}.")
-    return in_one_spelling(rows[found[0]].astype(str), "Values")[0]
+    return in_one_spelling(columns_named(name, [rows], option)[0], "Values")[0]
 
 
 def folds_in_column(
     rows: pd.DataFrame, name: str, patients: pd.Series, contents: pd.Series, *, allow_leakage: bool = False
 ) -> Folds:
     """A fold for each value of a column, such as `fold` or `site`. A patient or a copy in two folds is leakage."""
-    folds = without_point_zero(column_of(rows, name, "--folds"))
+    folds = column_of(rows, name, "--folds")
     used = folds != ""
     if not 2 <= folds[used].nunique() <= MAX_FOLDS:
         values = counted(folds[used].nunique(), "value")

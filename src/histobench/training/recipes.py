@@ -42,10 +42,11 @@ def with_full_paths(
 
 @dataclass(frozen=True)
 class Recipes:
-    """The built-in recipes of one kind of model."""
+    """The built-in recipes of one kind of model. `gained` are the settings that they did not have in 0.1.0."""
 
     folder: str
     names: tuple[str, ...]
+    gained: tuple[str, ...] = ()
 
     def text(self, name: str) -> str:
         """Return a built-in recipe's YAML, for the user to copy."""
@@ -58,13 +59,16 @@ class Recipes:
         """Return a recipe's values, with `settings` replacing them.
 
         `recipe` is a built-in name, or a file that changes the built-in recipe named by its `recipe` key (default:
-        fast).
+        fast). A file that sets all but the `gained` settings, such as an earlier run's config.yaml, is a whole recipe.
+        It takes nothing from the built-in one, and so trains as it always did.
         """
         own: dict[str, Any] = {"recipe": str(recipe)}
         if str(recipe) not in self.names and (Path(recipe).suffix or Path(recipe).is_file()):
             own = {"recipe": "fast"} | with_full_paths(by_setting_name(read_yaml(Path(recipe))), Path(recipe).parent)
         base = own["recipe"] = str(own["recipe"]).lower()
-        return parse_yaml(self.text(base), source=base) | own | with_full_paths(by_setting_name(settings or {}), Path())
+        usual = parse_yaml(self.text(base), source=base)
+        is_whole = usual.keys() <= {*own, *self.gained}
+        return ({} if is_whole else usual) | own | with_full_paths(by_setting_name(settings or {}), Path())
 
 
 def built_in(config: Settings) -> dict[str, Any]:
