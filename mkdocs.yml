@@ -54,6 +54,7 @@ nav:
       - guides/scores.md
       - guides/operating-point.md
       - guides/folds.md
+      - guides/robustness.md
       - guides/sweeps.md
       - guides/labels.md
       - guides/consensus.md

@@ -3,6 +3,7 @@ from histobench._version import __version__ as __version__
 from histobench.classify.average import average_runs as average_runs
 from histobench.classify.evaluate import evaluate as evaluate
 from histobench.classify.predict import predict as predict
+from histobench.classify.robustness import robustness as robustness
 from histobench.classify.run import ClassifierRun as ClassifierRun
 from histobench.classify.suspects import find_suspects as find_suspects
 from histobench.classify.train import train as train

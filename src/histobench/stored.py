@@ -10,9 +10,11 @@ from histobench.leaderboard.gather import Sources, folder_to_report
 from histobench.report.classifier import write_run_report
 from histobench.report.detector import write_detector_report
 from histobench.report.leaderboard import Report, write_leaderboard
+from histobench.report.robustness import write_robustness_report
 from histobench.runs.classifier import RunResult
 from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
+from histobench.runs.robustness import RobustnessFolder
 from histobench.study.report import write_study_report
 from histobench.study.result import STUDY, StudyResult
 
@@ -76,6 +78,8 @@ def write_report(
         else:
             write_run_report(RunResult(root))
         return Report(run.report_file)
+    if (tested := RobustnessFolder(root)).exists():
+        return Report(write_robustness_report(tested, figure_files=True).report)
     if (root / STUDY).exists():
         return Report(write_study_report(StudyResult(root)))
     return write_leaderboard(root, rank_by)

@@ -14,6 +14,7 @@ ELSEWHERE = {
     "train",
     "average",
     "evaluate",
+    "robustness",
     "predict",
     "export",
     "sweep",

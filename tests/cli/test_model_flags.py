@@ -41,6 +41,7 @@ LINES = {
     "train": "train {d}/patches.csv --out out --recipe {d}/classifier.yaml",
     "average": "average {d}/classifier {d}/reseeded --out out",
     "evaluate": "evaluate {d}/classifier --data {d}/patches.csv --out out",
+    "robustness": "robustness {d}/classifier --data {d}/patches.csv --out out",
     "predict": "predict {d}/classifier {d}/slides.csv --out out --as slides --engine torch",
     "export": "export {d}/classifier --to wsinfer --out out",
     "sweep": "sweep {d}/sweep.yaml --out out",
@@ -81,6 +82,10 @@ FLAGS = {
         *(*_EVERYWHERE, *_GROUPS, "--data {d}/patches/val", "--split val", _NO_SUCH_DEVICE, *_OTHER_MODEL),
         *("--by owner", "--operating-point sensitivity=0.5", ("--operating-point f1", CHANGES, STORED)),
         *(("--split val", CHANGES, STORED), ("--device cpu", SAYS, STORED), ("--model resnet10t", SAYS, STORED)),
+    ],
+    "robustness": [
+        *(*_EVERYWHERE, *_GROUPS, "--data {d}/patches/val", "--split val", _NO_SUCH_DEVICE, *_OTHER_MODEL),
+        ("--max-patches 20", CHANGES, LINES["robustness"] + " --split all"),
     ],
     "predict": [
         *(
@@ -154,6 +159,7 @@ def _without_pictures():
         for name in ("classify.results.write_run_report", "detect.results.write_detector_report"):
             patch.setattr(f"histobench.{name}", lambda _: None)
         patch.setattr("histobench.classify.slides.write_heatmap", lambda file, *_, **__: file.touch())
+        patch.setattr("histobench.report.robustness.write_page", lambda *_, **__: None)
         patch.setattr("histobench.study.train.write_study_report", lambda _: None)
         yield
 

@@ -103,7 +103,7 @@ def evaluate(
     )
     if by is not None:
         columns_named(by, [patches.rows])  # before the model runs
-    regrouped = data is None and _regroups(group_pattern, group_column, columns)
+    regrouped = data is None and regroups(group_pattern, group_column, columns)
     place = Path(out) if out else None
     result = evaluate_patches(
         folder, patches, split, place, model, weights, device, group_pattern, regrouped=regrouped, rule=operating_point
@@ -111,7 +111,8 @@ def evaluate(
     return result.scores[split] if by is None else score(result.path, split=split, by=by)
 
 
-def _regroups(group_pattern: str | None, group_column: str | None, columns: Mapping[str, str] | None) -> bool:
+def regroups(group_pattern: str | None, group_column: str | None, columns: Mapping[str, str] | None) -> bool:
+    """Whether these options name the patients."""
     return bool(group_pattern or group_column or {"group", "patient", "case"} & {*(columns or ())})
 
 
@@ -128,7 +129,7 @@ def patches_to_score(
 
     `own_splits` gives each patch's split by its id, for a fold, which does not use those of the data.
     """
-    regrouped = _regroups(group_pattern, group_column, columns)
+    regrouped = regroups(group_pattern, group_column, columns)
     header = names_in_header(Path(source)) if trained.get("columns") and Path(source).is_file() else set()
     inherited = {role: name for role, name in trained.get("columns", {}).items() if column_key(name) in header}
     inherited = {
@@ -168,11 +169,28 @@ def evaluate_patches(
     rule: str | None = None,
 ) -> RunResult:
     """Predict one split of `patches` with a run's model, and store that as an evaluation."""
+    loaded = model_and_data(run, patches, split, model, weights, group_pattern, regrouped=regrouped, rule=rule)
+    return _predict(run, *loaded, split, out, device)
+
+
+def model_and_data(
+    run: RunFolder,
+    patches: PatchSet,
+    split: str,
+    model: str | None,
+    weights: str | None,
+    group_pattern: str | None,
+    *,
+    regrouped: bool = False,
+    rule: str | None = None,
+) -> tuple["Classifier", AuditedData]:
+    """Load a run's model with its operating point, and audit one split of `patches` for it."""
     point = None if is_champkit_run(run.path) else run.operating_point(rule)
     classifier = _load(run, patches, model, weights)
     classifier.operating_point = point
     audited = _audited(run, _in_the_classes_of(classifier, patches), split, group_pattern, regrouped=regrouped)
-    return _predict(run, classifier, audited, split, out, device)
+    classifier.notes += _scale_notes(classifier, audited, split)
+    return classifier, audited
 
 
 def _noting_unused(scores: Scores, run: RunFolder, model: str | None, weights: str | None, device: str) -> Scores:
@@ -314,7 +332,7 @@ def _predict(
     with run.locked():
         if run.exists() and run.record().get("evaluation") != identity:
             raise InputError(f"{run.path} holds a different run or evaluation. Choose another --out.")
-        notes, record = classifier.notes + _scale_notes(classifier, data, split), run.record() if run.exists() else {}
+        notes, record = classifier.notes, run.record() if run.exists() else {}
         point = plain(classifier.operating_point)
         if record.get("state") == "finished" and same_output(record.get("trial_output"), classifier.output):
             log.info("This evaluation had finished already.")

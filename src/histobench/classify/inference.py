@@ -81,7 +81,7 @@ def outputs(
     return np.concatenate([result for part in world.gather(results) for result in part])
 
 
-class _Embedding(nn.Module):
+class Embedding(nn.Module):
     """Gives what the classifier's head is given, whatever the architecture."""
 
     def __init__(self, classifier: Classifier) -> None:
@@ -109,7 +109,7 @@ def outputs_in_memory(
 ) -> NDArray[np.float32]:
     """The logits or the embedding of patches of any size, averaged over the views."""
     classifier.move_to(chosen := choose_device(device))
-    network = (_Embedding(classifier) if embed else classifier.module).eval()
+    network = (Embedding(classifier) if embed else classifier.module).eval()
     preprocessing, size, results = classifier.preprocessing, classifier.config.batch_size, []
     with torch.no_grad(), full_precision(), progress(what="Predicting", unit="patches", total=len(patches)) as bar:
         for start in range(0, len(patches), size):

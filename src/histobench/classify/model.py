@@ -91,11 +91,11 @@ class Calibrated(nn.Module):
 
 
 class Average(nn.Module):
-    """Several networks as one, which gives the mean of their logits."""
+    """Several networks as one, which gives the mean of their logits. `head` names each one's, as in `Classifier`."""
 
-    def __init__(self, members: Iterable[nn.Module]) -> None:
+    def __init__(self, members: Iterable[nn.Module], head: tuple[str, ...]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        self.members, self.head = nn.ModuleList(members), head
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return torch.stack([member(images) for member in self.members]).mean(dim=0)

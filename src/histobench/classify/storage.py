@@ -107,7 +107,7 @@ def _load_average(path: Path, files: list[Path], model: str | None, weights: str
     else:
         others = [load_classifier(file, model=model, weights=weights) for file in files[1:]]
         alike = all(other.preprocessing == first.preprocessing for other in others)
-        first.module, first.head = Average(member.module for member in (first, *others)), ()
+        first.module, first.head = Average((member.module for member in (first, *others)), first.head), ()
     if not alike:
         raise InputError(
             f"The models in {path.parent} differ in their input size or their encoder, so they cannot be averaged. "

@@ -13,13 +13,14 @@ from typing import Annotated
 import typer
 
 from histobench._version import __version__
-from histobench.cli import cache, classify, data, detect, labels, review, slides, sweep
+from histobench.cli import cache, classify, data, detect, labels, review, robustness, slides, sweep
 from histobench.cli.output import ALL_NOTES, unfolded
 from histobench.errors import HistobenchError
 from histobench.training.memory import owning_the_process
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(classify.app)
+app.add_typer(robustness.app)
 app.add_typer(sweep.app)
 app.add_typer(slides.app)
 app.add_typer(data.app, name="data")

@@ -7,10 +7,9 @@ import pandas as pd
 
 from histobench.cohort.strata import Strata, columns_named, divide, one_value_each, sites_from_barcodes
 from histobench.files.tables import column_key
-from histobench.notes import Alert
 from histobench.runs.predictions import Predictions
 from histobench.stats.intervals import Estimate
-from histobench.stats.sites import auroc_within
+from histobench.stats.sites import auroc_within, shortcut_notes
 
 
 def strata_of(column: str, sources: Sequence[Predictions]) -> tuple[Strata, list[str]]:
@@ -29,10 +28,4 @@ def within_strata(column: str, predictions: Predictions, strata: Strata) -> tupl
     for number, rows in enumerate(strata.values()):
         stratum[rows] = number
     found = auroc_within(predictions.labels, predictions.probabilities, predictions.group_indices(), stratum)
-    within = found.within.estimate(f"no {column} has patches of two classes")
-    figures = f"AUROC is {found.overall.value:.3f} overall, but {within} between patches of the same {column}"
-    if found.is_all_shortcut:
-        return within, [Alert(f"{figures}. The model may have learnt the {column}, and not the class.")]
-    if found.is_part_shortcut:
-        return within, [Alert(f"{figures}. Part of the score comes from telling one {column} from another.")]
-    return within, []
+    return shortcut_notes(found, column)

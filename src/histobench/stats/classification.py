@@ -117,6 +117,14 @@ def at_threshold(labels: Indices, probabilities: Floats, groups: Indices, calls:
     return {"balanced_accuracy": both, "sensitivity": rates["tpr"], "specificity": rates["tnr"], "f1": rates["f1"]}
 
 
+def balanced_accuracy(labels: Indices, calls: Indices, groups: Indices) -> Figure:
+    """Return the mean of each class's share of right calls. It takes two classes."""
+    groups, right = merged(groups), calls == labels
+    of_classes = [labels == label for label in np.unique(labels)]
+    recalls = [share(np.bincount(groups, own & right), np.bincount(groups, own)) for own in of_classes]
+    return mean(recalls) if len(recalls) > 1 else replace(recalls[0], value=np.nan)
+
+
 def mean_auroc(labels: Indices, probabilities: Floats, groups: Indices) -> Figure:
     """Return the AUROC of `metrics` alone."""
     chosen = [1] if probabilities.shape[1] == 2 else np.unique(labels).tolist()

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from histobench.notes import Alert
 from histobench.stats.classification import Indices, mean_auroc
-from histobench.stats.intervals import Figure, Floats, mean, merged, ratio, totals
+from histobench.stats.intervals import Estimate, Figure, Floats, mean, merged, ratio, totals
 from histobench.stats.ranking import auroc, class_ranks
 
 _FOLDS = 5
 MIN_FALL = 0.02
-"""The least fall in AUROC that is worth a warning."""
+"""The least fall in a score that is worth a warning."""
 
 
 def label_from_site(labels: Indices, sites: Indices, patients: Indices) -> Figure:
@@ -78,3 +79,14 @@ def auroc_within(labels: Indices, probabilities: Floats, patients: Indices, site
         found.append([_within(positive, ranks, patients, parts) for parts in ([order], rows)])
     defined = [pair for pair in found if not np.isnan(pair[1].value)] or found
     return WithinSites(mean([pair[0] for pair in defined]), mean([pair[1] for pair in defined]))
+
+
+def shortcut_notes(found: WithinSites, column: str) -> tuple[Estimate, list[str]]:
+    """Return the AUROC within sites, and a warning if the overall one owes much to them. `column` is their name."""
+    within = found.within.estimate(f"no {column} has patches of two classes")
+    figures = f"AUROC is {found.overall.value:.3f} overall, but {within} between patches of the same {column}"
+    if found.is_all_shortcut:
+        return within, [Alert(f"{figures}. The model may have learnt the {column}, and not the class.")]
+    if found.is_part_shortcut:
+        return within, [Alert(f"{figures}. Part of the score comes from telling one {column} from another.")]
+    return within, []

@@ -12,12 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from histobench.images.shifts import STAINS, UNMIX
 from histobench.models.devices import send
-
-# Optical density of haematoxylin, eosin and DAB per RGB channel (Ruifrok and Johnston 2001).
-_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
-_STAINS /= np.linalg.norm(_STAINS, axis=1, keepdims=True)
-_UNMIX = np.linalg.inv(_STAINS)
 
 VIEWS = (0, 3, 5, 6, 1, 2, 4, 7)
 """The orientations of a square: none, the half turn, both quarter turns, then the four reflections."""
@@ -99,8 +95,8 @@ def jitter_stains(images: Tensor, rng: np.random.Generator, *, scale: float, shi
     Unmixing, jittering and mixing again are linear in optical density: one 3 x 3 matrix per sample.
     """
     n = len(images)
-    matrices = _UNMIX @ (np.exp(rng.uniform(-scale, scale, (n, 3, 1))) * _STAINS)
-    offsets = rng.uniform(-shift, shift, (n, 1, 3)) @ _STAINS
+    matrices = UNMIX @ (np.exp(rng.uniform(-scale, scale, (n, 3, 1))) * STAINS)
+    offsets = rng.uniform(-shift, shift, (n, 1, 3)) @ STAINS
     matrix, offset = (send(values.astype(np.float32), images.device) for values in (matrices, -offsets))
     log_light = _log_light(images.device).index_select(0, images.flatten().int()).view(n, -1, 3)
     start = offset.repeat(1, images.shape[2], 1).repeat(1, images.shape[1], 1)  # by rows: quicker than broadcasting
