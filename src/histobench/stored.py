@@ -47,7 +47,7 @@ def write_report(
     columns: Mapping[str, str] | None = None,
     rank_by: str | None = None,
 ) -> Report:
-    """Write `report.html` from stored predictions, with `methods.md` and tables for a paper. Needs no PyTorch.
+    """Write `report.html` from stored predictions, with `figures/`, `methods.md` and tables. Needs no PyTorch.
 
     Args:
         folder: A run, a sweep, a study, a folder of runs, or predictions made elsewhere as a file or a DataFrame. A
@@ -74,12 +74,12 @@ def write_report(
         write_run_report(RunResult(one))
     if (run := RunFolder(root)).exists():
         if run.finished_record()["kind"] == "detector":
-            write_detector_report(DetectorResult(root))
+            write_detector_report(DetectorResult(root), figure_files=True)
         else:
-            write_run_report(RunResult(root))
+            write_run_report(RunResult(root), figure_files=True)
         return Report(run.report_file)
     if (tested := RobustnessFolder(root)).exists():
         return Report(write_robustness_report(tested, figure_files=True).report)
     if (root / STUDY).exists():
-        return Report(write_study_report(StudyResult(root)))
-    return write_leaderboard(root, rank_by)
+        return Report(write_study_report(StudyResult(root), figure_files=True))
+    return write_leaderboard(root, rank_by, figure_files=True)

@@ -35,12 +35,12 @@ def test_undefined_figures_are_null(cli):
     assert found["per_case"][0]["precision"] is None
 
 
-def test_the_cross_table_says_when_the_labels_change_the_winner(cli):
+def test_the_cross_table_says_when_the_order_of_the_models_differs(cli):
     command = ["detect", "score", "shy.csv", "strict.csv", "--detections", "bold.csv", "--labels", "lenient.csv"]
     command += ["--radius-px", 10, "--nms-px", 10, "--threshold", 0.5]
     text = " ".join(cli(*command).out.split())
     assert "F1 of D1 1.000 0.667 F1 of D2 0.667 1.000" in text
-    assert "The choice of label set changes which model wins." in text
+    assert "The order of the models differs between the label sets, but that cannot be tested." in text
     assert "Best threshold, tuned on this data" in text
     assert cli(*command, "--json").json["winner_changes"] is True
 

@@ -26,11 +26,12 @@ MARKUP = "<script>$x^$"
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.pictures, self.text = set(), {}, ""
+        self.tags, self.pictures, self.text, self.charts = set(), {}, "", 0
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
+        self.charts += tag == "svg"
         if tag == "img":
             self.pictures[dict(attributes)["alt"]] = dict(attributes)["src"]
 
@@ -49,10 +50,9 @@ def test_a_comparison_has_its_figures_and_lists_its_disagreements():
     result = compare_labels("a.csv", "b.csv", radius_px=5, detections=["b.csv"])
     page = Page(write_label_report(result, "out"))
     for caption in ("Areas are in proportion", "Bland-Altman", "choice of radius", "highest score"):
-        assert any(caption in alt for alt in page.pictures)
-    assert all(uri.startswith("data:image/") for uri in page.pictures.values())
+        assert caption in page.text
     assert "iframe" not in page.tags
-    assert f"Only A: {MARKUP} in B" in page.text
+    assert f"Only a.csv: {MARKUP} in b.csv" in page.text
     assert pd.read_csv("out/disagreements.csv").iloc[:, :5].to_numpy().tolist() == [
         ["'=j.png", 5, 5, "A", MARKUP],
         ["i.png", 250, 10, "A", "unlabelled"],
@@ -74,10 +74,10 @@ def test_a_crop_is_centred_on_its_cell_and_a_damaged_image_is_noted():
     page = Page(write_label_report(compare_labels(*sets, radius_px=5), "images/report"))
     content = base64.b64decode(page.pictures["i.png at 250, 10"].split(",")[1])
     crop = np.asarray(Image.open(io.BytesIO(content)), dtype=int)
-    assert crop[128, 128] == pytest.approx([255, 0, 0], abs=30)
-    assert crop[200, 60] == pytest.approx([0, 0, 255], abs=30)
-    assert crop[60, 60] == pytest.approx([255, 255, 255], abs=30)
-    assert "=j.png: damaged, or not an image" in page.text
+    assert crop[64, 64] == pytest.approx([255, 0, 0], abs=30)
+    assert crop[100, 30] == pytest.approx([0, 0, 255], abs=30)
+    assert crop[30, 30] == pytest.approx([255, 255, 255], abs=30)
+    assert "=j.png: damaged, or not an image" in page.text and "1 of 1 pictures cannot be shown" in page.text
 
 
 def test_crops_are_read_from_a_whole_slide(real_data):
@@ -93,7 +93,7 @@ def test_equal_disjoint_and_empty_sets_have_a_report(other):
     Path("a.csv").write_text("image,x,y,label\ni.png,20,20,mitosis\n")
     Path("b.csv").write_text(f"image,x,y,label\n{other}\n")
     result = compare_labels("a.csv", "b.csv", radius_px=5)
-    assert len(Page(write_label_report(result, "out")).pictures) == 2
+    assert Page(write_label_report(result, "out")).charts == 2
     assert len(pd.read_csv("out/disagreements.csv")) == result.only_a + result.only_b
 
 
@@ -112,7 +112,7 @@ def test_an_agreement_report_keeps_names_as_text():
 
 def test_a_score_report_has_its_curves():
     page = Page(write_label_report(score_detections("b.csv", "a.csv", radius_px=5), "out"))
-    assert len(page.pictures) == 3
+    assert page.charts == 3
     assert pd.read_csv("out/curves.csv")[["min_score", "tp", "fp", "fn"]].to_numpy().tolist() == [[0.9, 1, 0, 2]]
 
 

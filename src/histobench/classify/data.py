@@ -116,7 +116,8 @@ class AuditedData:
     @property
     def native_px(self) -> int:
         """The side of a square as large as the commonest training patch."""
-        sizes = self.pixels.sizes[self.patches.indices("test" if self.folds else "train")]
+        rows = self.patches.indices("test" if self.folds else "train")
+        sizes = self.pixels.sizes[rows] if len(rows) else self.pixels.sizes  # the suspects of unsplit data
         areas, counts = np.unique(sizes.prod(axis=1), return_counts=True)
         return round(np.sqrt(areas[counts.argmax()]))
 

@@ -17,14 +17,20 @@ from histobench.datasets.patches import PatchSet
 from histobench.datasets.split import patch_folds
 from histobench.datasets.table import write_rows
 from histobench.errors import InputError, counted, listing
-from histobench.files.documents import read_yaml
+from histobench.files.documents import read_record, read_yaml
 from histobench.files.frames import Place
 from histobench.files.tables import read_own_table, write_table
-from histobench.labels.output import check_table_path
+from histobench.labels.output import check_free, check_table_path
 from histobench.labels.second_look import most_doubtful_first, ranked_cells
 from histobench.models.sources import model_source
 from histobench.notes import Alert, Remark
+from histobench.report import suspects as page
+from histobench.report.answers import is_synthetic
+from histobench.report.label_crops import second_look_pictures
+from histobench.report.page import page_beside
+from histobench.report.run_parts import data_name, unit_of
 from histobench.results import Result
+from histobench.runs.detector import stored_images
 from histobench.runs.folder import RunFolder
 from histobench.runs.patch_lists import RANKING, whole_rows
 
@@ -73,7 +79,7 @@ def find_suspects(
 
     Args:
         run: A classifier's run, or the folder of a detector study, which gives its second-look list.
-        out: The CSV file to write. By default, suspects.csv in that folder.
+        out: The CSV file to write. By default, suspects.csv in that folder. A page with pictures goes beside it.
         folds: How many folds of patients. The default is 5.
         seed: Another seed gives other folds.
         model: Another encoder than the run's. A model that your own code builds must be named here.
@@ -102,6 +108,7 @@ def find_suspects(
     options = {key: getattr(config, key) for key in ("group_pattern", "group_column", "paper_split", "columns")}
     patches = load_patches(config.data, **options).with_positive(config.positive)
     check_table_path(table, [folder.patches_file, *[patches.source] * patches.source.is_file()], overwrite)
+    check_free(page_beside(table), [], overwrite=overwrite)
     pixels = read_pixels(patches, config)
     data = AuditedData(patches, pixels, audit_patches(patches, pixels)) if folder.folds() else training_data(config)
     drawn = patch_folds(patches, data.pixels.contents, FOLDS if folds is None else folds, seed=seed or 0)
@@ -127,7 +134,12 @@ def find_suspects(
     notes: list[str] = [Alert(f"{config.data} has changed since the run. It is ranked as it is.")] if changed else []
     notes += _notes(config, patches, predicted, drawn.of_row, learnable) + list(drawn.notes)
     column = _slide_column(rows)
-    return Suspects(table, len(rows), _records(listed), column, _by_group(rows, column), notes)
+    found = Suspects(table, len(rows), _records(listed), column, _by_group(rows, column), notes)
+    unit, first = unit_of(patches.rows), zip(found.suspects, listed.index[: page.SHOWN], strict=False)
+    pictures = [page.patch_picture(suspect, data.pixels[row], unit) for suspect, row in first]
+    name, unit = patches.task or data_name(config.data), unit if column == "group" else str(column)
+    page.write_suspects_page(found, name, rows, pictures, unit=unit, synthetic=patches.synthetic)
+    return found
 
 
 def are_suspected(chances: np.ndarray, labels: np.ndarray, learnable: np.ndarray) -> np.ndarray:
@@ -219,10 +231,15 @@ def _of_study(study: Path, out: Path, overwrite: bool) -> Suspects:
     if not source.is_file():
         raise InputError(f"The study in {study} has not finished. Repeat its command to resume it.")
     check_table_path(out, [source], overwrite)
+    check_free(page_beside(out), [], overwrite=overwrite)
     rows = ranked_cells(read_own_table(source, ["label_set", "kind", "image", "x", "y", "score"], numbers="x|y|score"))
     rows.insert(0, "suspect_rank", np.arange(1, len(rows) + 1))
     write_table(out, rows.assign(study=Path(os.path.relpath(study.resolve(), out.parent.resolve())).as_posix()))
     groups = _by_group(rows.assign(suspected=True), "image")
     groups.sort(key=lambda group: -group["suspects"])
     note = "This is the study's second-look list: it holds suspects only, once for each label set."
-    return Suspects(out, len(rows), _records(rows), "image", groups, [note])
+    found = Suspects(out, len(rows), _records(rows), "image", groups, [note])
+    images = stored_images(study / read_record(study / "study.json")["images"])
+    pictures, synthetic = second_look_pictures(rows[: page.SHOWN], images), is_synthetic(map(Path, images["file"]))
+    page.write_suspects_page(found, study.resolve().name, rows, pictures, unit="image", synthetic=synthetic)
+    return found

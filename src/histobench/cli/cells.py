@@ -30,16 +30,23 @@ def count(
     threshold: Annotated[float | None, Option(help="Count the detections that score above this.")] = None,
     nms_px: shared.NmsPx = None,
     nms_um: shared.NmsUm = None,
-    out: Annotated[Path | None, Option(help="A CSV file for each image's figures.")] = None,
+    out: Annotated[Path | None, Option(help="A CSV file for each image's figures. A page goes beside it.")] = None,
     overwrite: shared.Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Give each image's count, area, density, hot spot and mitotic score, from labels or detections."""
     from histobench.labels.counting import count_cells
+    from histobench.labels.output import check_free, check_table_path
     from histobench.report import count_tables as tables
 
     if out is None:
         without_effect("there is no --out", overwrite=overwrite)
+    else:
+        from histobench.report.labels import write_count_page
+        from histobench.report.page import page_beside
+
+        check_table_path(out, [source], overwrite)
+        check_free(page_beside(out), [source], overwrite=overwrite)
     result = count_cells(
         reading.read_all([(source, reading.format, False)], allow_empty=True)[0],
         out,
@@ -53,8 +60,11 @@ def count(
         nms_um=nms_um,
         overwrite=overwrite,
     )
+    if out is not None:
+        write_count_page(result, page_beside(out), out)
+    wrote = [f"Wrote {out} and {page_beside(out)}."] if out else []
     lines = tables.count_lines(result, in_regions=regions is not None)
-    shared.show(result, as_json, lines, tables.count_sections(result), [f"Wrote {out}."] if out else [])
+    shared.show(result, as_json, lines, tables.count_sections(result), wrote)
 
 
 @app.command()

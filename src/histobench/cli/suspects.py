@@ -65,6 +65,7 @@ def suspects(
 ) -> None:
     """Rank a run's labels by how much models that never saw them disagree."""
     from histobench.classify.suspects import find_suspects
+    from histobench.report.page import page_beside
 
     found = find_suspects(
         run, out=out, folds=folds, seed=seed, model=model, weights=weights, device=device, overwrite=overwrite
@@ -79,4 +80,5 @@ def suspects(
         header = [str(found.grouped_by), "Labels", "Suspects", "Mean suspicion"]
         print_table(header, [list(group.values()) for group in found.groups[:_SHOWN]])
     print(f"Wrote {found.out}. `histobench review init` takes it, for a blind read.")
+    print(f"Report: {page_beside(found.out)}")
     print_notes(found.notes)

@@ -32,7 +32,7 @@ def store_data(run: RunFolder, data: DetectionData, earlier: Path | None = None)
     write_table(run.images_file, images.reset_index(names="image"))
     write_table(run.labels_file, data.labels.points.drop(columns="score"))
     synthetic = any((Path(file).parent / SYNTHETIC_MARKER).exists() for file in data.labels.images["file"])
-    run.update(label=data.label, notes=notes, synthetic=synthetic)
+    run.update(label=data.label, notes=notes, synthetic=synthetic, filters=list(data.labels.filters))
     run.update(cautions=[note for note in notes if isinstance(note, Alert)])
 
 

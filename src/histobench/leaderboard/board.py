@@ -12,7 +12,7 @@ from histobench.errors import InputError, counted
 from histobench.leaderboard.entries import Entry
 from histobench.leaderboard.metrics import DEFAULT_METRIC, METRIC_WORDS, METRICS, what_it_takes
 from histobench.leaderboard.scores import FoldScore, ScoredRun, Standing, Verdict
-from histobench.notes import Alert, Caveat, about
+from histobench.notes import Alert, Caveat, Remark, about
 from histobench.results import Result
 from histobench.runs.folder import RunFolder
 from histobench.runs.scoring import METRIC_NAMES, gap_warning, interval_notes
@@ -143,12 +143,12 @@ def _import_notes(standings: list[Standing]) -> list[str]:
 
 def _seed_notes(standings: list[Standing]) -> list[str]:
     kinds = {
-        "One seed only, so the intervals and tests leave out how seeds differ": lambda s: len(s.runs) == 1,
-        "Every seed gives the same AUROC, as a probe with all labels does": lambda s: s.sd("auroc") == 0,
+        Caveat("One seed only, so the intervals and tests leave out how seeds differ"): lambda s: len(s.runs) == 1,
+        Remark("Every seed gives the same AUROC, as a probe with all labels does"): lambda s: s.sd("auroc") == 0,
     }
     found = {text: [s.arm for s in standings if applies(s)] for text, applies in kinds.items()}
     return [
-        f"{text}: {'all models' if len(arms) == len(standings) else '; '.join(arms)}."
+        type(text)(f"{text}: {'all models' if len(arms) == len(standings) else '; '.join(arms)}.")
         for text, arms in found.items()
         if arms
     ]

@@ -10,6 +10,7 @@ from histobench.notes import Alert, Caveat, Remark, by_weight
 from histobench.stats.intervals import MIN_GROUPS, Estimate, p_text
 
 LEVEL = 0.05
+SYNTHETIC = "The data is synthetic. These figures say nothing about real tissue."
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,23 @@ def _three_places(value: float) -> str:
     return f"{value:.3f}" if abs(value) >= 0.0005 or abs(value) < 1e-6 else f"{value:.6f}".rstrip("0")
 
 
+def p_words(p: float, name: str = "p") -> str:
+    return f"{name} {'' if p_text(p).startswith('<') else '= '}{p_text(p)}"
+
+
+def negated(difference: Estimate) -> Estimate:
+    """Return b minus a, given a minus b."""
+    value, low, high = (None if end is None else 0 - end for end in (difference.value, difference.high, difference.low))
+    return Estimate(value, low, high, difference.reason)
+
+
 def in_words(estimate: Estimate, p: float | None = None, *, p_name: str = "p") -> str:
     """Give "0.812 (95% interval 0.700 to 0.900)", with the p-value inside the brackets if there is one."""
     if estimate.value is None:
         return "undefined"
     if estimate.low is None or estimate.high is None:
         return _three_places(estimate.value)
-    test = "" if p is None else f"; {p_name} {'' if p_text(p).startswith('<') else '= '}{p_text(p)}"
+    test = "" if p is None else f"; {p_words(p, p_name)}"
     value, low, high = map(_three_places, (estimate.value, estimate.low, estimate.high))
     return f"{value} (95% interval {low} to {high}{test})"
 
@@ -128,8 +139,7 @@ def difference_sentence(
         case Outcome.HIGHER:
             return f"{first} has a higher {metric} than {second}, by {size}."
         case Outcome.LOWER:
-            assert difference.low is not None and difference.high is not None
-            gap = Estimate(-difference.value, -difference.high, -difference.low)
+            gap = negated(difference)
             return f"{first} has a lower {metric} than {second}, by {in_words(gap, p, p_name=p_name)}."
         case Outcome.NOT_TOLD_APART:
             return f"{first} and {second} were not told apart: the difference in {metric} is {size}."
@@ -139,11 +149,11 @@ def difference_sentence(
     )
 
 
-def against_chance(auroc: Estimate) -> str:
-    """Return the words that follow an AUROC, as in ", which is better than chance"."""
+def against_chance(figure: Estimate, chance: float = 0.5) -> str:
+    """Return the words that follow an AUROC or a kappa, as in ", which is better than chance"."""
     return {
         Outcome.HIGHER: ", which is better than chance",
         Outcome.LOWER: ", which is worse than chance",
         Outcome.NOT_TOLD_APART: ", which was not told apart from chance",
-        Outcome.UNTESTED: ", with no interval, so it cannot be told from chance" * (auroc.value is not None),
-    }[outcome(auroc, against=0.5)]
+        Outcome.UNTESTED: ", with no interval, so it cannot be told from chance" * (figure.value is not None),
+    }[outcome(figure, against=chance)]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,12 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
 
+from histobench.errors import InputError
 from histobench.files.atomic import write_text, writing
+from histobench.files.columns import names_in_header
 from histobench.files.tables import read_own_table, write_table
 from histobench.stats.intervals import Estimate
 
@@ -39,12 +43,14 @@ WIDTH_IN = 3.5  # 89 mm
 FONT_PT = 8
 LINE_IN = 1.3 * FONT_PT / 72
 MAX_POINTS = 1000
+MAX_ROWS_CHARTED = 40
 FOLDER = "figures"
 _CAPTIONS = "captions.csv"
 _KINDS = ("svg", "pdf", "csv")
 _MARKERS = "osD^v<>P"
 _DASHES = ["-", "--", "-.", ":"]
 _MAX_MARKED_POINTS = 30
+_MAX_BINS = 120
 
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
@@ -172,24 +178,30 @@ class Chart:
 
 
 def has_figure_files(root: Path) -> bool:
-    return (root / FOLDER / _CAPTIONS).exists()
+    captions = root / FOLDER / _CAPTIONS
+    return captions.is_file() and names_in_header(captions) == {"figure", "caption"}
 
 
 def write_figure_files(root: Path, charts: Sequence[Chart]) -> None:
-    """Write each chart into `root/figures`, list them in `captions.csv`, and remove those that were listed before."""
-    folder, named = root / FOLDER, {}
-    for chart in charts:
-        stem = base = re.sub(r"[\W_]+", "-", chart.name.lower()).encode()[:100].decode(errors="ignore").strip("-")
-        while stem in named:
-            stem = f"{base}-{len(named) + 1}" if stem == base else f"{stem}-2"
-        named[stem] = chart
-    if has_figure_files(root):
-        earlier = set(read_own_table(folder / _CAPTIONS, ["figure"])["figure"]) - set(named)
-        for file in list(folder.iterdir()):
-            if file.stem in earlier and file.suffix[1:] in _KINDS:
-                file.unlink()
-    elif not charts:
+    """Write each chart into `root/figures`, and list them in `captions.csv`.
+
+    Those that were listed before are replaced or removed. Any other file there is the user's, and keeps its name.
+    """
+    folder, listed = root / FOLDER, has_figure_files(root)
+    if not charts and not listed:
         return
+    if (folder / _CAPTIONS).exists() and not listed:
+        raise InputError(f"{folder / _CAPTIONS} was not written by histobench. Move it, and try again.")
+    earlier = set(read_own_table(folder / _CAPTIONS, ["figure"])["figure"]) if listed else set()
+    present = [file for kind in _KINDS for file in folder.glob(f"*.{kind}")]
+    taken, named = {file.stem.lower() for file in present if file.stem not in earlier}, {}
+    for chart in charts:
+        base = re.sub(r"[\W_]+", "-", chart.name.lower()).encode()[:100].decode(errors="ignore").strip("-")
+        stem = next(name for n in count(1) if (name := base + f"-{n}" * (n > 1)) not in {*taken, *named})
+        named[stem] = chart
+    for file in present:
+        if file.stem in earlier and file.stem not in named:
+            file.unlink()
     write_table(folder / _CAPTIONS, pd.DataFrame({"figure": list(named), "caption": [c.caption for c in charts]}))
     for stem, chart in named.items():
         chart.write(folder / stem)
@@ -247,6 +259,29 @@ def line_chart(
     return Chart(name, caption, pd.concat(parts), draw, height_in)
 
 
+class Rows:
+    """The layout of a chart with a row for each name. The name is written in full, above `lines` of room for marks.
+
+    The y axis runs downwards, in lines of text. `ends` is where each row ends.
+    """
+
+    def __init__(self, names: Sequence[str], lines: float = 1.5) -> None:
+        self._titles, self._lines = [wrapped(name) for name in names], lines
+        self.ends = np.cumsum([line_count(title) + lines for title in self._titles])
+        self.height_in = 0.5 + LINE_IN * float(self.ends[-1])
+
+    def draw(self, axes: Axes) -> None:
+        for title, end in zip(self._titles, self.ends, strict=True):
+            label = axes.text(0.005, end - self._lines + 0.2, title, va="bottom", transform=axes.get_yaxis_transform())
+            label.set(in_layout=False, bbox={"facecolor": "white", "edgecolor": "none", "pad": 0})
+        for end in self.ends[:-1]:
+            axes.axhline(end - 0.1, color=GREY, alpha=0.3, linewidth=0.5, linestyle="-")
+        axes.set(yticks=[], ylim=(self.ends[-1], -0.2))
+        axes.locator_params(axis="x", nbins=6)
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.spines["left"].set_visible(False)
+
+
 def interval_chart(
     name: str,
     caption: str,
@@ -271,25 +306,40 @@ def interval_chart(
     data = pd.DataFrame([{"name": of, **estimate.to_dict()} for of, estimate in rows.items()])
     if ticks:
         data["marks"] = [" ".join(map(str, ticks.get(of, ()))) for of in rows]
-    titles = [wrapped(of if row.value is not None else f"{of}: undefined") for of, row in rows.items()]
-    ends = np.cumsum([line_count(title) + 1.5 for title in titles])  # in lines of text
+    layout = Rows([of if row.value is not None else f"{of}: undefined" for of, row in rows.items()])
 
     def draw(axes: Axes) -> None:
-        for (of, row), title, at in zip(rows.items(), titles, ends - 0.8, strict=True):
+        for (of, row), at in zip(rows.items(), layout.ends - 0.8, strict=True):
             low, value, high = np.array([row.low, row.value, row.high], dtype=float)
             colour, marks = GREY if of in muted else BLUE, (ticks or {}).get(of, ())
-            label = axes.text(0.005, at - 0.5, title, va="bottom", transform=axes.get_yaxis_transform())
-            label.set(in_layout=False, bbox={"facecolor": "white", "edgecolor": "none", "pad": 0})
             axes.plot([low, high], [at, at], "-", color=colour, linewidth=1.8)
             axes.plot(marks, [at] * len(marks), "|", color="black", markersize=7, markeredgewidth=0.7)
             axes.plot(value, at, "o", color=colour, markersize=5.5, mfc="white" if of in muted else colour)
-        for end in ends[:-1]:
-            axes.axhline(end - 0.1, color=GREY, alpha=0.3, linewidth=0.5, linestyle="-")
         if guide is not None:
             axes.axvline(guide, **GUIDE, zorder=0)
-        axes.set(xlabel=axis, yticks=[], ylim=(ends[-1], -0.2))
-        axes.locator_params(axis="x", nbins=6)
-        axes.ticklabel_format(axis="x", useOffset=False)
-        axes.spines["left"].set_visible(False)
+        layout.draw(axes)
+        axes.set_xlabel(axis)
 
-    return Chart(name, caption, data, draw, 0.5 + LINE_IN * float(ends[-1]))
+    return Chart(name, caption, data, draw, layout.height_in)
+
+
+def histogram_chart(
+    name: str, caption: str, values: ArrayLike, x: str, y: str, *, guides: Sequence[float] = ()
+) -> Chart:
+    """Describe a histogram. Whole numbers get bins of whole numbers. `guides` are values of x to draw a line at."""
+    values = np.asarray(values)
+    if values.dtype.kind in "iu":
+        step = int(values.max()) // _MAX_BINS + 1
+        edges = np.arange(0, values.max() + step + 1, step) - 0.5
+    else:
+        edges = np.histogram_bin_edges(values, 25)
+    counts = np.histogram(values, edges)[0]
+
+    def draw(axes: Axes) -> None:
+        axes.stairs(counts, edges, fill=True, color=BLUE)
+        for guide in guides:
+            axes.axvline(guide, **GUIDE | {"color": "black"})
+        axes.set(xlabel=x, ylabel=y)
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+
+    return Chart(name, caption, pd.DataFrame({"from": edges[:-1], "to": edges[1:], y: counts}), draw, 2.3)

@@ -1,6 +1,7 @@
 """Counts, mitotic scores and their changes, as sentences and tables."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from histobench.errors import counted
 from histobench.labels.comparison import LabelComparison
@@ -10,7 +11,7 @@ from histobench.labels.mitotic_score import ScoreChanges
 from histobench.labels.model import MITOSIS
 from histobench.labels.overlap import LabelOverlap
 from histobench.notes import Remark
-from histobench.report.label_tables import by_sections, section, short_names
+from histobench.report.label_tables import by_sections, section, set_names, sides
 from histobench.report.table_formats import TextTable
 
 Compared = LabelComparison | LabelOverlap | DetectionScores
@@ -50,37 +51,47 @@ def overlap_lines(result: LabelOverlap) -> list[str]:
     ]
 
 
-def overlap_sections(result: LabelOverlap) -> list[TextTable]:
+def spelt_out(result: LabelOverlap, letters: str) -> str:
+    """Turn "A+C" into the names of those sets."""
+    return " + ".join(result.sets[letter] for letter in letters.split("+"))
+
+
+def overlap_sections(result: LabelOverlap, *, in_full: bool = False) -> list[TextTable]:
+    shown = partial(spelt_out, result) if in_full else str
+    groups = [(shown(letters), n) for letters, n in result.groups.items()]
     totals = [("In any set", result.in_any), ("Share in every set", result.agreed_share)]
     pairs = [
-        (name, pair.agreed, pair.only_a, pair.only_b, pair.f1, pair.count_agreement["icc_2_1"])
+        (shown(name), pair.agreed, pair.only_a, pair.only_b, pair.f1, pair.count_agreement["icc_2_1"])
         + ((pair.per_2_mm2["icc_2_1"],) if pair.per_2_mm2 else ())
         for name, pair in result.pairs.items()
     ]
     header = ["Sets", "Agreed", "Only first", "Only second", "F1", "ICC(2,1) of counts", "Per 2 mm²"]
     header = header[: len(pairs[0])]
     return [
-        section("Cells", ["In just these sets", "Cells"], [*result.groups.items(), *totals]),
+        section("Cells", ["In just these sets", "Cells"], [*groups, *totals]),
         section("Each two sets", header, pairs),
         *by_sections(result),
     ]
 
 
-def _changes_in(result: Compared) -> Mapping[tuple[str, str], ScoreChanges]:
-    """Return the changes in mitotic score for each pair of sets, keyed by the two sets' short names."""
+def _changes_in(result: Compared, in_full: bool = False) -> Mapping[tuple[str, str], ScoreChanges]:
+    """Return the changes in mitotic score for each pair of sets, keyed by the two sets' names."""
     if isinstance(result, LabelComparison):
-        found = {("A", "B"): result.mitotic_score}
+        found = {sides(result, in_full=in_full): result.mitotic_score}
     elif isinstance(result, LabelOverlap):
-        found = {(name[0], name[-1]): pair.mitotic_score for name, pair in result.pairs.items()}
+        found = {
+            sides(pair, in_full=True) if in_full else (name[0], name[-1]): pair.mitotic_score
+            for name, pair in result.pairs.items()
+        }
     else:
-        short = short_names(result)
+        short = set_names(result, in_full=in_full)
         found = {(short[pair.labels], short[pair.detections]): pair.mitotic_score for pair in result.table}
-    return {sides: changes for sides, changes in found.items() if changes}
+    return {names: changes for names, changes in found.items() if changes}
 
 
-def change_sections(result: Compared) -> list[TextTable]:
+def change_sections(result: Compared, *, in_full: bool = False) -> list[TextTable]:
     """How the mitotic score changes between each two sets, and the cases that differ most."""
-    if not (found := _changes_in(result)):
+    if not (found := _changes_in(result, in_full)):
         return []
     rows = [
         (f"{a} to {b}", f"{c.changed:,} of {c.n:,}", c.higher, c.lower, c.changed_share, c.weighted_kappa)

@@ -1,6 +1,11 @@
-"""The results of label work as sentences and tables, the same in the terminal and in the reports."""
+"""The results of label work as sentences and tables, the same in the terminal and in the reports.
 
+The terminal has no room for the names of files, and calls them A, B, D1 or L1. A page asks for them `in_full`.
+"""
+
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +16,7 @@ from histobench.labels.comparison import LabelComparison
 from histobench.labels.cross_table import DetectionScores, Difference
 from histobench.labels.scoring import PairScore
 from histobench.labels.summary import LabelSummary
+from histobench.report.detection_answers import Names, full_names, label_effect
 from histobench.report.table_formats import TextTable
 from histobench.results import Divisible
 from histobench.stats.intervals import Estimate, p_text
@@ -59,6 +65,21 @@ def by_sections(result: Divisible) -> list[TextTable]:
     return [TextTable(f"By {result.by_column}", header, shown)]
 
 
+def sides(result: LabelComparison, *, in_full: bool) -> tuple[str, str]:
+    return (result.a.name, result.b.name) if in_full else ("A", "B")
+
+
+def group_name(text: str, names: tuple[str, str]) -> str:
+    """Put the sets' names into a heading or a group such as "Only A" or "hard-negative in B"."""
+    return re.sub(r"(^|^[Oo]nly | in )([AB])$", lambda found: found[1] + names[found[2] == "B"], text)
+
+
+def with_names(table: TextTable, names: tuple[str, str], *, keep_first: bool = False) -> TextTable:
+    """Put the sets' names into a table's headings. `keep_first` is for a first heading that the user chose."""
+    header = [name if keep_first and not at else group_name(name, names) for at, name in enumerate(table.header)]
+    return replace(table, header=header)
+
+
 def summary_sections(summary: LabelSummary) -> list[TextTable]:
     ranges = {"Scores": summary.score_range, "Micrometres per pixel": summary.mpp_range}
     facts = [
@@ -88,11 +109,13 @@ def comparison_lines(result: LabelComparison) -> list[str]:
     ]
 
 
-def comparison_sections(result: LabelComparison) -> list[TextTable]:
+def comparison_sections(result: LabelComparison, *, in_full: bool = False) -> list[TextTable]:
+    a, b = names = sides(result, in_full=in_full)
+    titles = {key: title.replace("A minus B", f"{a} minus {b}") for key, title in _COUNT_FIGURES.items()}
     counts: list[tuple[str, int]] = [("Agreed", result.agreed)]
     for side, other, n, calls in [
-        ("A", "B", result.only_a, result.only_a_in_b),
-        ("B", "A", result.only_b, result.only_b_in_a),
+        (a, b, result.only_a, result.only_a_in_b),
+        (b, a, result.only_b, result.only_b_in_a),
     ]:
         counts += [
             (f"Only {side}", n),
@@ -103,20 +126,21 @@ def comparison_sections(result: LabelComparison) -> list[TextTable]:
         ("Agreed, of the cells in either set", result.agreed_share),
     ]
     if len(result.per_case) > 1:
-        figures += [(title, result.count_agreement[name]) for name, title in _COUNT_FIGURES.items()]
+        figures += [(title, result.count_agreement[name]) for name, title in titles.items()]
     radii = result.by_radius.columns[0]
+    by_radius = result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})
     sections = [
         section("Cells", ["Group", "Cells"], counts),
         section(f"Agreement, with counts per {result.unit}", ["Figure", "Value"], figures),
-        of_frame("Other radii", result.by_radius.assign(**{radii: result.by_radius[radii].map("{:g}".format)})),
+        with_names(of_frame("Other radii", by_radius), names),
     ]
     if result.per_2_mm2 and len(result.per_case) > 1:
-        per_area = [(title, result.per_2_mm2[name]) for name, title in _COUNT_FIGURES.items()]
+        per_area = [(title, result.per_2_mm2[name]) for name, title in titles.items()]
         sections.insert(2, section(f"With each {result.unit}'s counts per 2 mm²", ["Figure", "Value"], per_area))
     if result.model_scores:
-        scores = pd.DataFrame([group.to_dict() for group in result.model_scores])
+        scores = pd.DataFrame([g.to_dict() | {"group": group_name(g.group, names)} for g in result.model_scores])
         sections.append(of_frame("Model scores of each group's cells (undetected: 0)", scores))
-    return sections + by_sections(result)
+    return sections + [with_names(table, names, keep_first=True) for table in by_sections(result)]
 
 
 def agreement_lines(result: ReaderAgreement) -> list[str]:
@@ -174,17 +198,19 @@ def _confusion_section(pair: PairAgreement, classes: list[str]) -> TextTable:
     return section(title, ["Class", *classes, "Positive agreement", "Both, of either"], rows)
 
 
-def short_names(result: DetectionScores) -> dict[str, str]:
-    """D1, D2... for the detections and L1, L2... for the labels, since file names make tables too wide."""
+def set_names(result: DetectionScores, *, in_full: bool = False) -> Names:
+    """D1, D2... for the detections and L1, L2... for the labels, or else their own names."""
+    if in_full:
+        return full_names(result)
     models = dict.fromkeys(score.detections for score in result.table)
     truths = dict.fromkeys(score.labels for score in result.table)
     return {name: f"{mark}{n}" for mark, names in [("D", models), ("L", truths)] for n, name in enumerate(names, 1)}
 
 
-def pair_names(result: DetectionScores) -> list[str]:
-    """Return a short name, such as "D1 on L2", for each pair of detections and labels."""
-    short = short_names(result)
-    return [f"{short[score.detections]} on {short[score.labels]}" for score in result.table]
+def named_scores(result: DetectionScores, *, in_full: bool = False) -> dict[str, PairScore]:
+    """Return the score of each pair of detections and labels, by a name such as "D1 on L2"."""
+    names = set_names(result, in_full=in_full)
+    return {f"{names[score.detections]} on {names[score.labels]}": score for score in result.table}
 
 
 def score_lines(result: DetectionScores) -> list[str]:
@@ -193,7 +219,7 @@ def score_lines(result: DetectionScores) -> list[str]:
     return [
         *(
             f"{short}: {name}" + ("" if cuts.get(name) is None else f", scores above {cuts[name]}")
-            for name, short in short_names(result).items()
+            for name, short in set_names(result).items()
         ),
         f"Class {result.label} on {counted(result.images, 'image')}, by the rule {protocol.rule} within "
         f"{protocol.radius}{nms}. {_intervals(result.unit)}",
@@ -202,19 +228,18 @@ def score_lines(result: DetectionScores) -> list[str]:
 
 def verdict(result: DetectionScores) -> list[str]:
     """Return sentences on which model has the highest F1 under each label set."""
-    short = short_names(result)
+    short = set_names(result)
     lines = []
     for winner in result.winners:
         lead = "is above 0 in each paired interval" if winner.clear else "is not shown by an interval"
         names = " and ".join(short[name] for name in winner.detections)
         lines.append(f"Highest F1 under {short[winner.labels]}: {names}. The lead {lead}.")
     if len(result.winners) > 1:
-        changes = "changes" if result.winner_changes else "does not change"
-        lines.append(f"The choice of label set {changes} which model wins.")
+        lines.append(label_effect(result, short))
     return lines
 
 
-def _difference_row(difference: Difference, short: dict[str, str]) -> list[object]:
+def _difference_row(difference: Difference, short: Names) -> list[object]:
     models, truths = ([short[name] for name in names] for names in (difference.detections, difference.labels))
     if len(models) == len(truths):
         name = f"({' - '.join(models)}) on {truths[0]}, minus the same on {truths[1]}"
@@ -241,7 +266,7 @@ def _all_thresholds(named: list[tuple[str, PairScore]]) -> list[TextTable]:
     ]
 
 
-def _cross_section(result: DetectionScores, short: dict[str, str]) -> TextTable:
+def _cross_section(result: DetectionScores, short: Names) -> TextTable:
     truths = list(dict.fromkeys(score.labels for score in result.table))
     by_model = [result.table[start : start + len(truths)] for start in range(0, len(result.table), len(truths))]
     rows = [
@@ -256,8 +281,13 @@ def _counted_rows(parts: Mapping[str, DetectionScores]) -> list[tuple[object, ..
     return [(name, s.table[0].threshold, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in parts.items()]
 
 
-def score_sections(result: DetectionScores) -> list[TextTable]:
-    short, named = short_names(result), list(zip(pair_names(result), result.table, strict=True))
+def parts_section(part: str, scores: Mapping[str, DetectionScores]) -> TextTable:
+    """Return a row for each class, fold or other `part`."""
+    return section(f"Each {part}", [part.capitalize(), *_COUNTED], _counted_rows(scores))
+
+
+def score_sections(result: DetectionScores, *, in_full: bool = False) -> list[TextTable]:
+    short, named = set_names(result, in_full=in_full), list(named_scores(result, in_full=in_full).items())
     pooled = [(name, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in named]
     differences = [_difference_row(difference, short) for difference in result.differences]
     sections = [
@@ -270,6 +300,6 @@ def score_sections(result: DetectionScores) -> list[TextTable]:
     return [table for table in sections if table.rows]
 
 
-def score_case_sections(result: DetectionScores) -> list[TextTable]:
-    named = zip(pair_names(result), result.table, strict=True)
+def score_case_sections(result: DetectionScores, *, in_full: bool = False) -> list[TextTable]:
+    named = named_scores(result, in_full=in_full).items()
     return [of_frame(f"Each {result.unit}: {name}", score.per_case) for name, score in named]

@@ -17,9 +17,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from histobench._version import __version__
+from histobench.errors import InputError
 from histobench.files.atomic import write_text
+from histobench.images.rgb import read_rgb
 from histobench.report import charts
-from histobench.report.answers import Answer
+from histobench.report.answers import SYNTHETIC, Answer
 from histobench.report.charts import COLOURS as COLOURS
 from histobench.report.charts import drawing as drawing
 
@@ -40,7 +42,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["number"] = lambda value, digits=3: (
     "undefined" if value is None or value != value else f"{value:,.{digits}f}"
 )
-_TEMPLATES.globals |= {"MAX_ROWS": MAX_ROWS, "MARKER": MARKER}
+_TEMPLATES.globals |= {"MAX_ROWS": MAX_ROWS, "MARKER": MARKER, "SYNTHETIC": SYNTHETIC}
 
 
 class Chart:
@@ -59,6 +61,11 @@ def chart(width_in: float = 4.4, height_in: float = 3.5) -> Iterator[Chart]:
         drawn.uri = data_uri("image/svg+xml", content.getvalue())
 
 
+def page_beside(table: Path) -> Path:
+    """Return the path of the page that goes with a table, as `counts.html` does with `counts.csv`."""
+    return table.with_suffix(".html") if table.suffix.lower() != ".html" else table.with_name(f"{table.name}.html")
+
+
 def data_uri(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
@@ -67,6 +74,14 @@ def picture_uri(image: Image.Image, quality: int = 90) -> str:
     content = io.BytesIO()
     image.save(content, format="JPEG", quality=quality)
     return data_uri("image/jpeg", content.getvalue())
+
+
+def stored_picture(file: Path) -> str | None:
+    """Return a stored JPEG file for a `Picture`, or None if it has moved or is damaged."""
+    try:
+        return picture_uri(read_rgb(file))
+    except InputError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -153,7 +168,8 @@ def write_page(
         facts: What was read and every filter on it, each under a short heading. Empty ones are left out.
         scripts: The text of further scripts, which must hold nothing of the user's. No other script may run.
         styles: Further style sheets, likewise.
-        figure_files: Also write the page's charts into `figures/`. Files that are there already are always renewed.
+        figure_files: Also write the page's charts into `figures/`. Once a `report.html` has them, they are
+            always renewed with it.
         values: For the template.
     """
     page, code = _Page(path.parent), map(Markup, (source("static/page.js"), *scripts))
@@ -170,6 +186,6 @@ def write_page(
     )
     if page.has_links and not (path.parent / MARKER).exists():
         write_text(path.parent / MARKER, '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>\n')
-    if figure_files or charts.has_figure_files(path.parent):
+    if figure_files or (path.name == "report.html" and charts.has_figure_files(path.parent)):
         charts.write_figure_files(path.parent, page.charts)
     write_text(path, html)

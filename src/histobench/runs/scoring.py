@@ -9,6 +9,7 @@ import numpy as np
 from histobench.cohort.strata import lowest
 from histobench.errors import counted, listing
 from histobench.files.frames import Values
+from histobench.notes import Caveat, Remark
 from histobench.results import Divisible, Result
 from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import stored_predictions
@@ -182,10 +183,8 @@ def _class_notes(predictions: Predictions, groups: classification.Indices, unit:
     if absent and n_classes - len(absent) > 1:
         notes.append(f"No patch is labelled {listing(absent)}: the averages are over the other classes.")
     if mixed := int((np.bincount(group_of) > 1).sum()):
-        notes.append(
-            f"No patient-level AUROC: it takes one label for each {unit}, "
-            f"and there are several in {mixed:,} of {n_groups:,}."
-        )
+        several = f"there are several in {mixed:,} of {n_groups:,}"
+        notes.append(Remark(f"No patient-level AUROC: it takes one label for each {unit}, and {several}."))
     return notes
 
 
@@ -195,10 +194,11 @@ def interval_notes(predictions: Predictions, figures: dict[str, Figure]) -> list
     unit = "patch" if predictions.groups is None else "group"
     notes = list(predictions.notes)
     if predictions.groups is None:
-        notes.append(
+        unknown = (
             "No patient or slide is known, so there is no patient-level AUROC, and the intervals take patches as "
             "independent. They are too narrow if patches share a patient."
         )
+        notes.append(Caveat(unknown))
     if note := few_groups_note(int(groups.max()) + 1, unit):
         notes.append(note)
     by_reason: dict[str, list[str]] = {}

@@ -12,6 +12,7 @@ from histobench.stats.ranking import auroc, average_precision, class_ranks
 Indices = NDArray[np.intp]
 THRESHOLD = 0.5
 CALIBRATION_BINS = 10
+MISTAKES_SHOWN = 42
 
 
 def softmax(logits: NDArray) -> Floats:
@@ -190,7 +191,7 @@ def calibration_error(labels: Indices, probabilities: Floats, groups: Indices) -
     return found if found.low is None else replace(found, low=max(0.0, found.low - float(by_chance)))
 
 
-def confident_mistakes(labels: Indices, probabilities: Floats, limit: int = 18) -> Indices:
+def confident_mistakes(labels: Indices, probabilities: Floats, limit: int = MISTAKES_SHOWN) -> Indices:
     """Return the misclassified rows that give their own label the least probability."""
     wrong = np.flatnonzero(decide(probabilities) != labels)
     return wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")[:limit]]

@@ -4,18 +4,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from histobench.errors import InputError
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
-from histobench.labels.image_files import read_crops
 from histobench.labels.second_look import DOUBTED
-from histobench.report import label_charts, label_tables
-from histobench.report.label_crops import CROP_PX, marked
+from histobench.report import detection_answers, label_charts, label_tables
+from histobench.report.answers import Answer, joined, quoted
+from histobench.report.label_answers import scored_on
+from histobench.report.label_crops import second_look_pictures
+from histobench.report.labels import filter_facts, protocol_facts
 from histobench.report.page import write_page
 from histobench.report.table_formats import TextTable
 from histobench.study.result import StudyResult
 
-_SHOWN = 18
+_SHOWN = 28
 
 
 def lines(result: StudyResult) -> list[str]:
@@ -39,45 +40,51 @@ def sections(result: StudyResult) -> list[TextTable]:
     return [*label_tables.score_sections(result.cross_table), _second_look_section(result)]
 
 
-def _pictures(result: StudyResult, rows: pd.DataFrame) -> list[tuple[str, str]]:
-    """Return crops of the first cells, with captions.
-
-    A cell that is listed for several label sets is shown once. Images that have moved away give no picture.
-    """
-    files, pictures = dict(zip(result.images["image"], result.images["file"], strict=True)), []
-    shown = rows[~rows.assign(x=(rows["x"] / 40).round(), y=(rows["y"] / 40).round()).duplicated(["image", "x", "y"])]
-    for row in shown[:_SHOWN].itertuples():
-        try:
-            (crop,) = read_crops(Path(files[row.image]), [(row.x, row.y)], CROP_PX)
-        except InputError:
-            continue
-        labelled = f" Labelled in {row.labelled_by}." if row.labelled_by else ""
-        pictures.append((marked(crop), f"Score {row.score:.2f}. {row.image} at {row.x:.0f}, {row.y:.0f}.{labelled}"))
-    return pictures
+def study_answer(result: StudyResult) -> Answer:
+    sets, table = list(result.manifest["label_sets"]), result.cross_table
+    trained = f"A detector of {table.label} was trained on {'each of ' * (len(sets) > 1)}{joined(map(quoted, sets))}"
+    where = f"{scored_on(table)}, {'the test split' if result.has_test else 'out of fold'}"
+    first = result.runs(sets[0], test=False)[0]
+    return Answer(
+        f"{trained}, and scored against {'each' if len(sets) > 1 else 'it'} on {where}.",
+        detection_answers.finding(table),
+        result.notes,
+        first.record["synthetic"],
+        "Each model is one training run. Another seed would score differently, which the intervals leave out.",
+    )
 
 
-def write_study_report(result: StudyResult) -> Path:
-    root, listed = result.path, result.second_look
+def _without_repeats(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep one row of a cell that is listed for several label sets."""
+    return rows[~rows.assign(x=(rows["x"] / 40).round(), y=(rows["y"] / 40).round()).duplicated(["image", "x", "y"])]
+
+
+def write_study_report(result: StudyResult, *, figure_files: bool = False) -> Path:
+    root, listed, table = result.path, result.second_look, result.cross_table
     write_table(root / "second-look.csv", listed)
     write_table(root / "cell-scores.csv", result.cell_scores)
     write_json(root / "result.json", result)
     doubted = listed[listed["kind"] == DOUBTED].sort_values("score", kind="stable")
     in_no_set = listed[listed["labelled_by"] == ""].sort_values("score", ascending=False, kind="stable")
-    first = result.runs(next(iter(result.manifest["label_sets"])), test=False)[0]
+    galleries = {"Labelled cells that no model believes": doubted, "Confident detections that no set has": in_no_set}
+    named, first = label_tables.named_scores(table, in_full=True), table.table[0]
+    facts = protocol_facts(table) | filter_facts(result.manifest.get("filters", []))
     write_page(
         result.report,
         "study.html",
         title=root.resolve().name,
-        synthetic=first.record["synthetic"],
-        lines=lines(result),
-        verdict=label_tables.verdict(result.cross_table),
-        notes=result.notes,
-        sections=label_tables.score_sections(result.cross_table),
+        kind="Cross-label study",
+        answer=study_answer(result),
+        facts=facts | ({} if result.has_test else {"Detections that count": "above each fold's own threshold"}),
+        figure_files=figure_files,
+        cards={"F1": first.f1, "Precision": first.precision, "Recall": first.recall} if len(named) == 1 else {},
+        charts=[label_charts.f1_scores(named, table.unit), *label_charts.detection_curves(named)],
+        sections=label_tables.score_sections(table, in_full=True),
         comparisons=[(found, label_charts.group_scores(found)) for found in result.comparisons],
         second_look=_second_look_section(result),
         galleries={
-            "Labelled cells that no model believes": _pictures(result, doubted),
-            "Confident detections that no set has": _pictures(result, in_no_set),
+            title: second_look_pictures(_without_repeats(rows)[:_SHOWN], result.images)
+            for title, rows in galleries.items()
         },
         runs=result.manifest["runs"],
     )

@@ -15,7 +15,7 @@ from histobench.errors import InputError, RunFailed, counted, listing
 from histobench.files.conventions import distinct_names
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
-from histobench.labels.model import LabelSet
+from histobench.labels.model import LabelSet, filters_of
 from histobench.labels.reading import Source
 from histobench.progress import log
 from histobench.runs.folder import RunFolder, state_of
@@ -128,6 +128,7 @@ def run_study(
         "label_sets": {name: file.relative_to(root) for name, file in label_files.items()},
         "runs": runs,
         "notes": notes,
+        "filters": filters_of(list(sets.values())),
     }
     write_json(root / STUDY, manifest)
     result = StudyResult(Path(out))

@@ -24,6 +24,7 @@
   function describeCells(table) {
     const headings = all("thead th", table).map((heading) => heading.textContent);
     const cells = all("td", table);
+    for (const heading of all("th", table)) heading.classList.toggle("long", /\S{18}/.test(heading.textContent));
     const widths = headings.map((heading) => heading.length / 2);
     for (const cell of cells) widths[cell.cellIndex] = Math.max(widths[cell.cellIndex] ?? 0, cell.textContent.length);
     for (const cell of cells) {
