@@ -12,6 +12,7 @@ from histobench.datasets.prepare import prepare_task as prepare_task
 from histobench.datasets.split import split_data as split_data
 from histobench.datasets.tasks import list_tasks as list_tasks
 from histobench.demo.examples import run_demo as run_demo
+from histobench.detect.evaluate import evaluate_detector as evaluate_detector
 from histobench.detect.predict import detect_cells as detect_cells
 from histobench.detect.run import DetectorRun as DetectorRun
 from histobench.detect.train import train_detector as train_detector

@@ -19,6 +19,7 @@ ELSEWHERE = {
     "export",
     "sweep",
     "detect train",
+    "detect evaluate",
     "detect predict",
     "detect study",
 }
@@ -151,7 +152,7 @@ WALK = {
         | SAVING
         | MATCHING
         | SUPPRESSING
-        | {"--rule": "midog", "--threshold-step": "0.4"}
+        | {"--rule": "midog", "--threshold-step": "0.4", "--by": "scanner"}
         | {"--detections": "{d}/other.csv", "--labels": "{d}/other.csv", "--detections-format": "coco"},
     ),
     "demo": ("--data {d}/absent", {"--data": "{d}/gone", "--out": None, "--group-pattern": None, "--json": None}),

@@ -46,6 +46,7 @@ LINES = {
     "export": "export {d}/classifier --to wsinfer --out out",
     "sweep": "sweep {d}/sweep.yaml --out out",
     "detect train": f"detect train {CELLS}",
+    "detect evaluate": "detect evaluate {d}/detector {d}/sites.csv --labels {d}/cells/labels.csv --out out",
     "detect predict": "detect predict {d}/detector {d}/slides.csv --out out --threshold 0 --engine torch",
     "detect study": f"detect study {CELLS} --folds 2",
 }
@@ -118,10 +119,17 @@ FLAGS = {
         *_MODEL,
         *_CELLS,
         *("--wandb", "--label mitosis --label lymphocyte", "--ignore lymphocyte", "--regions {d}/labelled"),
+        *("--folds 2", ("--allow-leakage", ALLOWS, LINES["detect train"].replace("cells/images", "leaking"))),
         *(("--from {d}/classifier", REFUSED), ("--from {d}/detector", CHANGES, PLAIN_DETECTOR)),
         ("--format coco", REFUSED),
         _NO_SUCH_DEVICE,
         ("--offsets {d}/offsets.csv", ALLOWS, LINES["detect train"].replace("cells/labels", "on-tiles")),
+    ],
+    "detect evaluate": [
+        *(*_EVERYWHERE, "--labels {d}/cells/hasty-labels.csv", "--calibrate", "--split val", "--by site", "--mpp 0.4"),
+        *("--ignore lymphocyte", "--regions {d}/labelled", "--map lymphocyte=mitosis", "--column x=y --column y=x"),
+        *(("--format coco", REFUSED), _NO_SUCH_DEVICE),
+        ("--offsets {d}/offsets.csv", ALLOWS, LINES["detect evaluate"].replace("cells/labels", "on-tiles")),
     ],
     "detect predict": [
         *(*_EVERYWHERE, "--to coco", "--mpp 0.25", "--split test", "--threshold 0.9", "--hot-spot-mm2 0.001"),
@@ -174,6 +182,11 @@ def inputs(tmp_path_factory, write_patches, _without_pictures):
     labels = pd.read_csv(d / "cells/labels.csv").replace({"hard-negative": "lymphocyte"})
     labels.to_csv(d / "cells/labels.csv", index=False)
     labels.replace({"case-01.png": "tile.png"}).to_csv(d / "on-tiles.csv", index=False)
+    images = pd.read_csv(d / "cells/images.csv").assign(file=lambda table: "cells/" + table["image"])
+    images.assign(case=list("abcdeaab")).to_csv(d / "leaking.csv", index=False)
+    images.assign(split=["train"] * 5 + ["val", "test", "test"], site=list("AB") * 4).to_csv(
+        d / "sites.csv", index=False
+    )
     (d / "labelled").mkdir()
     for image in (d / "cells").glob("*.png"):
         square = {"type": "Polygon", "coordinates": [[[0, 0], [128, 0], [128, 120], [0, 120], [0, 0]]]}

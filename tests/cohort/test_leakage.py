@@ -10,7 +10,7 @@ from histobench.datasets.layouts import msi
 from histobench.datasets.load import load_patches
 from histobench.detect.config import make_config
 from histobench.detect.data import detection_data
-from histobench.study.train import assign_folds
+from histobench.detect.folds import assign_folds
 
 TURNS = list(Image.Transpose)
 

@@ -12,10 +12,10 @@ from PIL import Image
 import histobench
 from histobench.detect.config import make_config
 from histobench.detect.data import detection_data
+from histobench.detect.folds import assign_folds
 from histobench.labels.cases import cases_of
 from histobench.review.images import stored_images
 from histobench.review.store import Project
-from histobench.study.train import assign_folds
 
 ROWS = [(patient, image) for patient in range(6) for image in range(4)]
 TRUE = [patient for patient, _ in ROWS]

@@ -7,9 +7,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from histobench import InputError, LabelSet, run_study, write_report
+from histobench.detect.folds import assign_folds
 from histobench.labels.alignment import Distance
 from histobench.labels.second_look import second_look
-from histobench.study.train import assign_folds
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import pytest
 
 from histobench import CheckFailed, InputError, LabelSet, read_labels, score
 from histobench.datasets.load import load_patches
+from histobench.detect.folds import assign_folds
 from histobench.labels.image_table import labelled_images
-from histobench.study.train import assign_folds
 
 
 @pytest.mark.parametrize("error", ["#N/A", "#REF!"])

@@ -1,4 +1,4 @@
-"""`histobench detect`: `score`, `train`, `study` and `recipe`. `detect predict` is in `slides.py`."""
+"""`histobench detect`: `score`, `train`, `evaluate`, `study` and `recipe`. `detect predict` is in `slides.py`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,10 +9,12 @@ from histobench.cli import label_options as shared
 from histobench.cli.label_options import Format, Offsets, Reading, Renames, show, with_reading
 from histobench.cli.options import (
     BootstrapSeed,
+    By,
     Columns,
     Device,
     Devices,
     Epochs,
+    Folds,
     Mpp,
     Ray,
     Resamples,
@@ -76,6 +78,7 @@ def score(
     cut_offs: shared.CutOffs = None,
     area_mm2: shared.AreaMm2 = None,
     per_case: shared.PerCase = False,
+    by: By = None,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
     resamples: Resamples = None,
@@ -108,6 +111,7 @@ def score(
         common_images=common_images,
         cut_offs=shared.cut_offs_in(cut_offs),
         area_mm2=area_mm2,
+        by=by,
         resamples=resamples,
         seed=seed,
     )
@@ -139,6 +143,8 @@ def train(
     ] = None,
     ignore: Ignore = None,
     regions: Regions = None,
+    folds: Folds = None,
+    allow_leakage: Annotated[bool, typer.Option("--allow-leakage", help="Run although splits share cases.")] = False,
     assignments: SetValues = None,
     mpp: Mpp = None,
     format: Format = None,
@@ -160,6 +166,8 @@ def train(
         ignore=ignore or None,
         regions=regions,
         start_from=start_from,
+        folds=folds,
+        allow_leakage=allow_leakage,
         mpp=mpp,
         columns=mapping("--column", columns) or None,
         device=device,
@@ -180,8 +188,56 @@ def print_run(result: "DetectorResult", as_json: bool) -> None:
         return print_json(result)
     scores = result.scores[result.main_split]
     heading = "The test cases." if result.test else "The validation cases: there is no test split."
-    show(scores, False, [heading, *tables.score_lines(scores)], tables.score_sections(scores))
+    heading = "Every case, out of fold." if result.folds else heading
+    sections, verdict = tables.score_sections(scores) + tables.fold_sections(result.folds), []
+    if before := result.uncalibrated:
+        verdict.append(f"Before calibration, with scores above {before.table[0].threshold:g}, F1 was {before.f1}.")
+    show(scores, False, [heading, *tables.score_lines(scores)], sections, verdict)
     print(f"Report: {result.report}")
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A detector's run.")],
+    images: Images,
+    labels: Labels,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the detections and their report.")],
+    calibrate: Annotated[
+        bool, typer.Option("--calibrate", help="Choose the threshold anew on the val split. DIR is then a model.")
+    ] = False,
+    split: Annotated[
+        str | None, typer.Option(help="test, val, train or all. Default: test, or all if unsplit.")
+    ] = None,
+    by: By = None,
+    ignore: Ignore = None,
+    regions: Regions = None,
+    mpp: Mpp = None,
+    format: Format = None,
+    renames: Renames = None,
+    offsets: Offsets = None,
+    columns: Columns = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a trained detector on other labelled images, and with --calibrate refit its threshold there."""
+    points = Reading(format=format, map=renames, images=images, offsets=offsets, column=columns).read(labels)
+    from histobench.detect.evaluate import evaluate_detector
+
+    result = evaluate_detector(
+        run,
+        images,
+        points,
+        out,
+        calibrate=calibrate,
+        split=split,
+        by=by,
+        ignore=ignore or (),
+        regions=regions,
+        mpp=mpp,
+        columns=mapping("--column", columns),
+        device=device or "auto",
+    )
+    print_run(result, as_json)
 
 
 app.command("predict")(detect_predict)
@@ -200,7 +256,9 @@ def study(
     images: Images,
     labels: Annotated[list[Path], typer.Option(metavar="SRC", help="A label set. Give one for each.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder.")],
-    folds: Annotated[str, typer.Option(metavar="K|FILE", help="How many folds, or a file of each case's fold.")] = "3",
+    folds: Annotated[
+        str, typer.Option(metavar="K|COLUMN|FILE", help="How many folds, or what gives each case's.")
+    ] = "3",
     recipe: Recipe = "fast",
     model: Model = None,
     weights: Weights = None,
@@ -232,7 +290,7 @@ def study(
     sets = reading.read_all([(source, format, False) for source in labels])
     from histobench.study.train import run_study
 
-    k = int(folds) if folds.isdecimal() else Path(folds)
+    k = int(folds) if folds.isdecimal() else folds
     result = run_study(images, sets, out, folds=k, recipe=recipe, ray=ray, devices=words(devices), **settings)
     print_json(result) if as_json else print_study(result)
 

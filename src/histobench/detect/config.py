@@ -27,6 +27,7 @@ class DetectorConfig(LoopConfig):
     start_from: str | None = None
     mpp: Positive | None = None
     drop_outside: bool = False
+    allow_leakage: bool = False
 
     model_mpp: Positive | Literal["native"] = "native"
     stride: Literal[4, 8, 16, 32] = 16

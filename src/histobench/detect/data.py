@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from histobench.cohort.leakage import in_several_splits
+from histobench.cohort.leakage import in_several_splits, leaked_patients
 from histobench.cohort.splits import linked_units, share_out
 from histobench.detect.config import DetectorConfig
 from histobench.detect.earlier import weights_digest
@@ -25,6 +25,7 @@ from histobench.labels.counting import regions_on
 from histobench.labels.image_table import labelled_images
 from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source
+from histobench.notes import Alert
 from histobench.stats.matching import match_points, near_pairs
 
 HELD_OUT_SHARE = 0.2
@@ -39,12 +40,14 @@ class DetectionData:
 
     `labels` has the cells to find under their `classes`, those that are neither found nor background as `IGNORED`, and
     cells of any other class as hard negatives. `regions` are each image's labelled part, unless all is labelled.
+    For cross-validation, every image is of the split test and has a `fold`, and `folds` has each fold's own data.
     """
 
     labels: LabelSet
     classes: tuple[str, ...]
     regions: Mapping[str, Region] = field(default_factory=dict)
     earlier_model: str = ""  # the digest of the weights that training starts from
+    folds: Mapping[str, "DetectionData"] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -56,6 +59,7 @@ class DetectionData:
         images = self.labels.images
         facts = images[["case", "split", "mpp", "digest"]].to_csv() + self.labels.points.to_csv(index=False)
         facts += "".join(self.regions[name].outline.wkb_hex for name in images.index if name in self.regions)
+        facts += "".join(name + part.fingerprint for name, part in self.folds.items())
         return hashlib.sha256((facts + self.earlier_model).encode()).hexdigest()
 
     def split(self, *names: str) -> LabelSet:
@@ -102,7 +106,7 @@ class DetectionData:
     @property
     def is_crowded(self) -> bool:
         """Whether the cells often lie as close together as nuclei do."""
-        cells = self.cells("train", "val")
+        cells = self.cells("train", "val", "test")
         if cells.points.empty or cells.images["mpp"].isna().any():
             return False
         at = positions(cells, "um")
@@ -207,20 +211,31 @@ def _within_regions(labels: LabelSet, path: Path, classes: Sequence[str]) -> tup
     return labels.select(inside | (names != HARD_NEGATIVE)).noting(*notes), regions
 
 
-def read_data(config: DetectorConfig, source: Source | None = None, *, every_class: bool = True) -> DetectionData:
+def leakage_in(images: pd.DataFrame) -> list[str]:
+    """Return a sentence on the cases, and one on the identical images, that are in more than one split."""
+    cases = leaked_patients(images["case"], images["split"], "case")[0]
+    copies = list(images.index[in_several_splits(images["digest"], images["split"])])
+    found = {"cases": cases, "identical images": copies}
+    return [f"These {what} are in more than one split: {listing(names, 10)}." for what, names in found.items() if names]
+
+
+def read_data(config: DetectorConfig, source: Source | None = None, *, for_training: bool = True) -> DetectionData:
     """Read and check the table's images and their labels, with the table's own splits.
 
-    `source` replaces the labels that `config` names. Without `every_class`, they may lack some of several classes.
+    `source` replaces the labels that `config` names. Unless they are `for_training`, they may lack some of
+    several classes, and the caller checks the splits that it uses.
     """
-    labels = labelled_images(Path(config.data), config.labels if source is None else source, config.mpp, config.columns)
+    given = config.labels if source is None else source
+    unchecked = config.allow_leakage or config.folds is not None or not for_training
+    labels = labelled_images(Path(config.data), given, config.mpp, config.columns, allow_leakage=unchecked)
     labels = _inside(labels, config.drop_outside)
     images = labels.images.assign(digest=labels.images["file"].map(image_digest))
-    if len(copies := images.index[in_several_splits(images["digest"], images["split"])]):
-        raise CheckFailed(f"These identical images are in more than one split: {listing(copies, 10)}. Split by case.")
+    if not unchecked and (leaks := leakage_in(images)):
+        raise CheckFailed(" ".join([*leaks, "Split by case, or pass --allow-leakage."]))
     unknown = images.index[images["mpp"].isna()]
     if len(unknown) and (config.model_mpp != "native" or config.distance.unit == "um" or len(unknown) < len(images)):
         raise InputError(f"No mpp is known for {listing(unknown, 3)}. Give the table an mpp column, or pass --mpp.")
-    classes, names, notes = _classes(labels, config, every_class=every_class)
+    classes, names, notes = _classes(labels, config, every_class=for_training)
     points = labels.points.assign(label=names, score=np.nan)[names != ""]
     points = points.sort_values(["image", "y", "x"], ignore_index=True)
     labels = replace(labels, images=images, points=points, votes=labels.votes[:0], other_columns=None).noting(*notes)
@@ -242,7 +257,8 @@ def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, st
 def ready_to_train(data: DetectionData) -> DetectionData:
     """Hold out validation cases if there are none, and check that there is something to learn and to validate."""
     split = with_validation(data.as_one_class(), data.label)
-    data = replace(data, labels=replace(split, points=data.labels.points))
+    leaks = (Alert(f"Leakage: {leak}") for leak in leakage_in(split.images))
+    data = replace(data, labels=replace(split, points=data.labels.points).noting(*leaks))
     data.require_cells("train", "val")
     return data
 

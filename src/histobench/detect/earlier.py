@@ -40,8 +40,6 @@ def continued_config(path: Path, recipe: str | Path | None, given: Mapping[str, 
     The network is the earlier run's. So are the recipe, the classes and the cells' size, unless others are asked for.
     """
     stored = read_yaml(with_model(path).config_file)
-    if stored.get("folds"):
-        raise InputError(f"{path} is the average of several folds. Give --from one of the runs in its folds/.")
     values = RECIPES.values(recipe or stored["recipe"], given)
     usual = RECIPES.values(values["recipe"])
     asked = {key for key in values if key in given or values[key] != usual.get(key)}

@@ -1,6 +1,7 @@
 """A detector: RetinaNet on a timm backbone, with one pyramid level, square anchors and its loss."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -122,7 +123,7 @@ class Detector(nn.Module):
 
     @property
     def axes(self) -> Axes:
-        return AXES if self.naming_head is None else AXES | {"classes": _GRID_AXES}
+        return AXES | {"classes": _GRID_AXES} if self.config.several_classes else AXES
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Logits of shape (batch, rows, columns, anchors), and box offsets with a further axis of 4.
@@ -149,6 +150,19 @@ class Detector(nn.Module):
     def move_to(self, device: torch.device) -> None:
         model: Any = self
         model.to(device, memory_format=torch.channels_last if self._channels_last(device) else torch.preserve_format)
+
+
+class Average(Detector):
+    """Detectors with the same grid, such as a run's folds, as one. It gives the mean of their outputs."""
+
+    def __init__(self, members: Sequence[Detector]) -> None:
+        nn.Module.__init__(self)
+        self.members = nn.ModuleList(members)
+        self.preprocessing, self.config = members[0].preprocessing, members[0].config
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        outputs = zip(*(member(images) for member in self.members), strict=True)
+        return tuple(torch.stack(each).mean(dim=0) for each in outputs)
 
 
 def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None = None) -> Detector:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 from PIL import Image
 
 from histobench.datasets.load import SYNTHETIC_MARKER
@@ -12,12 +13,19 @@ from histobench.files.documents import write_json
 from histobench.files.tables import write_table
 from histobench.images.slide import Slide
 from histobench.labels.model import LabelSet
+from histobench.labels.reading import Source
 from histobench.notes import Alert
 from histobench.progress import log
 from histobench.report.detector import write_detector_report
 from histobench.report.label_crops import CROP_PX
 from histobench.runs.detector import DetectorResult
 from histobench.runs.folder import RunFolder
+
+
+def place_of(labels: Source) -> str:
+    """Where the labels were read from, for a run's settings. It is empty for labels that were made in memory."""
+    sources = labels.sources if isinstance(labels, LabelSet) else [labels]
+    return str(Path(sources[0]).absolute()) if sources else ""
 
 
 def store_data(run: RunFolder, data: DetectionData, earlier: Path | None = None) -> None:
@@ -28,7 +36,7 @@ def store_data(run: RunFolder, data: DetectionData, earlier: Path | None = None)
         notes = leakage_notes(seen, data.split("test").images, earlier) + notes
     for note in notes:
         log.warning(note) if isinstance(note, Alert) else log.info(f"note: {note}")
-    images = data.labels.images[["case", "split", "mpp", "width", "height", "digest"]]
+    images = data.labels.images.filter(["case", "split", "mpp", "width", "height", "digest", "fold"])
     write_table(run.images_file, images.reset_index(names="image"))
     write_table(run.labels_file, data.labels.points.drop(columns="score"))
     synthetic = any((Path(file).parent / SYNTHETIC_MARKER).exists() for file in data.labels.images["file"])
@@ -36,8 +44,8 @@ def store_data(run: RunFolder, data: DetectionData, earlier: Path | None = None)
     run.update(cautions=[note for note in notes if isinstance(note, Alert)])
 
 
-def store_predictions(run: RunFolder, split: str, found: LabelSet) -> None:
-    write_table(run.predictions_file(split), found.points)
+def store_predictions(run: RunFolder, split: str, found: pd.DataFrame) -> None:
+    write_table(run.predictions_file(split), found)
 
 
 def score_and_report(run: RunFolder, data: DetectionData) -> DetectorResult:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 
 from histobench.detect.config import DetectorConfig
 from histobench.detect.earlier import with_model
-from histobench.detect.model import Detector, build_detector
+from histobench.detect.familiarity import Familiar
+from histobench.detect.model import Average, Detector, build_detector
+from histobench.errors import InputError
 from histobench.models.preprocessing import Preprocessing
 from histobench.models.weights import load_exactly, read_with_facts, save_with_facts
 
@@ -24,6 +27,7 @@ class TrainedDetector:
     threshold: float
     notes: tuple[str, ...] = ()
     class_thresholds: Mapping[str, float] = field(default_factory=dict)
+    familiar: Familiar | None = None  # a model from the first release has none
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -43,8 +47,10 @@ class TrainedDetector:
 
 def save_detector(path: Path, trained: TrainedDetector) -> None:
     model = trained.model
-    facts = {"label": trained.label, "threshold": trained.threshold, "thresholds": trained.thresholds}
+    facts: dict[str, Any] = {"label": trained.label, "threshold": trained.threshold, "thresholds": trained.thresholds}
     facts |= {"preprocessing": asdict(model.preprocessing), "config": model.config.identity()}
+    facts |= {"familiar": trained.familiar and asdict(trained.familiar)}
+    facts |= {"members": len(model.members)} if isinstance(model, Average) else {}
     save_with_facts(path, model.state_dict(), facts)
 
 
@@ -53,20 +59,26 @@ def load_detector(folder: Path, **changes: object) -> TrainedDetector:
     file = with_model(folder).weights_file
     state, facts = read_with_facts(file)
     config = DetectorConfig.checked(facts["config"] | {"weights": "none"} | changes)
-    model = build_detector(config, Preprocessing(**facts["preprocessing"]))
+    members = [build_detector(config, Preprocessing(**facts["preprocessing"])) for _ in range(facts.get("members", 1))]
+    model = Average(members) if "members" in facts else members[0]
     load_exactly(model, state, file)
     own = facts["config"]["test_views"]
     other_views = (
         f"The run's threshold was chosen with --test-views {own}. With {config.test_views}, counts can differ widely, "
         "and the run's test scores do not apply."
     )
-    trained = TrainedDetector(model, facts["label"], facts["threshold"], (other_views,) * (config.test_views != own))
-    return trained.at(facts.get("thresholds", trained.threshold))
+    averaged = f"The model is the average of {len(members)} folds, which the run's test scores are not of."
+    notes = (other_views,) * (config.test_views != own) + (averaged,) * (len(members) > 1)
+    trained = TrainedDetector(model, facts["label"], facts["threshold"], notes)
+    familiar = Familiar(**facts["familiar"]) if facts.get("familiar") else None
+    return replace(trained, familiar=familiar).at(facts.get("thresholds", trained.threshold))
 
 
 def continuing(folder: Path, config: DetectorConfig) -> Detector:
     """Build a detector with the weights of an earlier one. Other classes than its own get a new head."""
     earlier = load_detector(folder).model
+    if isinstance(earlier, Average):
+        raise InputError(f"{folder} is the average of several folds. Give --from the run of one fold, in folds/.")
     model = build_detector(config.model_copy(update={"weights": "none"}), earlier.preprocessing)
     same_classes = earlier.config.several_classes == config.several_classes
     kept = {name: value for name, value in earlier.state_dict().items() if same_classes or "naming_head" not in name}

@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from histobench.cohort.strata import lowest
 from histobench.errors import InputError, counted
-from histobench.labels.alignment import Distance, align
+from histobench.labels.alignment import Aligned, Distance, align
 from histobench.labels.arrays import HoldsLabels, Labels, several
 from histobench.labels.classes import choose_class, of_class
 from histobench.labels.mitotic_score import ScoreChanges, grading_for
 from histobench.labels.model import filters_of
 from histobench.labels.reading import as_labels
 from histobench.labels.scoring import NO_THRESHOLD, PairScore, Protocol, score_pair, suppressed
+from histobench.labels.strata import image_strata
 from histobench.notes import Alert
-from histobench.results import Result
+from histobench.results import Divisible, Result
 from histobench.stats.intervals import Estimate, Figure, unused_option_notes
 
 Grid = list[list[PairScore]]
@@ -53,7 +55,7 @@ class Winner(Result):
 
 @dataclass(frozen=True)
 class DetectionScores(
-    Result, keys="**_first label **protocol images resampled=unit **_crossed **_classes notes", rows="_scores"
+    Divisible, keys="**_first label **protocol images resampled=unit **_crossed **_classes notes", rows="_scores"
 ):
     """The scores of detections.
 
@@ -115,6 +117,13 @@ class DetectionScores(
         deviations = np.mean([one.deviations for one in known], axis=0)
         parts = ((float(deviations @ deviations), min(one.parts[0][1] for one in known)),)
         return Figure(float(np.mean([one.value for one in known])), deviations, known[0].span, parts).estimate()
+
+    @property
+    def stratum_row(self) -> dict[str, Any]:
+        if len(self.table) > 1:
+            return {"images": self.images} | {f"f1 of {s.detections} on {s.labels}": s.f1 for s in self.table}
+        row = {key: getattr(self, key) for key in ("images", "tp", "fp", "fn", "precision", "recall", "f1")}
+        return row | ({"mean_f1": self.mean_f1} if self.per_class else {"ap": self._first.ap})
 
     @property
     def _classes(self) -> dict[str, Any]:
@@ -196,6 +205,7 @@ def score_detections(
     common_images: bool = False,
     cut_offs: Sequence[int] | None = None,
     area_mm2: float | None = None,
+    by: str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> DetectionScores:
@@ -218,6 +228,8 @@ def score_detections(
         cut_offs: The counts from which the mitotic score is 2, 3 and so on. By default 8 and 15, for mitoses on
             images whose mpp is known.
         area_mm2: The area of the hot spot that is scored, by default 2.
+        by: A column of the image table or of a table of points, such as "scanner". The result's `by` then has the
+            scores on the images of each of its values.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -242,33 +254,48 @@ def score_detections(
     sets = [points.select(of_class(points, label)) for points in aligned.sets]
     truths, models = sets[: len(truths)], [suppressed(model, nms) for model in sets[len(truths) :]]
     grading = grading_for(label, sets[0].images, cut_offs, area_mm2)
-    grid = [
-        [score_pair(model, truth, cut, aligned.cases, protocol, grading) for truth in truths]
-        for model, cut in zip(models, thresholds, strict=True)
-    ]
-    if any(row[0].best and row[0].threshold is None for row in grid):
+    strata, about_strata = ({}, []) if by is None else image_strata(by, aligned)
+
+    def scores_on(part: Aligned) -> DetectionScores:
+        names = part.sets[0].images.index
+        own_truths, own_models = ([points.on_images(names) for points in side] for side in (truths, models))
+        grid = [
+            [score_pair(model, truth, cut, part.cases, protocol, grading) for truth in own_truths]
+            for model, cut in zip(own_models, thresholds, strict=True)
+        ]
+        return DetectionScores(
+            label=label,
+            protocol=protocol,
+            images=len(names),
+            unit=part.cases.unit,
+            filters=filters_of(sets),
+            table=[score for row in grid for score in row],
+            differences=_differences(grid),
+            winners=[_winner(column) for column in zip(*grid, strict=True)] if len(grid) > 1 else [],
+            sources=tuple(path for points in sets for path in points.sources),
+            notes=part.notes,
+        )
+
+    whole = scores_on(aligned)
+    ranked = [score for score in whole.table if score.best]
+    if any(score.threshold is None for score in ranked):
         notes.insert(0, NO_THRESHOLD)
-    if threshold_step is not None and not any(row[0].best for row in grid):
+    if threshold_step is not None and not ranked:
         notes.insert(0, Alert("--threshold-step has no effect: the detections have no scores."))
     notes += [
-        f"{model.name} has no score below {lowest:.3g}. If it was cut at a threshold, as `detect predict` does without "
+        f"{model.name} has no score below {floor:.3g}. If it was cut at a threshold, as `detect predict` does without "
         "--threshold 0.01, then AP and FROC are too low, and the best threshold may lie below."
         for model in models
-        if _LOW_SCORE < (lowest := model.points["score"].min()) < model.points["score"].max() <= 1
+        if _LOW_SCORE < (floor := model.points["score"].min()) < model.points["score"].max() <= 1
     ]
-    if not any(row[0].best for row in grid) and truths[0].points["score"].notna().any() and len(models[0].points):
+    if not ranked and truths[0].points["score"].notna().any() and len(models[0].points):
         notes.insert(
             0, Alert(f"{truths[0].name} has scores and {models[0].name} has none. The detections must come first.")
         )
-    return DetectionScores(
-        label=label,
-        protocol=protocol,
-        images=len(sets[0].images),
-        unit=aligned.cases.unit,
-        filters=filters_of(sets),
-        table=[score for row in grid for score in row],
-        differences=_differences(grid),
-        winners=[_winner(column) for column in zip(*grid, strict=True)] if len(grid) > 1 else [],
-        sources=tuple(path for points in sets for path in points.sources),
-        notes=notes + aligned.notes + unused_option_notes(resamples, seed),
-    )
+    notes += whole.notes + unused_option_notes(resamples, seed)
+    if by is None:
+        return replace(whole, notes=notes)
+    found = {value: scores_on(part) for value, part in strata.items()}
+    figure = "F1" if len(whole.table) == 1 else f"F1 of {models[0].name} on {truths[0].name}"
+    worst, about_worst = lowest(by, {value: one.f1 for value, one in found.items()}, figure)
+    return replace(whole, by_column=by, by=found, worst=worst, notes=about_worst + about_strata + notes)

@@ -17,9 +17,17 @@ from histobench.labels.reading import Source, read_labels
 
 
 def labelled_images(
-    table_file: Path, labels: Source, mpp: float | None = None, columns: Mapping[str, str] | None = None
+    table_file: Path,
+    labels: Source,
+    mpp: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    *,
+    allow_leakage: bool = False,
 ) -> LabelSet:
-    """The labels on all of the table's images, each with its size, case and split. No case is in two splits."""
+    """The labels on all of the table's images, each with its size, case and split.
+
+    A case in two splits is refused, unless that is allowed.
+    """
     table = read_image_table(table_file, columns_for(table_file, columns or {}))
     if isinstance(labels, LabelSet):
         found = with_images(labels.on_images(labels.images.index[labels.images["in_source"]]), table, None)
@@ -35,8 +43,10 @@ def labelled_images(
     if unknown := int((~patients.known).sum()):
         found = found.noting(f"No case is known for {counted(unknown, 'image')}: each counts as a case of its own.")
     images = images.assign(case=patients.of_row.where(patients.known, images.index), case_column="", case_chosen=True)
-    if leaked := leaked_patients(images["case"], images["split"], "case")[0]:
-        problem = f"These cases are in more than one split: {listing(leaked, 10)}. Split by case."
+    if not allow_leakage and (leaked := leaked_patients(images["case"], images["split"], "case")[0]):
+        problem = (
+            f"These cases are in more than one split: {listing(leaked, 10)}. Split by case, or pass --allow-leakage."
+        )
         raise CheckFailed(" ".join([problem, *patients.notes]))
     return replace(found, images=images).noting(*patients.notes)
 

@@ -22,14 +22,14 @@ def _without_facts(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[:, [column_key(str(name)) not in _FACTS for name in table]]
 
 
-def _of_each_image(column: str, sets: Sequence[LabelSet]) -> pd.Series:
+def of_each_image(column: str, sets: Sequence[LabelSet], option: str = "--by") -> pd.Series:
     """Return the column's value for each image of the sets, which all have the same images."""
     images = sets[0].images.assign(image=sets[0].images.index)
     facts = images[list(_FACTS)]
     tables = [table for labels in sets for table in labels.image_columns]
     tables += [one.other_columns.set_axis(one.points["image"]) for one in sets if one.other_columns is not None]
     tables = [*map(_without_facts, tables), facts.loc[:, (facts.notna() & (facts != "")).any()]]
-    stated = columns_named(column, sites_from_barcodes(tables, images["image"], images["case"]))
+    stated = columns_named(column, sites_from_barcodes(tables, images["image"], images["case"]), option)
     return one_value_each(column, stated, images.index, "image")
 
 
@@ -39,7 +39,7 @@ def image_strata(column: str, aligned: Aligned) -> tuple[dict[str, Aligned], lis
     The column is one of the image table or of any set's table of points or votes, or else `case`, `mpp` or `image`.
     Each part keeps the cases of the whole, and has none of its notes.
     """
-    names, values = aligned.sets[0].images.index, _of_each_image(column, aligned.sets)
+    names, values = aligned.sets[0].images.index, of_each_image(column, aligned.sets)
     rows, notes = divide(column, values, "image", aligned.cases.of_image, aligned.cases.unit)
     if UNKNOWN in rows and not names[rows[UNKNOWN]].isin(aligned.sets[0].points["image"]).all():
         notes.append(f"A table of points cannot give the {column} of an image that has none. That of --images can.")
@@ -59,4 +59,4 @@ def cell_strata(column: str, labels: LabelSet, units: Indices, unit: str) -> tup
     own = labels.other_columns
     if own is not None and isinstance(column, str) and column_key(column) in map(column_key, own.columns):
         return divide(column, columns_named(column, [own])[0], "cell", units, unit)
-    return divide(column, _of_each_image(column, [labels]).iloc[labels.image_index], "cell", units, unit)
+    return divide(column, of_each_image(column, [labels]).iloc[labels.image_index], "cell", units, unit)

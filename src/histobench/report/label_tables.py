@@ -33,6 +33,7 @@ _HEADINGS = {"a": "A", "b": "B", "only_a": "Only A", "only_b": "Only B", "tp": "
     "area_mm2": "Area (mm²)"
 }
 _HEADINGS |= {"n": "Cells", "fleiss_kappa": "Fleiss' kappa", "krippendorff_alpha": "Krippendorff's alpha", "ap": "AP"}
+_HEADINGS |= {"mean_f1": "Mean F1 of the classes"}
 _COUNTED = ("Threshold", "TP", "FP", "FN", "Precision", "Recall", "F1")
 MAX_PAIRS_SHOWN = 10
 
@@ -47,6 +48,8 @@ def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]])
 
 
 def _heading(key: str) -> str:
+    if key.startswith("f1 of "):  # names of files follow
+        return "F" + key[1:]
     return _HEADINGS.get(key, key.replace("_", " ").capitalize())
 
 
@@ -277,6 +280,10 @@ def _cross_section(result: DetectionScores, short: Names) -> TextTable:
     return section("Cross table", ["", *(short[name] for name in truths)], rows)
 
 
+def fold_sections(folds: Mapping[str, DetectionScores]) -> list[TextTable]:
+    return [section("Each fold", ["Fold", *_COUNTED], _counted_rows(folds))] if folds else []
+
+
 def _counted_rows(parts: Mapping[str, DetectionScores]) -> list[tuple[object, ...]]:
     return [(name, s.table[0].threshold, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in parts.items()]
 
@@ -296,6 +303,7 @@ def score_sections(result: DetectionScores, *, in_full: bool = False) -> list[Te
         section(f"Each class (mean F1 {result.mean_f1})", ["Class", *_COUNTED], _counted_rows(result.per_class)),
         section("Paired differences, not corrected for their number", ["", "F1", "p of F1", "AP"], differences),
         *_all_thresholds(named),
+        *by_sections(result),
     ]
     return [table for table in sections if table.rows]
 

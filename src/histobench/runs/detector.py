@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,8 @@ class DetectorResult(Result, keys="run=path report threshold test **scores **_fu
     With several classes, `test` and `val` say how well cells are found whatever their class, and `per_class` how well
     each class is.
     """
+
+    STRATA_FILE: ClassVar[str] = "by.csv"
 
     path: Path
 
@@ -149,18 +151,55 @@ class DetectorResult(Result, keys="run=path report threshold test **scores **_fu
         return {split: self._scored(split) for split in RunFolder(self.path).scored_splits()}
 
     def _scored(self, split: str) -> DetectionScores:
-        label, options = self.record["label"], {"distance": self.distance}
-        whole = scored(*self._as_one_class(split), threshold=self.threshold, label=label, **options)
+        label, by = self.record["label"], self.record.get("by") if split == "test" else None
+        values = read_own_table(self.path / self.STRATA_FILE, ["image", "value"]).set_index("image") if by else None
+
+        def score(found: LabelSet, cells: LabelSet, name: str, threshold: float) -> DetectionScores:
+            found, cells = (points.select(points.points["label"] == name) for points in (found, cells))
+            cells = cells if values is None else replace(cells, image_columns=(values.set_axis([by], axis=1),))
+            return scored(found, cells, self.distance, threshold=threshold, label=name, by=by)
+
+        whole = score(*self._as_one_class(split), label, self.threshold)
+        several = self.thresholds.items() if len(self.thresholds) > 1 else ()
+        per_class = {name: score(self.detections(split), self.cells(split), name, own) for name, own in several}
+        parts = {
+            value: replace(part, per_class={name: scores.by[value] for name, scores in per_class.items()})
+            for value, part in whole.by.items()
+        }
+        return replace(whole, per_class=per_class, by=parts, notes=self._notes(split) + whole.notes)
+
+    def _notes(self, split: str) -> list[str]:
         notes: list[str] = [Alert(note) for note in self.record.get("cautions", [])]
-        notes += ["The threshold was chosen on these cases, so these figures are optimistic."] * (split == "val")
-        per_class = {}
-        for name, threshold in self.thresholds.items() if len(self.thresholds) > 1 else ():
-            own = (
-                points.select(points.points["label"] == name) for points in (self.detections(split), self.cells(split))
+        if split == "val":
+            notes.append("The threshold was chosen on these cases, so these figures are optimistic.")
+        if folds := self.record.get("folds"):
+            notes.append(
+                f"Pooled over {len(folds)} folds: each image is scored by the model that did not see its fold, at that "
+                f"model's threshold. Each fold's scores are moved so that its threshold falls on {self.threshold:g}. "
+                "The intervals allow for other test cases, and not for other training data."
             )
-            per_class[name] = scored(*own, threshold=threshold, label=name, **options)
-        notes += [Remark(f"For the class {label}, any detection can hit any cell.")] * bool(per_class)
-        return replace(whole, per_class=per_class, notes=notes + whole.notes)
+        if len(self.thresholds) > 1:
+            notes.append(Remark(f"For the class {self.record['label']}, any detection can hit any cell."))
+        return notes
+
+    @cached_property
+    def folds(self) -> dict[str, DetectionScores]:
+        """The scores of each fold, if this is a cross-validation. Its `test` is pooled out of fold."""
+        return {name: DetectorResult(fold.path)._scored("test") for name, fold in RunFolder(self.path).folds().items()}
+
+    @property
+    def by(self) -> dict[str, DetectionScores]:
+        """The test scores for each value of a column, if this is an evaluation that was given one."""
+        return self.test.by if self.test else {}
+
+    @cached_property
+    def uncalibrated(self) -> DetectionScores | None:
+        """If this is a calibration, the test scores at the threshold that the model had before."""
+        if not (self.test and (before := self.record.get("thresholds_before"))):
+            return None
+        earlier = DetectorResult(self.path)
+        earlier.record.update(thresholds=before, threshold=min(before.values()), cautions=[], by=None)
+        return earlier._scored("test")
 
     @property
     def per_class(self) -> dict[str, DetectionScores]:
@@ -204,11 +243,18 @@ class DetectorResult(Result, keys="run=path report threshold test **scores **_fu
     def _further(self) -> dict[str, Any]:
         """The JSON keys that only some runs have."""
         several = {"thresholds": self.thresholds, "per_class": self.per_class, "mean_f1": self.mean_f1}
-        return several if self.per_class else {}
+        keys = (several if self.per_class else {}) | ({"folds": self.folds} if self.folds else {})
+        if self.test and self.by:
+            by = {value: {"threshold": self.threshold, "test": scores} for value, scores in self.by.items()}
+            keys |= {"by_column": self.test.by_column, "by": by, "worst": self.test.worst}
+        if "thresholds_before" in self.record:
+            keys["uncalibrated"] = self.uncalibrated
+        return keys
 
     @property
     def _scores(self) -> dict[str, Any]:
-        return {split: scores._scores[0] for split, scores in self.scores.items()}
+        parts = self.scores | {f"fold {name}": scores for name, scores in self.folds.items()}
+        return {split: scores._scores[0] for split, scores in parts.items()}
 
     def _remarks(self) -> list[str]:
         return self.scores[self.main_split]._remarks()

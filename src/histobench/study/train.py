@@ -1,15 +1,14 @@
 """Train a detector for each label set, on the table's own split and on each fold."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from histobench.cohort.folds import folds_in_file
 from histobench.detect.config import RECIPES, DetectorConfig
-from histobench.detect.data import checked_labels, detection_data, share_out_cases, units_of, with_validation
+from histobench.detect.data import checked_labels, detection_data, with_validation
+from histobench.detect.folds import fold_tables
 from histobench.detect.model import build_detector
 from histobench.errors import InputError, RunFailed, counted, listing
 from histobench.files.conventions import distinct_names
@@ -27,16 +26,6 @@ from histobench.sweep.earlier import Earlier, recipe_values, recipes_as_begun
 from histobench.sweep.jobs import Job
 from histobench.training.identity import unchecked
 from histobench.training.lifecycle import check_config
-
-
-def assign_folds(labels: LabelSet, label: str, folds: int | Path) -> pd.Series:
-    """Each image's fold. Drawn folds are the same for every seed, so that studies stay comparable."""
-    if not isinstance(folds, int):
-        return folds_in_file(folds, labels.images["case"])
-    cases = len(set(units_of(labels.images))) if len(labels.images) else 0
-    if not 2 <= folds <= cases:
-        raise InputError(f"--folds must be from 2 to the {counted(cases, 'case')} outside the test split.")
-    return (share_out_cases(labels, label, [1 / folds] * folds) + 1).astype(str)
 
 
 def run_study(
@@ -58,7 +47,7 @@ def run_study(
         images: An image table, with each image's case. Its test cases, if any, are in no fold.
         labels: The label sets, or files or folders that hold them.
         out: The study's folder.
-        folds: The number of folds, or a file that gives each case's.
+        folds: The number of folds, a column of the image table, or a file that gives each case's.
         recipe: The name of a built-in recipe, or a YAML file of settings.
         ray: The address of a Ray cluster that runs the jobs.
         devices: Devices that each run one job at a time, such as `["cuda:0", "cuda:1"]`.
@@ -84,7 +73,7 @@ def run_study(
     note_unused([config], RECIPES, settings, place)
     sets, label = _label_sets(config, labels)
     first = next(iter(sets.values()))
-    tables = dict(_splits(first, label, folds if isinstance(folds, int) else Path(folds)))
+    tables = dict(_splits(first, label, folds))
     build_detector(config)  # fetches the weights, and shows a faulty model before any run begins
     label_files = {name: _store(root, slug(name), found.points.drop(columns="score")) for name, found in sets.items()}
     jobs: list[Job] = []
@@ -152,16 +141,13 @@ def _label_sets(config: DetectorConfig, sources: Sequence[Source]) -> tuple[dict
     return dict(zip(names, sets, strict=True)), classes.pop()
 
 
-def _splits(labels: LabelSet, label: str, folds: int | Path) -> Iterator[tuple[str | None, pd.DataFrame]]:
+def _splits(labels: LabelSet, label: str, folds: int | str | Path) -> Iterator[tuple[str | None, pd.DataFrame]]:
     """The image table of the main run, if there are test cases, and of each fold. All label sets share them."""
     is_test = labels.images["split"] == "test"
     if is_test.any():
         yield None, with_validation(labels, label).images
     pool = labels.on_images(labels.images.index[~is_test])
-    assigned = assign_folds(pool, label, folds)
-    for fold in sorted(assigned.unique()):
-        images = pool.images.assign(split=assigned.eq(fold).map({True: "test", False: "train"}))
-        yield fold, with_validation(replace(pool, images=images), label).images
+    yield from fold_tables(pool, label, folds).items()
 
 
 def _store(root: Path, stem: str, table: pd.DataFrame) -> Path:
