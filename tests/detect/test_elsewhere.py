@@ -55,7 +55,7 @@ def test_folds_by_site_pool_each_fold_at_its_own_threshold_and_average_the_model
 def test_folds_that_share_a_case_are_refused(cells, table, tmp_path):
     with pytest.raises(CheckFailed, match="more than one fold of the column site: p"):
         train_detector(table(case=list("ppabcdefghij")), cells / "labels.csv", tmp_path / "run", folds="site")
-    with pytest.raises(InputError, match="--folds|`folds`"):
+    with pytest.raises(InputError, match="no column named scanner"):
         train_detector(table(), cells / "labels.csv", tmp_path / "run", folds="scanner")
     assert not (tmp_path / "run").exists()
 

@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 
 import histobench
+from histobench.detect.config import make_config
+from histobench.runs.folder import RunFolder
+from histobench.training.identity import as_first_asked, is_finished
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*")), ids=lambda path: path.name)
@@ -38,11 +41,21 @@ def test_a_study_gives_its_figures_and_its_detectors_their_cells(stored):
     assert after["second_look"] == before["second_look"]
     run = stored / "study" / before["runs"][0]["folder"]
     assert histobench.write_report(run).page.exists()
-    old = pd.read_csv(run / "predictions/test.csv").iloc[0]
-    found = histobench.detect_cells(run, stored / "cells" / old["image"], stored / "found", mpp=0.5, threshold=0)
-    assert np.allclose(
-        found.cells.points.iloc[0][["x", "y", "score"]].tolist(), old[["x", "y", "score"]].tolist(), atol=0.1
-    )
+    old = pd.read_csv(run / "predictions/test.csv")
+    files = [stored / "cells" / name for name in old["image"].unique()]
+    found = histobench.detect_cells(run, files, stored / "found", mpp=0.5, threshold=0).cells.points
+    assert len(old) > 1 and found["image"].tolist() == old["image"].tolist()
+    assert np.allclose(found[["x", "y"]], old[["x", "y"]], atol=0.11)
+    assert np.allclose(found["score"], old["score"], atol=1e-5)
+
+
+def test_a_detector_is_found_finished_by_the_settings_that_began_it(stored):
+    """They named none of those that the default recipe has set since."""
+    (run,) = stored.glob("study/runs/*/fold-1-*")
+    record = json.loads((run / "run.json").read_text())
+    asked = {key: value for key, value in record["settings"].items() if key not in ("context_px", "recipe")}
+    config, notes = as_first_asked(RunFolder(run), make_config("fast", asked))
+    assert is_finished(RunFolder(run), config, record["data_fingerprint"]) and "context_px" in notes[0]
 
 
 @pytest.mark.parametrize("folder", ["map", "classified", "counted"])

@@ -11,13 +11,16 @@ from histobench.labels.classes import canonical
 from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share, reasons
 from histobench.training.recipes import Recipes
 
-RECIPES = Recipes("detect", ("fast", "nuclei", "tupac"))
+RECIPES = Recipes(
+    "detect", ("fast", "nuclei", "tupac"), gained=("context_px", "scanner_jitter", "val_tiles", "views_above")
+)
 GRID_PX = 32  # every crop and tile is a multiple of this, and every tile starts at one
 OnGrid = Annotated[int, Field(ge=GRID_PX, le=8192, multiple_of=GRID_PX)]
 
 
 class DetectorConfig(LoopConfig):
     kind = "detector"
+    set_since = ("context_px",)
 
     data: str = ""
     labels: str = ""

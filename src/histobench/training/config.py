@@ -46,6 +46,8 @@ class Settings(BaseModel):
     )
 
     kind: ClassVar[str]
+    set_since: ClassVar[tuple[str, ...]] = ()
+    """Settings that the first release had, and that its recipes left at their defaults where today's set them."""
 
     recipe: str
     columns: dict[str, str] = Field(default_factory=dict)

@@ -51,10 +51,15 @@ def as_first_asked(run: RunFolder, config: Config) -> tuple[Config, list[str]]:
     if not run.exists() or (record := run.record()).get("kind") != config.kind:
         return config, []
     usual, defaults = config.checked(built_in(config)), type(config)(recipe=config.recipe)
+    stored = dict(record["settings"])
+    if config.identity().keys() - stored.keys():  # it is of an earlier release
+        stored = {
+            key: was for key, was in stored.items() if key not in config.set_since or was != getattr(defaults, key)
+        }
     gained = {
         key: getattr(defaults, key)
         for key in config.identity()
-        if key not in record["settings"] and getattr(config, key) == getattr(usual, key) != getattr(defaults, key)
+        if key not in stored and getattr(config, key) == getattr(usual, key) != getattr(defaults, key)
     }
     note = (
         f"{run.path} is from an earlier histobench, and is trained without {listing(gained, 10)}, which the recipe "

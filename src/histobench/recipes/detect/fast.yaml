@@ -47,8 +47,11 @@ sched_on_updates: true
 warmup_epochs: auto
 freeze_stride: auto
 eval_metric: last
+val_tiles: 32
 
+context_px: 64
 test_views: 4
+views_above: 0.1          # the other three views are run only round what the first scores above this
 radius: 7.5 um
 threshold_on: [val]
 threshold_smoothing: 0.2

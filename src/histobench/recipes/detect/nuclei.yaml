@@ -50,6 +50,7 @@ freeze_stride: auto
 eval_metric: last
 
 tile_px: 1024
+context_px: 64
 test_views: 4
 min_score: 0.05
 radius: 3 um
