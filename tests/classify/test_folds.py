@@ -176,3 +176,18 @@ def test_a_fold_that_leaves_one_class_to_train_on_is_named(table, tmp_path):
     confounded = edited(table, lambda rows: rows.assign(label=np.where(rows["site"] == "North", "tumour", "normal")))
     with pytest.raises(InputError, match="Without fold North, too little is left"):
         train(confounded, tmp_path / "run", folds="site", **PROBE)
+
+
+def test_a_comparison_says_if_the_folds_differ_and_pairs_the_calls_of_each(tuned, by_site, cli):
+    found = histobench.compare(tuned, by_site)
+    assert "cross-validated on different folds (3 and 3)" in found.notes[0]
+    assert "on the same 3 folds" in histobench.compare(tuned, tuned.predictions()[::-1]).notes[0]
+    ours, theirs = (balanced_accuracy_score(*run.predictions()[["label", "call"]].T.values) for run in (tuned, by_site))
+    assert found.operating_point.differences["balanced_accuracy"].value == pytest.approx(ours - theirs)
+    assert found.operating_point.a["sensitivity"] == tuned.operating_point.sensitivity
+    turned = histobench.compare(tuned, by_site, positive="normal", by="site")
+    assert turned.operating_point.b["specificity"].value == by_site.operating_point.sensitivity.value
+    assert all(one.operating_point for one in turned.by.values())
+    assert "Each at its own operating point" in cli("compare", tuned.path, by_site.path).out
+    lacking = histobench.compare(tuned, by_site.predictions())
+    assert lacking.operating_point is None and any("B has no stored operating point" in note for note in lacking.notes)

@@ -288,11 +288,13 @@ def compare(
     )
     if as_json:
         return print_json(found)
-    rows = [
-        (METRIC_NAMES[key], found.a[key], found.b[key], found.differences[key], p_text(p))
-        for key, p in found.p_values.items()
-    ]
-    print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=f"A: {a}\nB: {b}\n")
+    for title, part in ((f"A: {a}\nB: {b}\n", found), ("Each at its own operating point:\n", found.operating_point)):
+        if part:
+            rows = [
+                (METRIC_NAMES.get(key, key.capitalize()), part.a[key], part.b[key], part.differences[key], p_text(p))
+                for key, p in part.p_values.items()
+            ]
+            print_table(["Metric", "A", "B", "A minus B", "p"], rows, title=title)
     print(found.verdict())
     if found.by_column is not None:
         strata = [

@@ -6,20 +6,37 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from numpy.typing import NDArray
 
+from histobench.cohort.splits import split_key
 from histobench.cohort.strata import lowest
 from histobench.errors import InputError, counted, listing
 from histobench.files.frames import TableSource, Values, columns_of
-from histobench.files.tables import read_own_table
-from histobench.notes import about
-from histobench.results import Divisible
+from histobench.files.tables import column_key, read_own_table
+from histobench.notes import Alert, Remark, about
+from histobench.results import Divisible, Result
 from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import RunFolder, paired_predictions
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import METRIC_NAMES, figures_of, interval_notes, why_undefined
 from histobench.runs.strata import strata_of
-from histobench.stats.intervals import Estimate, unused_option_notes
+from histobench.stats.classification import at_threshold
+from histobench.stats.intervals import Estimate, Figure, unused_option_notes
 from histobench.stats.power import Power, power_of
+
+
+@dataclass(frozen=True)
+class AtOperatingPoints(Result, rows="metric=differences"):
+    """Two models, each at its own threshold: `balanced_accuracy`, `sensitivity`, `specificity` and `f1`.
+
+    `thresholds` has that of `a` and that of `b`. It is None for pooled folds, since each has its own.
+    """
+
+    thresholds: dict[str, float | None]
+    a: dict[str, Estimate]
+    b: dict[str, Estimate]
+    differences: dict[str, Estimate]
+    p_values: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -27,7 +44,7 @@ class Comparison(Divisible, keys="**_differences * -differences", rows="metric=_
     """Two models' scores and their differences, A minus B.
 
     `a`, `b`, `differences`, `p_values` and `power` are keyed by metric. With `by`, `worst` is the value at which A's
-    AUROC is lowest against B's.
+    AUROC is lowest against B's. `operating_point` is given for two classes, if both models have one stored.
     """
 
     n: int
@@ -39,6 +56,7 @@ class Comparison(Divisible, keys="**_differences * -differences", rows="metric=_
     p_values: dict[str, float | None]
     notes: list[str]
     power: dict[str, Power] = field(default_factory=dict, kw_only=True)
+    operating_point: AtOperatingPoints | None = field(default=None, kw_only=True)
 
     @property
     def auroc_difference(self) -> Estimate:
@@ -157,16 +175,77 @@ def compare(
             frame, about_classes = from_arrays(labels, given, name, groups, classes, logits)
             sources.append(frame)
             notes += about_classes
-    first, second = paired_predictions(
-        sources, split, positive_of(positive, a, b, classes=classes), columns, with_columns=by is not None
-    )
+    positive = positive_of(positive, a, b, classes=classes)
+    first, second = paired_predictions(sources, split, positive, columns, with_columns=by is not None, with_calls=True)
+    folds = [_folds_of(source, one) for source, one in zip(sources, (first, second), strict=True)]
     runs = [source for source in sources if isinstance(source, Path) and source.is_dir()]
     if set(first.ids) != set(second.ids) and len(runs) == 2:
         first, second = _named_by_pixels(first, runs[0]), _named_by_pixels(second, runs[1])
+    order = pd.Index(second.ids).get_indexer(first.ids)
     first, second = align(first, second)
+    notes += _about_folds(folds[0], None if folds[1] is None else folds[1][order])
+    notes += _about_operating_points(first, second, split)
     found = _paired(first, second) if by is None else _paired_by(first, second, by)
     caution = "This compares two trained models. Another seed of either would score differently."
     return replace(found, notes=[*notes, *found.notes, caution, *unused_option_notes(resamples, seed)])
+
+
+def _folds_of(source: TableSource, predictions: Predictions) -> NDArray | None:
+    """Return each patch's fold, if these are the predictions of a cross-validated run or have a column `fold`."""
+    table = predictions.others
+    if isinstance(source, Path) and source.is_dir():
+        run = RunFolder(source)
+        table = run.with_patch_columns(predictions, "test") if run.folds() else None
+    named = [] if table is None else [values for name, values in table.items() if column_key(str(name)) == "fold"]
+    return named[0].to_numpy() if named and named[0].nunique() > 1 else None
+
+
+def _about_folds(a: NDArray | None, b: NDArray | None) -> list[str]:
+    if a is None or b is None:
+        return []
+    (of_a, names_a), (of_b, names_b) = pd.factorize(a), pd.factorize(b)
+    if (of_a == of_b).all():
+        return [Remark(f"A and B were cross-validated on the same {len(names_a)} folds.")]
+    return [
+        Alert(
+            f"A and B were cross-validated on different folds ({len(names_a)} and {len(names_b)}). The patches are "
+            "paired, but the difference comes from the folds as well as from the models."
+        )
+    ]
+
+
+def _about_operating_points(first: Predictions, second: Predictions, split: str | None) -> list[str]:
+    if len(first.classes) > 2 or not (first.calls or second.calls):
+        return []
+    if first.calls is None or second.calls is None:
+        return [f"{'B' if first.calls else 'A'} has no stored operating point, so the calls are compared only at 0.5."]
+    notes = []
+    if first.calls.rule != second.calls.rule:
+        notes.append(
+            f"The thresholds were chosen differently: A's for {first.calls.rule}, B's for {second.calls.rule}."
+        )
+    if split and split_key(split).endswith("val"):
+        notes.append("The thresholds were chosen on these patches, which flatters the scores at them.")
+    return notes
+
+
+def _at_operating_points(first: Predictions, second: Predictions) -> AtOperatingPoints | None:
+    if first.calls is None or second.calls is None or len(first.classes) > 2:
+        return None
+    of_a, of_b = (
+        at_threshold(one.labels, one.probabilities, one.group_indices(), calls.called)
+        for one, calls in ((first, first.calls), (second, second.calls))
+    )
+    thresholds = {"a": first.calls.threshold, "b": second.calls.threshold}
+    return AtOperatingPoints(thresholds, **_side_by_side(of_a, of_b, why_undefined(first)))
+
+
+def _side_by_side(of_a: dict[str, Figure], of_b: dict[str, Figure], if_undefined: str) -> dict[str, Any]:
+    """Return the fields `a`, `b`, `differences` and `p_values`."""
+    paired = {key: of_a[key] - of_b[key] for key in of_a}
+    sides = {"a": of_a, "b": of_b, "differences": paired}
+    found = {name: {key: one.estimate(if_undefined) for key, one in side.items()} for name, side in sides.items()}
+    return found | {"p_values": {key: one.p_value() for key, one in paired.items()}}
 
 
 def _paired_by(first: Predictions, second: Predictions, column: str) -> Comparison:
@@ -181,8 +260,6 @@ def _paired_by(first: Predictions, second: Predictions, column: str) -> Comparis
 def _paired(first: Predictions, second: Predictions) -> Comparison:
     of_a, of_b = figures_of(first), figures_of(second)
     paired = {key: of_a[key] - of_b[key] for key in of_a}
-    reason = why_undefined(first)
-    differences = {key: result.estimate(reason) for key, result in paired.items()}
     n_units = int(first.group_indices().max()) + 1
     power = {key: power_of(result, n_units) for key, result in paired.items()}
     notes = power["auroc"].notes("AUROC", "patch" if first.groups is None else "patient")
@@ -192,10 +269,8 @@ def _paired(first: Predictions, second: Predictions) -> Comparison:
         n=len(first),
         groups=None if first.groups is None else n_units,
         positive=first.classes[1] if len(first.classes) == 2 else None,
-        a={key: result.estimate(reason) for key, result in of_a.items()},
-        b={key: result.estimate(reason) for key, result in of_b.items()},
-        differences=differences,
-        p_values={key: result.p_value() for key, result in paired.items()},
+        **_side_by_side(of_a, of_b, why_undefined(first)),
         notes=notes,
         power=power,
+        operating_point=_at_operating_points(first, second),
     )

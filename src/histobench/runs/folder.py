@@ -252,6 +252,7 @@ def paired_predictions(
     columns: Mapping[str, str] | None,
     *,
     with_columns: bool = False,
+    with_calls: bool = False,
 ) -> list[Predictions]:
     """Read the same split of each source. If only some sources have splits, the others are taken whole."""
     headers = {source: set() if source.is_dir() else names_in_header(source) for source in sources}
@@ -260,10 +261,8 @@ def paired_predictions(
     if split is None and any(source.is_dir() for source in sources):
         split = "test"
     whole = {source: any(has_splits.values()) and not has_splits[source] for source in sources}
-    return [
-        stored_predictions(source, None if whole[source] else split, positive, own[source], with_columns=with_columns)
-        for source in sources
-    ]
+    read = partial(stored_predictions, with_columns=with_columns, with_calls=with_calls)
+    return [read(source, None if whole[source] else split, positive, own[source]) for source in sources]
 
 
 def failure_file(run: Path) -> Path:
