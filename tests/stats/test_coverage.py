@@ -46,3 +46,15 @@ def test_the_simulations_true_figures_are_those_of_a_very_large_study(benchmark,
     cell = benchmark["Cell"](4000, "equal", labels, 0.9)
     for _, truths, figures, _ in study(cell, np.random.default_rng(0), False):
         assert [figure.value for figure in figures] == pytest.approx(truths, abs=0.015)
+
+
+def test_pooled_out_of_fold_intervals_cover_with_a_learner_that_is_refitted(benchmark):
+    found = benchmark["measure_folds"](benchmark["Cell"](40, "equal", "mixed", 0.75), 150, seed=7)
+    assert found.pop("False differences") <= 12 and min(found.values()) >= 87
+
+
+def test_the_true_pooled_figure_is_that_of_a_very_large_study(benchmark):
+    truths, figures = benchmark["cross_validated"](
+        benchmark["Cell"](2000, "equal", "mixed", 0.9), np.random.default_rng(0)
+    )
+    assert [figure.value for figure in figures] == pytest.approx(truths, abs=0.015)
