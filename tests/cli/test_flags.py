@@ -106,6 +106,7 @@ WALK = {
         | SAVING
         | {
             "--by": "scanner",
+            "--patches": "{d}/patches.csv",
             "--by-cell": "",
             "--readers": "Ann,Bo",
             "--not-in": "{d}/other.csv",

@@ -77,3 +77,11 @@ def test_readers_agree_on_each_value_as_on_its_cells_alone(folder, cli, column):
         assert own["pairs"][0]["cohen_kappa"]["value"] == pytest.approx(cohen_kappa_score(rows["Ann"], rows["Bo"]))
         assert own["krippendorff_alpha"] == pytest.approx(alone.krippendorff_alpha.to_dict())
     assert found["worst"] == min(found["by"], key=lambda name: found["by"][name]["krippendorff_alpha"]["value"])
+
+
+def test_votes_on_patches_take_the_column_from_a_patch_table(tmp_path, folder):
+    votes = pd.read_csv(folder / "votes.csv").assign(path=[f"crops/{n}.png" for n in range(360)])
+    votes[["path", "Scanner"]][::-1].to_csv(tmp_path / "patches.csv", index=False)
+    readers, plain = ["Ann", "Bo", "Cy"], votes[["path", "case", "Ann", "Bo", "Cy"]]
+    found = reader_agreement(plain, readers=readers, by="scanner", patches=tmp_path / "patches.csv")
+    assert found.to_frame().equals(reader_agreement(votes, readers=readers, by="scanner").to_frame())

@@ -160,6 +160,7 @@ def agreement(
     ] = None,
     radius_um: shared.RadiusUm = None,
     by: By = None,
+    patches: Annotated[Path | None, Option(help="For votes on patches: a table with the column of --by.")] = None,
     out: shared.ReportFolder = None,
     overwrite: shared.Overwrite = False,
     resamples: Resamples = None,
@@ -171,7 +172,7 @@ def agreement(
     from histobench.labels.reading import holds_table
     from histobench.report import label_tables as tables
 
-    shared.check_out(out, [source, *filter(None, [not_in])], overwrite)
+    shared.check_out(out, [source, *filter(None, [not_in, patches])], overwrite)
     if radius_um is None:
         without_effect("there is no distance in um", mpp=reading.mpp)
     of_votes = (source, reading.format or ("votes" if holds_table(source) else None), False)
@@ -184,6 +185,7 @@ def agreement(
         radius_px=radius_px,
         radius_um=radius_um,
         by=by,
+        patches=patches,
         resamples=resamples,
         seed=seed,
     )

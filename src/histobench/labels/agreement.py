@@ -266,6 +266,7 @@ def reader_agreement(
     radius_px: float | None = None,
     radius_um: float | None = None,
     by: str | None = None,
+    patches: Path | str | None = None,
     resamples: int | None = None,
     seed: int | None = None,
 ) -> ReaderAgreement:
@@ -282,6 +283,7 @@ def reader_agreement(
         radius_um: The same in micrometres.
         by: A column of the votes or of the image table, such as "site". The result's `by` then has the agreement on
             the cells of each of its values.
+        patches: For votes on patches, a patch table that has the column `by`.
         resamples: Has no effect, and a note says so if it is given.
         seed: Likewise.
 
@@ -296,12 +298,14 @@ def reader_agreement(
         source = _not_in(source, as_labels(not_in), Distance.of("radius", 0 if in_place else radius_px, radius_um))
     elif not in_place:
         raise InputError("A radius is for matching the cells of --not-in, and there is none.")
+    if patches is not None and by is None:
+        raise InputError("--patches gives the column of --by, and there is none.")
     panel = panel_of(source, readers, by_cell=by_cell)
     whole = _agreement(panel, panel.has_tie_breaker)
     whole = replace(whole, notes=whole.notes + unused_option_notes(resamples, seed))
     if by is None:
         return whole
-    strata, notes = cell_strata(by, panel.labels, panel.group, panel.unit)
+    strata, notes = cell_strata(by, panel.labels, panel.group, panel.unit, Path(patches) if patches else None)
     found = {}
     for value, rows in strata.items():
         few = [*filter(None, [few_groups_note(len(np.unique(panel.group[rows])), panel.unit)])]

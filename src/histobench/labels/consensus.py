@@ -1,8 +1,7 @@
 """One label for each patch or cell from several readers' votes, and how well each reader does."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,13 +11,13 @@ import pandas as pd
 from histobench.cohort.image_table import known
 from histobench.errors import InputError, counted, listing
 from histobench.files.conventions import are_numbers, in_natural_order
-from histobench.files.tables import column_key, read_table, write_table
+from histobench.files.tables import column_key, write_table
 from histobench.labels.agreement import Panel, panel_of
 from histobench.labels.arrays import Labels
 from histobench.labels.classes import class_among
-from histobench.labels.model import MITOSIS, NO_IMAGE, UNCLASSIFIED, LabelSet, left_out
-from histobench.labels.names import resolve
+from histobench.labels.model import MITOSIS, NO_IMAGE, UNCLASSIFIED, LabelSet
 from histobench.labels.output import check_table_path
+from histobench.labels.patch_tables import rows_of_patches
 from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.stats.assignment import Indices
@@ -360,32 +359,15 @@ def _items(labels: LabelSet) -> pd.DataFrame:
     return table[["path", *table.columns.drop("path")]] if "path" in table else table
 
 
-def same_patches(paths: Iterable[str], known: Iterable[str], *, source: object, target: object) -> dict[str, str]:
-    """Find each patch among the known ones, as `resolve` does.
-
-    Leading `..` are ignored, since they depend on the folder that a table is in.
-    """
-    ours, theirs = ({re.sub(r"^(\.\.[/\\])+", "", path): path for path in side} for side in (paths, known))
-    return {ours[path]: theirs[other] for path, other in resolve(ours, theirs, source=source, target=target).items()}
-
-
 def _joined(table: pd.DataFrame, name: str, patches: Path) -> tuple[pd.DataFrame, list[str]]:
     """Join a patch table's paths and columns to the consensus, in place of the vote table's own.
 
     Its classes are not taken.
     """
-    listed = read_table(patches, ["path"])
-    paths = listed.text("path")
-    if paths.duplicated().any():
-        raise listed.error(paths.duplicated().idxmax(), f"{paths[paths.duplicated()].iloc[0]} is listed twice.")
-    found = same_patches(table["path"], paths, source=name, target=patches)
-    if absent := [path for path in table["path"] if path not in found]:
-        raise InputError(f"{patches} does not list {counted(len(absent), 'patch')} of {name}: {listing(absent, 3)}.")
-    rows = listed.cells.set_axis(paths).loc[table["path"].map(found)].reset_index(drop=True)
+    rows, unvoted = rows_of_patches(table["path"], name, patches)
     of_classes = ("label", "class_index", "votes", "confidence", "agreement")
-    rows = rows.loc[:, [column_key(column) not in of_classes for column in rows]].rename(columns={paths.name: "path"})
+    rows = rows.loc[:, [column_key(column) not in of_classes for column in rows]]
     joined = pd.concat([rows, table], axis=1)
-    unvoted = left_out(len(listed) - len(rows), "patch", f"of {patches.name} with no row in {name}")
     return joined.loc[:, ~joined.columns.map(column_key).duplicated()], unvoted
 
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from histobench.cohort.strata import UNKNOWN, Strata, columns_named, divide, one_value_each, sites_from_barcodes
+from histobench.errors import InputError
 from histobench.files.tables import column_key
 from histobench.labels.alignment import Aligned
 from histobench.labels.cases import Cases
 from histobench.labels.model import LabelSet
+from histobench.labels.patch_tables import rows_of_patches
 from histobench.stats.assignment import Indices
 from histobench.stats.intervals import few_groups_note
 
@@ -54,9 +57,20 @@ def _part(sets: list[LabelSet], cases: Cases, images: Indices) -> Aligned:
     return Aligned(sets, Cases([cases.names[case] for case in present], of_image, cases.unit, notes), notes)
 
 
-def cell_strata(column: str, labels: LabelSet, units: Indices, unit: str) -> tuple[Strata, list[str]]:
-    """Return the points of each value of a column, and notes. A vote table's column may differ within an image."""
+def cell_strata(
+    column: str, labels: LabelSet, units: Indices, unit: str, patches: Path | None = None
+) -> tuple[Strata, list[str]]:
+    """Return the points of each value of a column, and notes.
+
+    A column of a vote table may differ within an image. With `patches`, the column is one of that patch table.
+    """
     own = labels.other_columns
-    if own is not None and isinstance(column, str) and column_key(column) in map(column_key, own.columns):
-        return divide(column, columns_named(column, [own])[0], "cell", units, unit)
-    return divide(column, of_each_image(column, [labels]).iloc[labels.image_index], "cell", units, unit)
+    if patches is not None:
+        if own is None or "path" not in own:
+            raise InputError(f"--patches is for votes on patches, and {labels.name} has no column of their paths.")
+        values = columns_named(column, [rows_of_patches(own["path"], labels.name, patches)[0]])[0]
+    elif own is not None and column_key(str(column)) in map(column_key, own.columns):
+        values = columns_named(column, [own])[0]
+    else:
+        values = of_each_image(column, [labels]).iloc[labels.image_index]
+    return divide(column, values, "cell", units, unit)

@@ -11,8 +11,9 @@ from histobench.files.frames import Frame, Place, TableSource, is_table
 from histobench.labels.alignment import Distance, follow, positions
 from histobench.labels.arrays import HoldsLabels, Labels
 from histobench.labels.classes import canonical, of_class
-from histobench.labels.consensus import CallScores, Consensus, same_patches
+from histobench.labels.consensus import CallScores, Consensus
 from histobench.labels.model import left_out
+from histobench.labels.patch_tables import same_patches
 from histobench.labels.reading import as_labels
 from histobench.labels.scoring import above, suppressed
 from histobench.notes import Alert, about

@@ -9,7 +9,7 @@ import pandas as pd
 
 from histobench.errors import InputError, counted, listing
 from histobench.files.tables import Table, read_table
-from histobench.labels.consensus import same_patches
+from histobench.labels.patch_tables import same_patches
 from histobench.notes import Alert
 from histobench.results import Result
 from histobench.runs.comparison import align
