@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from safetensors.torch import load_file
@@ -171,3 +172,22 @@ def test_crowded_cells_get_the_recipe_for_nuclei(cells, tmp_path, monkeypatch):
     assert (
         train_detector(table, crowded, out, recipe="fast") == train_detector(table, cells / "labels.csv", out) == "fast"
     )
+
+
+def test_training_on_slides_reads_only_crops_and_the_labelled_regions(cells, small, tmp_path, monkeypatch):
+    names, read, region = ["case-00", "case-01"], [], Picture.region
+    square = {"type": "Polygon", "coordinates": [[[0, 0], [256, 0], [256, 256], [0, 256], [0, 0]]]}
+    for name in names:
+        pixels = np.tile(Image.open(cells / f"{name}.png"), (8, 8, 1))
+        tifffile.imwrite(tmp_path / f"{name}.tif", pixels, tile=(256, 256))
+        (tmp_path / f"{name}.geojson").write_text(json.dumps(square))
+    (tmp_path / "images.csv").write_text("image,split,mpp\ncase-00.tif,train,0.5\ncase-01.tif,val,0.5\n")
+    labels = pd.read_csv(cells / "labels.csv").assign(image=lambda rows: rows["image"].str.replace(".png", ".tif"))
+    labels[labels["image"].str[:-4].isin(names)].to_csv(tmp_path / "labels.csv", index=False)
+    monkeypatch.setattr(Picture, "region", lambda own, *box: read.append(box) or region(own, *box))
+    monkeypatch.setattr("histobench.detect.pictures.Entry", None)  # nothing may be cached
+    monkeypatch.setattr("histobench.detect.results.write_detector_report", lambda _: None)
+    settings = small | BRIEF | {"epochs": 2, "regions": tmp_path, "min_score": 0}
+    run = train_detector(tmp_path / "images.csv", tmp_path / "labels.csv", tmp_path / "run", **settings)
+    assert max(max(x + width, y + height) for x, y, width, height in read) < 512
+    assert 0 < run.predictions("val", threshold=0)[["x", "y"]].max().max() < 256 + 15

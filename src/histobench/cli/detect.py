@@ -189,7 +189,8 @@ def print_run(result: "DetectorResult", as_json: bool) -> None:
     scores = result.scores[result.main_split]
     heading = "The test cases." if result.test else "The validation cases: there is no test split."
     heading = "Every case, out of fold." if result.folds else heading
-    sections, verdict = tables.score_sections(scores) + tables.fold_sections(result.folds), []
+    sections, verdict = tables.score_sections(scores), []
+    sections += [tables.parts_section("fold", result.folds)] if result.folds else []
     if before := result.uncalibrated:
         verdict.append(f"Before calibration, with scores above {before.table[0].threshold:g}, F1 was {before.f1}.")
     show(scores, False, [heading, *tables.score_lines(scores)], sections, verdict)

@@ -19,10 +19,10 @@ _WINDOWS, _WINDOW_PX, _FEWEST_PX = 16, 128, 2000
 _STAINED = 0.1  # glass has a lower optical density
 _LOOKS = {  # how far beyond the known images each may lie, as the logarithm of a factor or an angle, and in what words
     "density": (0.35, "paler", "darker"),
-    "contrast": (0.25, "flatter", "higher in contrast"),
-    "saturation": (0.35, "greyer", "more saturated"),
-    "hue": (0.2, "bluer", "redder"),
-    "sharpness": (0.15, "more blurred or magnified", "sharper or less magnified"),
+    "contrast": (0.3, "flatter", "higher in contrast"),
+    "saturation": (0.25, "greyer", "more saturated"),
+    "hue": (0.15, "bluer", "redder"),
+    "sharpness": (0.1, "more blurred or magnified", "sharper or less magnified"),
 }
 _NEAR_LOGITS, _FALL, _CHANCE = 1.5, 3, 0.001
 _ADVICE = "Counts may be far off. Label a few of these images, and run `histobench detect evaluate --calibrate`."

@@ -280,10 +280,6 @@ def _cross_section(result: DetectionScores, short: Names) -> TextTable:
     return section("Cross table", ["", *(short[name] for name in truths)], rows)
 
 
-def fold_sections(folds: Mapping[str, DetectionScores]) -> list[TextTable]:
-    return [section("Each fold", ["Fold", *_COUNTED], _counted_rows(folds))] if folds else []
-
-
 def _counted_rows(parts: Mapping[str, DetectionScores]) -> list[tuple[object, ...]]:
     return [(name, s.table[0].threshold, s.tp, s.fp, s.fn, s.precision, s.recall, s.f1) for name, s in parts.items()]
 

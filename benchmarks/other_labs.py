@@ -1,0 +1,107 @@
+"""Does a detector that was trained on mitos14 hold in other labs, and does it say when it does not?
+
+scanners: recall on ami-br's crops, which have a mitosis at the centre, beside the false positives on mitos14's
+validation cases, so that a lower threshold cannot pass for progress. Every other patient of each site is for tuning,
+and the rest are for reporting.
+shifts: recall on changed copies of the surroundings of mitos14's mitoses, beside the warning on the changed frames.
+views: the scores with the further views round the candidates only, and with every view everywhere.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import histobench
+from histobench.detect.inference import as_detections, in_picture
+from histobench.detect.pictures import Picture
+from histobench.detect.run import DetectorRun
+from histobench.detect.storage import load_detector
+from histobench.images.shifts import blur, brighten, restain, zoom
+from histobench.runs.detector import scored
+from histobench.stats.intervals import share
+
+RADIUS_UM, AMI_BR_MPP, AROUND_PX = 7.5, 0.25, 254
+SHIFTS = {
+    "none": lambda pixels: pixels,
+    "stains x 0.5": lambda pixels: (255 * (pixels / 255) ** 0.5).astype(np.uint8),
+    "stains x 0.25": lambda pixels: (255 * (pixels / 255) ** 0.25).astype(np.uint8),
+    "haematoxylin x 0.5, eosin x 2": lambda pixels: restain(pixels, 0.5),
+    "haematoxylin x 2, eosin x 0.5": lambda pixels: restain(pixels, 2),
+    "brightness x 0.5": lambda pixels: brighten(pixels, 0.5),
+    "blur of 2 px": lambda pixels: blur(pixels, 2),
+    "blur of 4 px": lambda pixels: blur(pixels, 4),
+    "scale x 0.5": lambda pixels: zoom(pixels, 0.5),
+    "scale x 2": lambda pixels: zoom(pixels, 2),
+}
+
+
+def score_at_centre(run: DetectorRun, crops: list, mpp: float) -> np.ndarray:
+    """The highest score within the radius of each crop's centre. Each crop is run as an image of its own."""
+    found, centre = run.predict(crops, mpp=mpp, threshold=0.01), np.array(np.shape(crops[0])[1::-1]) / 2
+    near = found[np.linalg.norm(found[["x", "y"]] - centre, axis=1) * mpp <= RADIUS_UM]
+    return near.groupby("image")["score"].max().reindex(map(str, range(len(crops))), fill_value=0).to_numpy()
+
+
+def scanners(run: DetectorRun, options: argparse.Namespace) -> None:
+    rows = pd.read_csv(options.data / "ami-br/patches.csv")
+    for_tuning = rows.groupby("site")["patient"].rank(method="dense") % 2 == 1
+    rows = rows[for_tuning == options.tuning].sample(frac=1, random_state=0).groupby("scanner").head(options.crops)
+    crops = [Image.open(options.data / "ami-br" / path).convert("RGB") for path in rows["path"]]
+    rows = rows.assign(found=score_at_centre(run, crops, AMI_BR_MPP) > run.threshold)
+    print(f"Threshold {run.threshold}. Validation: {run.val.tp} hits, {run.val.fp} false, {run.val.fn} missed.")
+    for name, own in [*rows.groupby("scanner"), ("All", rows)]:
+        by_patient = own.groupby("patient")["found"].agg(["sum", "size"]).to_numpy().T
+        print(f"  {name}: recall {share(*by_patient).estimate()} of {len(own)}, {by_patient.shape[1]} patients")
+
+
+def shifts(run: DetectorRun, options: argparse.Namespace) -> None:
+    split, trained = "val" if options.tuning else "test", load_detector(run.path)
+    cells, changed = run.cells(split), options.out / "changed.bmp"
+    mpp, half = cells.images["mpp"].iloc[0], AROUND_PX // 2
+    frames = {name: np.asarray(Image.open(options.data / "mitos14" / name)) for name in cells.images.index}
+    padded = {name: np.pad(frame, ((half, half), (half, half), (0, 0)), "symmetric") for name, frame in frames.items()}
+    places = cells.points[["image", "x", "y"]].astype({"x": int, "y": int}).itertuples(index=False)
+    around = [padded[name][y : y + AROUND_PX, x : x + AROUND_PX] for name, x, y in places]
+    options.out.mkdir(parents=True, exist_ok=True)
+    for shift, apply in SHIFTS.items():
+        recall = np.mean(score_at_centre(run, [apply(crop) for crop in around], mpp) > run.threshold)
+        names, warned = list(frames)[:: 1 if shift == "none" else len(frames) // 4], 0
+        for name in names:
+            Image.fromarray(apply(frames[name])).save(changed)
+            signs = trained.familiar.signs(Picture(changed, mpp, trained.model.config), [])
+            warned += bool(trained.familiar.warnings({name: signs}))
+        print(
+            f"  {shift}: recall {recall:.2f} of {len(around)}; a warning on {warned} of {len(names)} frames", flush=True
+        )
+    every = trained.familiar.signs(Picture(changed, mpp, trained.model.config), run.detections(split).points["score"])
+    on_scores = trained.familiar.warnings({split: {key: every[key] for key in ("above", "near")}})
+    print(f"  Unchanged, a warning of low scores: {'yes' if on_scores else 'no'}")
+
+
+def views(run: DetectorRun, options: argparse.Namespace) -> None:
+    split = "val" if options.tuning else "test"
+    cells, model = run.cells(split), load_detector(run.path, views_above=0).model
+    tables = {
+        name: in_picture(model, Picture(options.data / "mitos14" / name, mpp, model.config))
+        for name, mpp in cells.images["mpp"].items()
+    }
+    everywhere = scored(as_detections(tables, cells.images, "mitosis"), cells, run.distance, threshold=run.threshold)
+    for name, scores in {"round candidates": run.scores[split], "everywhere": everywhere}.items():
+        print(f"  Views {name}: F1 {scores.f1}, {scores.tp} hits, {scores.fp} false, AP {scores.table[0].ap}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (scanners, shifts, views)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path, help="A detector that was trained on mitos14.")
+    parser.add_argument("parts", nargs="*", help=f"Any of {', '.join(parts)}. By default, all.")
+    parser.add_argument("--data", type=Path, required=True, help="The folder with mitos14 and ami-br.")
+    parser.add_argument("--out", type=Path, default=Path("build/other-labs"), help="A folder for changed frames.")
+    parser.add_argument("--crops", type=int, default=100, help="How many crops of each scanner.")
+    parser.add_argument("--tuning", action="store_true", help="Use the patients and cases that are for tuning.")
+    options = parser.parse_args()
+    for name in options.parts or parts:
+        parts[name](histobench.open_run(options.run), options)
