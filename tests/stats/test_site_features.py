@@ -50,3 +50,7 @@ def test_the_balanced_accuracies():
     calls = np.where(labels, sites, 0)
     assert balanced_accuracy(sites, calls, patients).value == pytest.approx(balanced_accuracy_score(sites, calls))
     assert site_from_label(sites // 2, sites) == 0.5 and site_from_label(0 * sites, sites) == 0.25
+
+
+def test_tight_clusters_of_each_class_and_site_still_give_an_index():
+    assert index_of(*cohort(0, by_class=60, by_site=30))[0].value > 0.9 > 0.1 > index_of(*cohort(0, 30, 60))[0].value

@@ -28,7 +28,8 @@ def subject(found: Robustness) -> str:
 def site_table(found: Robustness) -> TextTable | None:
     accuracy, index, rows = found.site_accuracy, found.robustness_index, []
     if accuracy:
-        level = f"{accuracy.chance:.3f}, or {found.site_accuracy_from_label:.3f} from the label"
+        level, from_label = value_text(accuracy.chance), value_text(found.site_accuracy_from_label)
+        level += f", or {from_label} from the label" * (from_label != level)
         rows.append([f"Site recovered, of {len(found.sites)}: balanced accuracy", str(accuracy), level])
     if index:
         rows.append(["Robustness index", str(index), value_text(index.chance)])

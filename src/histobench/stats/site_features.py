@@ -40,10 +40,23 @@ def neighbour_pairs(
 
     The result has a row for every patch. For each kind of pair, a column counts the patch's own neighbours, another
     (`_by_chance`) what random ones would give, and a third (`_as_neighbour`) the pairs in which it is the neighbour.
+
+    Where nearly all neighbours share both the class and the site, more are taken, until there is a pair for each row.
     """
-    n = len(features)
     unit = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-30)
-    k = int(np.clip((n - np.bincount(patients).max()) // _PATCHES_PER_NEIGHBOUR, 1, NEIGHBOURS))
+    most = len(unit) - int(np.bincount(patients).max())
+    k = int(np.clip(most // _PATCHES_PER_NEIGHBOUR, 1, NEIGHBOURS))
+    while True:
+        pairs = _count_pairs(unit, labels, sites, patients, rows, k)
+        if k == most or pairs[list(PAIRS)].to_numpy().sum() >= len(rows):
+            return pairs
+        k = min(most, k + max(1, k // 2))
+
+
+def _count_pairs(
+    unit: NDArray, labels: Indices, sites: Indices, patients: Indices, rows: Indices, k: int
+) -> pd.DataFrame:
+    n = len(unit)
     counts = {f"{kind}{part}": np.zeros(n) for kind in PAIRS for part in ("", "_by_chance", "_as_neighbour")}
     for own in np.array_split(rows, len(rows) * n // _CHUNK_VALUES + 1):
         allowed = patients[own, None] != patients
