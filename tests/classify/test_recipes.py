@@ -13,6 +13,7 @@ from histobench import InputError, train
 from histobench.classify.config import RECIPES, ClassifierConfig, FinetuneConfig, ProbeConfig, make_config
 from histobench.classify.model import build_classifier
 from histobench.classify.task import Augmentation
+from histobench.classify.train import resolve_recipe
 from histobench.models.seeding import Use, seed_globals
 from histobench.training.optimiser import Schedule, build_optimiser
 
@@ -110,7 +111,7 @@ def test_a_whole_recipe_from_an_earlier_release_trains_as_it_did(tmp_path):
     (tmp_path / "short.yaml").write_text("lr: 0.01")
     whole, short = (make_config(recipe, {}) for recipe in (stored, tmp_path / "short.yaml"))
     assert (whole.recipe, whole.balance, whole.rotation_degrees, whole.zoom) == ("fast", "none", 0, (1, 1))
-    assert (short.balance, short.rotation_degrees) == ("weights", 45)
+    assert (short.balance, short.rotation_degrees) == ("weights", "auto")
 
 
 @pytest.mark.usefixtures("without_pages")
@@ -124,3 +125,17 @@ def test_the_command_that_made_an_earlier_run_still_finds_it_finished(patches, t
     (tmp_path / "run.json").write_text(json.dumps(record))
     assert (train(patches, tmp_path, epochs=1, **tiny).path / "model.safetensors").read_bytes() == weights
     assert "is trained without balance, rotation_degrees" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("n_train", "given", "expected"),
+    [
+        (6000, {}, (0, 0)),
+        (2500, {}, (45, 0.04)),
+        (6000, {"epochs": 9}, (45, 0.04)),
+        (6000, {"translate": 0.1}, (0, 0.1)),
+    ],
+)
+def test_patches_are_warped_once_they_have_been_seen_in_every_orientation(n_train, given, expected):
+    config = resolve_recipe(classifier("fast", "test_resnet"), make_config("fast", given), n_train)
+    assert (config.rotation_degrees, config.translate) == expected

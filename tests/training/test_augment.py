@@ -33,14 +33,14 @@ def test_warping_moves_a_spot_within_the_angle_the_zoom_and_the_distance_that_ar
     y, x = np.mgrid[:64, :64] - 31.5
     spot = torch.tensor(np.exp(-((x - 12) ** 2 + y**2) / 8), dtype=torch.float32)[None, :, :, None].repeat(200, 1, 1, 3)
 
-    def places(degrees=0, zoom=(1, 1), translate=0):
-        moved = warp(spot, np.random.default_rng(0), degrees=degrees, zoom=zoom, translate=translate)[..., 0].numpy()
+    def places(**amounts):
+        moved = warp(spot, np.random.default_rng(0), **amounts)[..., 0].numpy()
         return (moved * (x + 1j * y)).sum(axis=(1, 2)) / moved.sum(axis=(1, 2))
 
     def span(values):
         return values.min(), values.max()
 
-    assert torch.allclose(warp(spot, np.random.default_rng(0), degrees=0, zoom=(1, 1), translate=0), spot, atol=1e-5)
+    assert torch.allclose(warp(spot, np.random.default_rng(0)), spot, atol=1e-5)
     assert span(np.angle(places(degrees=30), deg=True)) == pytest.approx((-30, 30), abs=1)
     assert span(abs(places(degrees=30))) == pytest.approx((12, 12), abs=0.05)
     assert span(places(zoom=(1, 1.5)).real) == pytest.approx((12, 18), abs=0.2)

@@ -82,9 +82,9 @@ class FinetuneConfig(ClassifierConfig, LoopConfig):
     hflip: Share = 0.0
     vflip: Share = 0.0
     turns: bool = False
-    rotation_degrees: Annotated[float, Field(ge=0, le=180)] = 0.0
-    zoom: tuple[Zoom, Zoom] = (1.0, 1.0)
-    translate: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    rotation_degrees: Annotated[float, Field(ge=0, le=180)] | Literal["auto"] = 0.0
+    zoom: tuple[Zoom, Zoom] | Literal["auto"] = (1.0, 1.0)
+    translate: Annotated[float, Field(ge=0, le=0.5)] | Literal["auto"] = 0.0
     stain_scale: Share = 0.0
     stain_shift: Share = 0.0
     scale: tuple[Fraction, Fraction] | None = None
@@ -99,7 +99,7 @@ class FinetuneConfig(ClassifierConfig, LoopConfig):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if any(pair and pair[0] > pair[1] for pair in (self.scale, self.ratio, self.zoom)):
+        if any(isinstance(pair, tuple) and pair[0] > pair[1] for pair in (self.scale, self.ratio, self.zoom)):
             raise ValueError("scale, ratio and zoom are [lowest, highest]")
         if self.keep_ema and not self.model_ema:
             raise ValueError("keep_ema needs model_ema")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,6 +39,8 @@ class Augmentation:
     def __init__(self, config: FinetuneConfig, preprocessing: Preprocessing) -> None:
         self.config = config
         self._resize = replace(preprocessing, crop_pct=1.0)
+        warping = {"degrees": config.rotation_degrees, "zoom": config.zoom, "translate": config.translate}
+        self._warping: dict[str, Any] = {k: v for k, v in warping.items() if v not in ("auto", 0, (1, 1))}
         self.timm_transform = None
         if not config.no_aug and (config.scale or config.ratio != (1, 1) or config.aa or config.color_jitter):
             own = config.train_interpolation == "auto"
@@ -72,8 +75,8 @@ class Augmentation:
             images = orient_each(images, draw_views(rng, len(images), hflip=hflip, vflip=vflip, turns=config.turns))
         if config.stain_scale or config.stain_shift:
             images = jitter_stains(images, rng, scale=config.stain_scale, shift=config.stain_shift)
-        if config.rotation_degrees or config.zoom != (1, 1) or config.translate:
-            images = warp(images, rng, degrees=config.rotation_degrees, zoom=config.zoom, translate=config.translate)
+        if self._warping:
+            images = warp(images, rng, **self._warping)
         return images
 
 

@@ -33,6 +33,7 @@ from histobench.progress import log
 from histobench.runs.folder import RunFolder
 from histobench.stats.classification import softmax
 from histobench.stats.operating_point import DEFAULT_RULE
+from histobench.training.augment import VIEWS
 from histobench.training.identity import unwraps
 from histobench.training.lifecycle import Fit, check_config, run_once, unused_settings
 from histobench.training.loop import Loop
@@ -43,13 +44,19 @@ PATCHES_SEEN = 30_000
 EPOCHS = (5, 30)
 HEAD_ALONE_LR = 3e-3
 LORA_LR = 5e-4
+WARPED = {"rotation_degrees": 45.0, "zoom": (0.85, 1.15), "translate": 0.04}
+UNWARPED = {"rotation_degrees": 0.0, "zoom": (1.0, 1.0), "translate": 0.0}
 
 
 def resolve_recipe(classifier: Classifier, config: FinetuneConfig, n_train: int) -> FinetuneConfig:
-    """Replace the `auto` settings with values that suit the model and the number of training patches."""
-    epochs = int(np.clip(round(PATCHES_SEEN / n_train), *EPOCHS))
+    """Replace the `auto` settings with values that suit the model and the number of training patches.
+
+    Resampling blurs a patch a little, and pays only once flips and turns have no new orientation left to show.
+    """
+    epochs = int(np.clip(round(PATCHES_SEEN / n_train), *EPOCHS)) if config.epochs == "auto" else config.epochs
+    warping = WARPED if epochs > len(VIEWS) else UNWARPED
     rate = {"lr": HEAD_ALONE_LR} if config.freeze_encoder else {"lr": LORA_LR} if config.lora_rank else {}
-    return resolve(config, classifier.module, epochs=epochs, **rate)
+    return resolve(config, classifier.module, epochs=epochs, **rate, **warping)
 
 
 def prepare_weights(classifier: Classifier, config: FinetuneConfig, *, unwrap: bool = True) -> bool:

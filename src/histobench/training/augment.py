@@ -56,7 +56,12 @@ def orient_each(images: Tensor, views: NDArray) -> Tensor:
 
 
 def warp(
-    images: Tensor, rng: np.random.Generator, *, degrees: float, zoom: tuple[float, float], translate: float
+    images: Tensor,
+    rng: np.random.Generator,
+    *,
+    degrees: float = 0,
+    zoom: tuple[float, float] = (1, 1),
+    translate: float = 0,
 ) -> Tensor:
     """Rotate, zoom and move each square image by its own amounts, mirroring it at its edges. Floats from 0 to 1 out.
 

@@ -85,7 +85,7 @@ class Schedule:
         return max(group["lr"] for group in self._optimiser.param_groups)
 
 
-def resolve(config: Config, module: nn.Module, **automatic: float) -> Config:
+def resolve(config: Config, module: nn.Module, **automatic: Any) -> Config:
     """Replace each `auto` setting with its value in `automatic`, or else with one that suits the model."""
     pretrained = config.weights != "none"
     epochs = automatic["epochs"] if config.epochs == "auto" else config.epochs

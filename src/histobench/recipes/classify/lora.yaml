@@ -30,9 +30,9 @@ balance: weights
 hflip: 0.5
 vflip: 0.5
 turns: true
-rotation_degrees: 45      # with the quarter turns, any angle
-zoom: [0.85, 1.15]
-translate: 0.04
+rotation_degrees: auto    # these three apply to a run of more than 8 epochs
+zoom: auto
+translate: auto
 stain_scale: 0.3
 stain_shift: 0.075
 
