@@ -211,6 +211,20 @@ def write_pyramid():
 
 
 @pytest.fixture(scope="session")
+def write_outline():
+    """A rectangle as QuPath exports it."""
+
+    def write(path, left, top, right, bottom, label="Tumor"):
+        ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+        feature = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}}
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps([feature | {"properties": {"classification": {"name": label}}}]))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
 def write_leica():
     """An SCN file whose scan begins at `bounds`. OpenSlide gives transparent pixels round it."""
 

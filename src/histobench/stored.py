@@ -10,6 +10,7 @@ from histobench.leaderboard.gather import Sources, folder_to_report
 from histobench.report.classifier import write_run_report
 from histobench.report.detector import write_detector_report
 from histobench.report.leaderboard import Report, write_leaderboard
+from histobench.report.predictions import write_predictions_report
 from histobench.report.robustness import write_robustness_report
 from histobench.runs.classifier import RunResult
 from histobench.runs.detector import DetectorResult
@@ -50,8 +51,9 @@ def write_report(
     """Write `report.html` from stored predictions, with `figures/`, `methods.md` and tables. Needs no PyTorch.
 
     Args:
-        folder: A run, a sweep, a study, a folder of runs, or predictions made elsewhere as a file or a DataFrame. A
-            list of them gives a leaderboard. So does a mapping from each model's name to one, or to one for each seed.
+        folder: A run, a sweep, a study, a folder of runs, the `out` of `predict` or `detect_cells`, or predictions
+            made elsewhere as a file or a DataFrame. A list of runs or predictions gives a leaderboard. So does a
+            mapping from each model's name to one, or to one for each seed.
         *others: More of these, for the same leaderboard.
         out: The folder for the report of a file or of several sources. By default a new one here, ending in `-report`.
         split: Which rows of files with a `split` column. By default test.
@@ -80,6 +82,8 @@ def write_report(
         return Report(run.report_file)
     if (tested := RobustnessFolder(root)).exists():
         return Report(write_robustness_report(tested, figure_files=True).report)
+    if (root / "batch.json").exists():
+        return Report(write_predictions_report(root))
     if (root / STUDY).exists():
         return Report(write_study_report(StudyResult(root), figure_files=True))
     return write_leaderboard(root, rank_by, figure_files=True)

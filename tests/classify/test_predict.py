@@ -255,6 +255,22 @@ def test_a_slide_without_tissue_costs_no_conversion(classifier, write_pyramid, t
     assert (found.slides["s.tif"]["patches"], conversions) == (0, [])
 
 
+def test_a_model_is_converted_once_there_are_enough_patches(classifier, mosaic, write_pyramid, tmp_path, monkeypatch):
+    engines, convert = [], predictor.converted
+    monkeypatch.setattr(predictor, "converted", lambda *given: engines.append(given[1]) or convert(*given))
+    monkeypatch.setattr(predictor, "_WORTH_CONVERTING_PX", 30 * 4 * 32**2)
+    monkeypatch.setattr("histobench.classify.slides.write_heatmap", lambda file, *_, **__: file.touch())
+    on(
+        [write_pyramid(tmp_path / f"{n}.tif", mosaic[0], 0.5) for n in "abc"],
+        classifier,
+        tmp_path / "out",
+        engine="auto",
+        pages="none",
+    )
+    assert engines == ["torch", "auto"]
+    assert np.allclose(*(pd.read_csv(tmp_path / f"out/slides/{n}.tif.csv") for n in "ac"), atol=1e-5)
+
+
 def test_a_batch_that_fails_in_its_thread_is_reported(cli, classifier, patches, tmp_path, monkeypatch):
     run = OnnxNetwork.__call__
 
@@ -265,7 +281,9 @@ def test_a_batch_that_fails_in_its_thread_is_reported(cli, classifier, patches, 
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(OnnxNetwork, "__call__", last_fails)
-    outcome = cli("predict", classifier.path, patches / "test", "--out", tmp_path, "--batch-size", 5)
+    outcome = cli(
+        "predict", classifier.path, patches / "test", "--out", tmp_path, "--batch-size", 5, "--engine", "onnx"
+    )
     assert outcome.status == 1 and "smaller --batch-size" in outcome.err
     assert not (tmp_path / "patches.csv").exists()
 

@@ -64,6 +64,8 @@ _CELLS += ["--map lymphocyte=mitosis", "--column x=y --column y=x"]
 _GROUPS = ["--group-pattern 'P(\\w+)_'", "--group-column owner", "--column group=owner"]
 _OTHER_COLUMN = "--column mpp=finer"
 _SCALE = ["--model-mpp 1", "--patch-px 16", "--test-views 2"]
+_OF_SLIDES = ["--regions {d}/outlines", "--pages none", "--shard 1/2", "--ray auto", "--devices cpu"]
+_OF_SLIDES += [("--region-class Tumor", REFUSED), ("--device cpu --devices cpu", REFUSED)]
 _NO_SUCH_DEVICE = ("--device cuda:99", REFUSED)
 _OTHER_MODEL = [("--model resnet14t", REFUSED), ("--model resnet10t", SAYS), ("--weights {d}/w.safetensors", REFUSED)]
 
@@ -99,6 +101,9 @@ FLAGS = {
             "--split test",
             "--batch-size 3",
         ),
+        *(*_OF_SLIDES, "--operating-point stored", ("--pages none", SAYS, ON_PATCHES)),
+        ("--region-class Tumor", CHANGES, LINES["predict"] + " --regions {d}/outlines"),
+        *((words, REFUSED, ON_PATCHES) for words in ("--regions {d}/outlines", "--shard 1/2", "--devices cpu")),
         *("--engine onnx", _NO_SUCH_DEVICE, *_OTHER_MODEL, ("--split test", REFUSED, ON_PATCHES)),
         *((words, SAYS, ON_PATCHES) for words in ("--mpp 0.5", "--model-mpp 0.5", "--min-tissue 0", "--patch-px 32")),
     ],
@@ -133,6 +138,7 @@ FLAGS = {
     ],
     "detect predict": [
         *(*_EVERYWHERE, "--to coco", "--mpp 0.25", "--split test", "--threshold 0.9", "--hot-spot-mm2 0.001"),
+        *(*_OF_SLIDES, ("--region-class Tumor", CHANGES, LINES["detect predict"] + " --regions {d}/outlines")),
         *("--test-views 2", "--tile-px 32", _OTHER_COLUMN, "--engine onnx", _NO_SUCH_DEVICE),
     ],
     "detect study": [
@@ -173,7 +179,7 @@ def _without_pictures():
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory, write_patches, _without_pictures):
+def inputs(tmp_path_factory, write_patches, write_outline, _without_pictures):
     d = tmp_path_factory.mktemp("flags")
     files = sorted(write_patches(d / "patches", {"train": 4, "val": 2, "test": 2}).rglob("*.png"))
     rows = [(file, file.parent.name, file.parts[-3], file.stem.partition("_")[0] + "x") for file in files]
@@ -196,6 +202,8 @@ def inputs(tmp_path_factory, write_patches, _without_pictures):
         slide = Image.new("RGB", (160, 64), "white")
         slide.paste(Image.open(d / "cells" / source).crop((0, 0, 64, 64)))
         slide.save(d / name)
+    write_outline(d / "outlines/a.geojson", 0, 0, 32, 64)
+    write_outline(d / "outlines/b.geojson", 0, 0, 32, 64, "Stroma")
     (d / "slides.csv").write_text("image,split,mpp,finer\na.png,val,0.5,0.25\nb.png,test,0.5,0.25\n")
     save_file(timm.create_model("resnet10t", **NETWORK).state_dict(), d / "w.safetensors")
     probe = {key: SMALL[key] for key in ("model", "model_args", "weights")} | {"recipe": "probe", "img_size": 32}

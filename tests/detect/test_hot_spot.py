@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from histobench import InputError, detect_cells, read_labels
+from histobench.detect import inference
 from histobench.detect.hot_spot import find_hot_spot
+from histobench.files.atomic import write_text
 from histobench.images.tissue import tissue_in
 
 SIDE_PX, AREA_MM2 = 200, 0.01
@@ -52,7 +54,7 @@ def test_a_slide_gets_its_hot_spot_page_and_outline(cli, detector, canvas, write
     assert 3 < spot["count"] == (in_x.astype(int) @ in_y.T).max() < len(xy)
     assert np.array_equal(table["in_hot_spot"], inside(xy, spot))
     assert (spot["density_per_mm2"], spot["enough_tissue"]) == (spot["count"] / AREA_MM2, True)
-    assert (out / "slides/s.scn.html").read_text().count("<figcaption>") == spot["count"] + 1
+    assert (out / "slides/s.scn.html").read_text().count("picture ticks") == len(xy)
 
     *points, outline = json.loads((out / "detections/s.scn.geojson").read_text())["features"]
     assert outline["geometry"]["coordinates"][0][0] == pytest.approx([spot["x"] - 256, spot["y"] - 128])
@@ -79,8 +81,8 @@ def test_a_small_image_has_a_hot_spot_only_when_asked(detector, cells, tmp_path)
     image = cells / "case-11.png"
     assert not detect_cells(detector.path, image, tmp_path / "a", mpp=0.5, engine="torch").hot_spots
     assert detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, engine="torch", hot_spot_mm2=2.37).hot_spots
-    with pytest.raises(InputError, match=r"hot_spot_mm2 was 2\.37 and is now 2"):
-        detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, hot_spot_mm2=2)
+    assert not detect_cells(detector.path, image, tmp_path / "b", mpp=0.5, pages="slides").hot_spots
+    assert sorted(file.suffix for file in (tmp_path / "b/slides").glob("case*")) == [".csv", ".json"]
     with pytest.raises(InputError, match="square millimetres"):
         detect_cells(detector.path, image, tmp_path / "c", mpp=0.5, hot_spot_mm2=2_000_000)
 
@@ -91,3 +93,29 @@ def test_both_engines_find_the_same_cells(detector, canvas, write_pyramid, tmp_p
     a, b = (detect_cells(detector.path, slide, tmp_path / e, engine=e, **options).cells for e in ("torch", "onnx"))
     assert len(a.xy) > 20 and np.allclose(a.xy, b.xy, atol=0.11)
     assert np.allclose(a.points["score"], b.points["score"], atol=1e-5)
+
+
+def test_a_new_threshold_outline_or_area_needs_no_new_inference(
+    detector, canvas, write_pyramid, write_outline, tmp_path, monkeypatch
+):
+    slide, tiles, in_tile = write_pyramid(tmp_path / "s.tif", canvas, 0.5), [], inference.in_tile
+    monkeypatch.setattr(inference, "in_tile", lambda *given: tiles.append(tuple(given[2].low)) or in_tile(*given))
+    monkeypatch.setattr("histobench.detect.slides.write_density_map", lambda file, *_, **__: write_text(file, ""))
+
+    def run(out, **options):
+        return detect_cells(detector, slide, tmp_path / out, tile_px=128, engine="torch", pages="none", **options)
+
+    regions = write_outline(tmp_path / "tumour.geojson", 64, 96, 240, 352)
+    outlined, seen_first = run("out", regions=regions, hot_spot_mm2=AREA_MM2), len(tiles)
+    whole, lower = run("out", format="coco"), run("out", threshold=0.05, hot_spot_mm2=2.37)
+    assert seen_first < len(tiles) == len(set(tiles))
+    assert "of an earlier command, and may hold other cells: detections.json" in lower.notes[-1]
+    fresh = run("fresh", threshold=0.05, hot_spot_mm2=2.37)
+    assert lower.cells.points.equals(fresh.cells.points) and lower.hot_spots == fresh.hot_spots
+    assert len(lower.cells.xy) > len(whole.cells.xy) > len(outlined.cells.xy) > 0
+    assert np.array_equal(outlined.cells.xy, whole.cells.points.query("64 <= x <= 240 and 96 <= y <= 352")[["x", "y"]])
+    spot = outlined.hot_spots["s.tif"]
+    assert spot["count"] == inside(outlined.cells.xy, spot).sum()
+    assert spot["slide_tissue_mm2"] == pytest.approx(176 * 256 * 0.5e-3**2, rel=0.05)
+    assert spot["tissue_share"] == pytest.approx(176 / 200, abs=0.03) and "inside the outlines" in spot["notes"][0]
+    assert run("out", threshold=0.05, hot_spot_mm2=2.37).skipped == ["s.tif"]

@@ -156,3 +156,13 @@ def test_further_views_round_candidates_find_the_same_cells_from_fewer_pixels(de
     (everywhere, all_pixels), (near, fewer) = found_with(views_above=0), found_with(views_above=0.3, views_px=64)
     assert len(near) > 3 and near == pytest.approx(everywhere, abs=0.02)
     assert all_pixels == 4 * 256**2 and 256**2 < fewer < 0.8 * all_pixels
+
+
+def test_unfamiliar_colours_are_warned_of_in_the_notes_and_on_the_pages(detector, cells, tmp_path):
+    Image.open(cells / "case-11.png").convert("L").convert("RGB").save(tmp_path / "grey.png")
+    images = [cells / "case-11.png", tmp_path / "grey.png"]
+    for _ in range(2):  # the second time from the stored results
+        found = detect_cells(detector.path, images, tmp_path / "out", mpp=0.5, engine="torch")
+        assert any("greyer" in note and "1 of 2 images (grey.png)" in note for note in found.notes)
+    pages = (found.report, *(tmp_path / f"out/slides/{image.name}.html" for image in images))
+    assert [">Unlike the images" in page.read_text() for page in pages] == [True, False, True]

@@ -74,3 +74,17 @@ def test_a_folder_of_predictions_is_taken_as_finished(stored, folder):
         pd.testing.assert_frame_equal(pd.read_csv(file)[table.columns], table, atol=1e-4)
     assert not any(picture.stat().st_size for picture in out.glob("slides/*.png"))
     assert (out / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("folder", "answer"),
+    [("map", "It calls 0 of them"), ("classified", "It calls 9 of them"), ("counted", "It found 20 cells.")],
+)
+def test_a_folder_of_predictions_gets_its_report_again(stored, folder, answer):
+    records = list((stored / folder).glob("slides/*.json"))
+    page = histobench.write_report(stored / folder).page.read_text()
+    assert answer in page and ("has moved" in page) == bool(records)
+    for record in records:
+        record.write_text(record.read_text().replace('"/stored/', f'"{stored.as_posix()}/'))
+        assert "has moved" not in histobench.write_report(stored / folder).page.read_text()
+        assert answer in record.with_suffix(".html").read_text()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
@@ -29,6 +28,7 @@ from histobench.training.loading import load_batches
 AXES = {name: {0: "batch"} for name in (INPUT, "logits", "probabilities")}
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1_200_000, 6_400_000
 _ONNX_BATCHES_AT_ONCE = 2  # with one, its threads wait for each other after every layer, and some layers use only one
+_WORTH_CONVERTING_PX = 5_000_000  # of all views together. On fewer, PyTorch has finished before ONNX Runtime can start
 _TRIAL_PATCHES = 5
 
 
@@ -160,15 +160,23 @@ class Predictor:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
         self.classifier, (self._engine, self._device) = classifier, choose_engine(engine, device)
-        self._batch_size = batch_size
+        self._batch_size, self._n_patches = batch_size, 0
+        self._networks: dict[str, tuple[Network, int]] = {}
 
-    @cached_property
+    @property
     def _network(self) -> tuple[Network, int]:
         """The network to run, and how many batches it takes at once."""
+        preprocessing = self.classifier.preprocessing
+        few = self._n_patches * preprocessing.views * preprocessing.size_px**2 < _WORTH_CONVERTING_PX
+        if (engine := "torch" if few and self._engine == "auto" else self._engine) not in self._networks:
+            self._networks[engine] = self._built(engine)
+        return self._networks[engine]
+
+    def _built(self, engine: str) -> tuple[Network, int]:
         whole, side = WholeClassifier(self.classifier), self.classifier.preprocessing.size_px
         trials = trial_images(2, side, side), trial_images(3, side, side)
         at_once = min(_ONNX_BATCHES_AT_ONCE, torch.get_num_threads())
-        if quick := converted(whole, self._engine, trials, AXES, at_once):
+        if quick := converted(whole, engine, trials, AXES, at_once):
             return quick, at_once
         whole.move_to(self._device)
         return whole, 1
@@ -189,6 +197,7 @@ class Predictor:
 
     def probabilities(self, patches: Iterable[Rgb], *, what: str, total: int) -> Floats:
         """Return the class probabilities of patches that have already been through `Preprocessing.fit`."""
+        self._n_patches += total
         logits = [np.empty((0, len(self.classifier.classes)), np.float32)]
         with (
             full_precision(),

@@ -1,10 +1,10 @@
 """Run a trained classifier on patch files and slides."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,37 +12,119 @@ import numpy as np
 import pandas as pd
 
 from histobench.classify.inference import Predictor
-from histobench.classify.slides import class_counts, classify_slide, wsinfer_table
+from histobench.classify.model import Classifier
+from histobench.classify.slides import at_operating_point, classify_slide, wsinfer_table
 from histobench.classify.storage import trained_classifier
 from histobench.errors import InputError, counted, listing
-from histobench.files.documents import write_json
-from histobench.files.frames import Place
+from histobench.files.documents import plain, read_json, write_json
+from histobench.files.frames import Place, as_names
 from histobench.files.tables import read_own_table, write_table
 from histobench.images.ahead import read_ahead
 from histobench.images.rgb import read_rgb
 from histobench.images.slide import Rgb, Slide
-from histobench.inference.batch import Batch, Origin, check_out, open_batch
-from histobench.inference.inputs import Sources, as_paths, images_in, is_image_table, slides_at
+from histobench.inference.batch import Batch, Origin, check_out, open_batch, pages_for
+from histobench.inference.inputs import (
+    BatchImage,
+    Sources,
+    as_paths,
+    images_in,
+    is_image_table,
+    outlines_text,
+    slides_at,
+    with_outlines,
+)
+from histobench.inference.spread import fill_batch, workers_for
 from histobench.labels.image_files import longer_side
 from histobench.models.weights import digest_weights
 from histobench.progress import log
-from histobench.report.slides import write_index
+from histobench.report.slides import About, write_index
 from histobench.results import Result
+from histobench.stats.operating_point import OperatingPoint
+from histobench.workers.shards import read_shard
 
 _READ_TOGETHER = 64
 _LARGEST_PATCH_PX = 1024
 _MIN_TISSUE = 0.5
+_STORED = "stored"
+
+
+@dataclass
+class Classifying:
+    """What `predict` does with each slide. Its fields are the options of `predict`, and `outlines` names `regions`."""
+
+    run: str
+    model: str | None
+    weights: str | None
+    test_views: int | None
+    patch_px: int | None
+    model_mpp: float | None
+    operating_point: str | None
+    min_tissue: float
+    batch_size: int | None
+    engine: str
+    device: str
+    pages: str
+    outlines: str | None
+
+    @cached_property
+    def _loaded(self) -> tuple[Classifier, list[str]]:
+        names = ("model", "weights", "test_views", "patch_px", "model_mpp")
+        rule = None if self.operating_point == _STORED else self.operating_point
+        return trained_classifier(Path(self.run), operating_point=rule, **{key: getattr(self, key) for key in names})
+
+    @property
+    def classifier(self) -> Classifier:
+        return self._loaded[0]
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.classifier, engine=self.engine, device=self.device, batch_size=self.batch_size)
+
+    @property
+    def point(self) -> OperatingPoint | None:
+        if self.operating_point and self.classifier.operating_point is None:
+            raise InputError(f"{self.run} has no operating point: its validation patches are all of one class.")
+        return self.classifier.operating_point if self.operating_point else None
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        classifier = self.classifier
+        settings = {"model": [digest_weights(classifier.module), classifier.classes], "min_tissue": self.min_tissue}
+        return settings | {"preprocessing": asdict(classifier.preprocessing), "patch scale": asdict(classifier.scale)}
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return {"operating_point": self.point and asdict(self.point)}
+
+    @cached_property
+    def about(self) -> About:
+        (classifier, notes), point = self._loaded, self.point
+        if point and self.test_views not in (None, own := classifier.config.test_views):
+            notes = [*notes, f"The operating point was chosen with --test-views {own}, and may not suit others."]
+        calls = "from a probability of 0.5" if len(classifier.classes) == 2 else "the most probable class"
+        if point and point.threshold is not None:
+            calls = f"from a probability of {point.threshold:.4g}, chosen on validation for {point.rule}"
+        facts = {"Model": classifier.config.model, "Calls": calls, "Outlines": self.outlines}
+        facts["Patches of slides"] = f"at least {self.min_tissue:.0%} tissue"
+        return About.of_run(Path(self.run), classifier.classes, facts, notes)
+
+    def __call__(self, batch: Batch, image: BatchImage) -> dict[str, Any]:
+        about = None if self.pages == "none" else self.about
+        with Slide(image.file, image.mpp) as slide:
+            return classify_slide(
+                self.predictor, slide, image, batch, min_tissue=self.min_tissue, point=self.point, about=about
+            )
 
 
 def patches_in_batch(
-    predictor: Predictor, root: Path, files: Mapping[str, Path], batch: Batch, still_there: Callable[[str], bool]
+    work: Classifying, root: Path, files: Mapping[str, Path], batch: Batch, still_there: Callable[[str], bool]
 ) -> dict[str, Any]:
     """Classify patch files into `patches.csv` and return a summary, unless the folder has that result already.
 
     Rows of other patches are never written over.
 
     Args:
-        predictor: The model.
+        work: The model and the options.
         root: The folder or the image table that the patches' ids start from.
         files: Each patch's file, by its id.
         batch: The folder of predictions.
@@ -54,7 +136,8 @@ def patches_in_batch(
     if not made_from.is_by_content:
         as_released = origin.by_names_and_sizes(files)
         same = made_from == as_released and _untouched_since(record, root, files)
-    if result and same and not result["failed"]:
+    same_point = result and read_json(record).get("choices", {"operating_point": None}) == plain(work.choices)
+    if result and same and same_point and not result["failed"]:
         log.info("The patches had finished already.")
         batch.skipped.append(table_file.name)
         return result
@@ -71,13 +154,13 @@ def patches_in_batch(
             f"{table_file} holds {counted(len(lost), 'patch')} that this command leaves out ({listing(lost, 3)}). "
             "Name them all in one command, or choose another --out."
         )
-    table, found = _classified(predictor, files)
+    table, found = _classified(work, files)
     if has_rows and moved:  # only the probabilities can tell a folder that was moved from one with the same names
         columns = [name for name in table if name.startswith("prob_")]
         before = earlier.reindex(columns=columns)
         if before.shape != table[columns].shape or not np.allclose(before, table[columns], rtol=0, atol=1e-4):
             raise other
-    return batch.carry_out(record, origin, lambda: _written(table, found, batch))
+    return batch.carry_out(record, origin, lambda: _written(table, found, batch), choices=work.choices)
 
 
 def _untouched_since(record: Path, root: Path, files: Mapping[str, Path]) -> bool:
@@ -95,12 +178,12 @@ def _written(table: pd.DataFrame, result: dict[str, Any], batch: Batch) -> dict[
     return result | {"files": {"csv": batch.path / "patches.csv"}}
 
 
-def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _classified(work: Classifying, files: Mapping[str, Path]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Classify the files, and return the table and its summary.
 
     A file that cannot be read gets no row, and is listed under `failed`.
     """
-    classifier, names = predictor.classifier, list(files)
+    classifier, predictor, names = work.classifier, work.predictor, list(files)
     sizes: dict[str, tuple[int, int]] = {}
     failed: dict[str, str] = {}
 
@@ -127,6 +210,7 @@ def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.Dat
         probabilities = predictor.probabilities(patches(), what="Patches", total=len(names))
     boxes = np.array([(0, 0, *sizes[name]) for name in ids], dtype=int).reshape(-1, 4)
     table = wsinfer_table(boxes, probabilities, classifier.classes)
+    table, _, counts = at_operating_point(table, probabilities, classifier.classes, work.point)
     table.insert(0, "id", ids)
     notes = []
     if classifier.scale.px and (others := int((boxes[:, 2:] != classifier.scale.px).any(axis=1).sum())):
@@ -136,7 +220,7 @@ def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.Dat
         )
     return table, {
         "patches": len(ids),
-        "counts": class_counts(probabilities, classifier.classes),
+        **counts,
         "failed": dict(sorted(failed.items())),
         "notes": notes,
     }
@@ -146,7 +230,8 @@ def _classified(predictor: Predictor, files: Mapping[str, Path]) -> tuple[pd.Dat
 class Classified(Result, rows="slide=slides"):
     """The result of `predict`.
 
-    `slides` has each slide's figures and files by its name, and `patches` those of all the patch files.
+    `slides` has each slide's figures and files by its name, and `patches` those of all the patch files. Their
+    `counts` are at a probability of 0.5. With an `operating_point`, they also have the `calls` at its threshold.
     """
 
     classes: tuple[str, ...]
@@ -156,12 +241,15 @@ class Classified(Result, rows="slide=slides"):
     failed: dict[str, str]
     notes: list[str]
     report: Path
+    operating_point: dict[str, Any] | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each slide or, if there are none, for each patch with its probabilities."""
         if self.slides or not self.patches:
             return super().to_frame()
-        return read_own_table(self.report.parent / "patches.csv", ["id"], numbers=r"min[xy]|width|height|prob_.*")
+        return read_own_table(
+            self.report.parent / "patches.csv", ["id"], numbers=r"min[xy]|width|height|(prob|calibrated)_.*"
+        )
 
 
 def predict(
@@ -182,6 +270,13 @@ def predict(
     weights: str | None = None,
     engine: str = "auto",
     device: str = "auto",
+    operating_point: str | None = None,
+    regions: str | Path | None = None,
+    region_classes: Sequence[str] = (),
+    pages: str | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
+    devices: list[str] | None = None,
 ) -> Classified:
     """Classify patch files whole, and the tissue of slides patch by patch. The same call resumes.
 
@@ -204,6 +299,14 @@ def predict(
         weights: Where a probe's encoder weights are, if they have moved.
         engine: "torch", "onnx", or "auto" for the quicker of those that are installed.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        operating_point: Also call each patch at the run's threshold, "stored", or at the one that a rule such as "f1"
+            or "sensitivity=0.95" gives on its validation patches.
+        regions: QuPath's outlines, as a GeoJSON file or a folder with one for each slide. Only their inside counts.
+        region_classes: Take only the outlines of these classes.
+        pages: Which images get a page: "slides", which is the default, or "none".
+        shard: "I/N" takes the I-th of N shares of the slides, for the jobs of a cluster.
+        ray: The address of a Ray cluster that reads the slides.
+        devices: Devices that each read one slide at a time, such as `["cuda:0", "cuda:1"]`. By default, every GPU.
 
     Example:
         >>> len(predict("runs/classifier", "patches/test", "predicted", engine="torch").to_frame())
@@ -215,41 +318,56 @@ def predict(
         raise InputError(f"--min-tissue is a share from 0 to 1, not {min_tissue:g}.")
     sources, out = as_paths(images), Path(out)
     check_out(out, sources)
+    workers, _ = workers_for(ray, devices, engine, device), read_shard(shard)
     listed = images_in(sources, split, columns)
-    classifier, notes = trained_classifier(
-        Path(run), model=model, weights=weights, test_views=test_views, patch_px=patch_px, model_mpp=model_mpp
+    work = Classifying(
+        run=str(Path(run)),
+        model=model,
+        weights=weights,
+        test_views=test_views,
+        patch_px=patch_px,
+        model_mpp=model_mpp,
+        operating_point=operating_point and operating_point.strip().lower(),
+        min_tissue=min_tissue,
+        batch_size=batch_size,
+        engine=engine,
+        device=device,
+        pages="none" if pages_for(pages, 0) == "none" else "slides",
+        outlines=outlines_text(regions, as_names(region_classes)),
     )
-    predictor = Predictor(classifier, engine=engine, device=device, batch_size=batch_size)
+    classifier, notes = work.predictor.classifier, list(work.about.notes)
     is_slide = _are_slides(listed, treat_as, classifier.scale.px)
+    for flag, value in {"--regions": regions, "--shard": shard, "--ray": ray, "--devices": devices}.items():
+        if value and not is_slide.all():
+            others = listed.index[~is_slide]
+            raise InputError(
+                f"{flag} is for slides, and {counted(len(others), 'image')} would be classified whole "
+                f"({listing(others, 3)}). See --as."
+            )
     slides, replaced = slides_at(listed[is_slide], mpp)
+    outlined, about_regions = with_outlines(slides, regions, as_names(region_classes))
     if slides:
         classifier.scale.known()
     else:
-        given = {"--mpp": mpp, "--model-mpp": model_mpp, "--min-tissue": min_tissue != _MIN_TISSUE}
-        given["--patch-px"] = patch_px
+        given: dict[str, object] = {"--mpp": mpp, "--model-mpp": model_mpp, "--min-tissue": min_tissue != _MIN_TISSUE}
+        given |= {"--patch-px": patch_px, "--pages": pages}
         whole = "has no effect on the probabilities: it is for slides, and these images are classified whole. See --as."
         notes += [f"{flag} {whole}" for flag, value in given.items() if value]
     stated = listed["mpp"][~is_slide].dropna().tolist() if mpp is None else [mpp] * int((~is_slide).sum())
     notes += classifier.scale.other_resolution(stated)
     for note in notes:
         log.warning(note)
-    settings = {"model": [digest_weights(classifier.module), classifier.classes], "min_tissue": min_tissue}
-    settings |= {"preprocessing": asdict(classifier.preprocessing), "patch scale": asdict(classifier.scale)}
-
-    def on_slide(name: str) -> dict[str, Any]:
-        with Slide(*slides[name]) as slide:
-            return classify_slide(predictor, slide, name, batch, min_tissue)
-
-    with open_batch(out, settings, kind="classifier", output=classifier.output) as batch:
-        patches = None if is_slide.all() else _on_patches(predictor, listed["file"][~is_slide], sources, batch)
-        batch.run(slides, on_slide)
+    with open_batch(out, work.settings, kind="classifier", output=classifier.output, shard=shard) as batch:
+        patches = None if is_slide.all() else _on_patches(work, listed["file"][~is_slide], sources, batch)
+        fill_batch(batch, outlined, work, workers)
         if not (patches and patches["patches"]):
             batch.require_a_result()
-        notes += replaced + (patches["notes"] if patches else []) + batch.notes
-        about = f"The classifier {Path(run).resolve().name}: {classifier.config.model}."
-        about += f" The table patches.csv holds {counted(patches['patches'], 'patch')}." if patches else ""
-        report = write_index(batch, [_summary(*item) for item in batch.results.items()], about=about, notes=notes)
-        result = Classified(classifier.classes, batch.results, patches, batch.skipped, batch.failed, notes, report)
+        notes += about_regions + replaced + (patches["notes"] if patches else []) + batch.notes
+        report = write_index(batch, work.about, notes, patches=patches)
+        point = work.point and {"rule": work.point.rule, "threshold": work.point.threshold}
+        result = Classified(
+            classifier.classes, batch.results, patches, batch.skipped, batch.failed, notes, report, point
+        )
         write_json(out / "result.json", result)
     return result
 
@@ -261,7 +379,7 @@ def _are_slides(listed: pd.DataFrame, treat_as: str, patch_px: int | None) -> pd
     return listed["file"].map(lambda file: longer_side(Path(file)) > largest)
 
 
-def _on_patches(predictor: Predictor, listed: pd.Series, sources: list[Path], batch: Batch) -> dict[str, Any]:
+def _on_patches(work: Classifying, listed: pd.Series, sources: list[Path], batch: Batch) -> dict[str, Any]:
     """Classify the images that are taken as whole patches.
 
     A patch's id is its name in an image table, or else its path below the folder that holds all the sources.
@@ -276,13 +394,7 @@ def _on_patches(predictor: Predictor, listed: pd.Series, sources: list[Path], ba
     def still_there(name: str) -> bool:
         return name in in_table() if is_image_table(sources) else (root / name).exists()
 
-    result = patches_in_batch(predictor, root, files, batch, still_there)
+    result = patches_in_batch(work, root, files, batch, still_there)
     for name, reason in result["failed"].items():
         batch.fail(name, reason)
     return result
-
-
-def _summary(name: str, slide: dict[str, Any]) -> dict[str, Any]:
-    total = slide["patches"]
-    shares = {f"share_{label}": count / total if total else None for label, count in slide["counts"].items()}
-    return {"image": name} | {key: slide[key] for key in ("mpp", "tissue_mm2", "patches")} | shares

@@ -14,9 +14,11 @@ from histobench.cli.options import (
     MovedWeights,
     Mpp,
     OperatingPoint,
+    Ray,
     TableSplit,
     TestViews,
     mapping,
+    words,
 )
 from histobench.cli.output import AsJson, print_json, print_notes, print_table, raise_if_failed
 
@@ -27,6 +29,14 @@ ModelMpp = Annotated[
     float | None, typer.Option(help="Micrometres per pixel of the training patches, if the run does not know them.")
 ]
 PatchPx = Annotated[int | None, typer.Option(help="The side of the training patches. Default: the run's own.")]
+Regions = Annotated[
+    Path | None, typer.Option(help="Only what lies inside QuPath's outlines: GeoJSON, or a folder with one per slide.")
+]
+RegionClass = Annotated[list[str] | None, typer.Option(help="Only the outlines of this class. Repeatable.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Take every N-th slide. I counts from 0 or from 1.")]
+Devices = Annotated[
+    list[str] | None, typer.Option(metavar="DEVICE,...", help="A slide at a time on each. Default: every GPU.")
+]
 
 
 @app.command()
@@ -49,6 +59,18 @@ def predict(
     weights: MovedWeights = None,
     engine: Engine = "auto",
     device: Device = None,
+    operating_point: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RULE", help="Also call patches at the run's threshold: stored, or a rule such as sensitivity=0.95."
+        ),
+    ] = None,
+    regions: Regions = None,
+    region_class: RegionClass = None,
+    pages: Annotated[str | None, typer.Option(help="none writes no page for each slide. Default: slides.")] = None,
+    shard: Shard = None,
+    ray: Ray = None,
+    devices: Devices = None,
     as_json: AsJson = False,
 ) -> None:
     """Classify patches, or map whole slides. The same command resumes. Exits with 1 if some could not be read."""
@@ -71,13 +93,22 @@ def predict(
         weights=weights,
         engine=engine,
         device=device or "auto",
+        operating_point=operating_point,
+        regions=regions,
+        region_classes=region_class or (),
+        pages=pages,
+        shard=shard,
+        ray=ray,
+        devices=words(devices),
     )
     if as_json:
         print_json(found)
     else:
         parts = ({"patches.csv": found.patches} if found.patches else {}) | found.slides
-        rows = [(name, part["patches"], *part["counts"].values()) for name, part in parts.items()]
+        rows = [(name, part["patches"], *part.get("calls", part["counts"]).values()) for name, part in parts.items()]
         print_table(["Result", "Patches", *(f"Called {name}" for name in found.classes)], rows)
+        if (point := found.operating_point) and point["threshold"] is not None:
+            print(f"Calls are from a probability of {point['threshold']:.4g}, chosen for {point['rule']}.")
         print_notes(found.notes)
         print(f"Report: {found.report}")
     raise_if_failed(found.failed)
@@ -101,6 +132,14 @@ def detect_predict(
     tile_px: Annotated[int | None, typer.Option(help="Smaller tiles take less memory. A multiple of 32.")] = None,
     engine: Engine = "auto",
     device: Device = None,
+    regions: Regions = None,
+    region_class: RegionClass = None,
+    pages: Annotated[
+        str | None, typer.Option(help="Which images get one: all, slides or none. Default: all, up to 200.")
+    ] = None,
+    shard: Shard = None,
+    ray: Ray = None,
+    devices: Devices = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the cells in images, and each slide's hot spot. The same command resumes. Exits with 1 if some fail."""
@@ -120,11 +159,18 @@ def detect_predict(
         tile_px=tile_px,
         engine=engine,
         device=device or "auto",
+        regions=regions,
+        region_classes=region_class or (),
+        pages=pages,
+        shard=shard,
+        ray=ray,
+        devices=words(devices),
     )
     if as_json:
         print_json(found)
     else:
-        print_table(["Image", f"Cells above {found.threshold:g}"], found.to_dict()["counts"].items())
+        above = f"{found.threshold:g}" if len(set(found.thresholds.values())) == 1 else "their thresholds"
+        print_table(["Image", f"Cells above {above}"], found.to_dict()["counts"].items())
         if found.hot_spots:
             rows = [
                 (name, spot["count"], f"{spot['area_mm2']:g}", spot["density_per_mm2"], f"{spot['tissue_share']:.0%}")

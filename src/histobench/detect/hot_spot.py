@@ -43,13 +43,14 @@ def find_hot_spot(
     corner, share = _on_most_tissue(xy[rows], tissue, size, side)
     slide_mm2 = min(tissue.area_px, size[0] * size[1]) * mpp**2 / 1e6
     enough, notes = slide_mm2 >= area_mm2, []
+    what = "tissue" if tissue.outlined is None else "tissue inside the outlines"
     if not enough:
         notes.append(
-            f"The tissue is {slide_mm2:.3g} mm2, less than the hot spot's {area_mm2:g} mm2. The count and the density "
-            "are not scaled up, and cannot be compared with those of a full area."
+            f"The {what} is {slide_mm2:.3g} mm2, less than the hot spot's {area_mm2:g} mm2. The count and the "
+            "density are not scaled up, and cannot be compared with those of a full area."
         )
     elif share < _MOSTLY_TISSUE:
-        notes.append(f"Only {share:.0%} of the hot spot is tissue. The count and the density are not scaled up.")
+        notes.append(f"Only {share:.0%} of the hot spot is {what}. The count and the density are not scaled up.")
     if not len(rows):
         notes.append("No cell was found, so the square only marks where there is most tissue.")
     spot = HotSpot(len(rows), area_mm2, len(rows) / area_mm2, share, slide_mm2, enough, *corner, side, notes)

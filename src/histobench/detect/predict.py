@@ -2,9 +2,9 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +13,35 @@ import pandas as pd
 from histobench.cohort.image_table import write_image_table
 from histobench.detect.inference import as_detections
 from histobench.detect.pictures import Picture
-from histobench.detect.slides import cells_of, detect_slide, facts_of
+from histobench.detect.slides import cells_of, detect_slide
 from histobench.detect.storage import TrainedDetector, load_detector
 from histobench.errors import InputError, listing
 from histobench.files.atomic import PARTIAL_SUFFIX
 from histobench.files.documents import write_json
-from histobench.files.frames import Place
+from histobench.files.frames import Place, as_names
 from histobench.files.tables import read_own_table
-from histobench.inference.batch import Batch, check_out, open_batch
+from histobench.inference.batch import Batch, check_out, open_batch, pages_for
 from histobench.inference.engine import Network, choose_engine, converted, trial_images
-from histobench.inference.inputs import Sources, as_paths, images_in, slides_at
+from histobench.inference.inputs import (
+    BatchImage,
+    Sources,
+    as_paths,
+    facts_of,
+    images_in,
+    outlines_text,
+    slides_at,
+    with_outlines,
+)
+from histobench.inference.spread import fill_batch, workers_for
 from histobench.labels.formats.registry import FORMATS
 from histobench.labels.model import LabelSet
 from histobench.labels.writing import write_labels
 from histobench.models.weights import digest_weights
+from histobench.notes import Alert
 from histobench.progress import progress
-from histobench.report.slides import write_index
+from histobench.report.slides import About, write_index
 from histobench.results import Result
+from histobench.workers.shards import read_shard
 
 _OUTPUTS = {
     "csv": "detections.csv",
@@ -47,6 +59,7 @@ class Detections(Result, keys="counts * -cells", rows="cells.points"):
     """The result of `detect_cells`.
 
     `failed` says why each image that could not be read was left out. `hot_spots` are those of the slides.
+    `thresholds` has each class's, and `threshold` is the lowest.
     """
 
     cells: LabelSet
@@ -57,6 +70,7 @@ class Detections(Result, keys="counts * -cells", rows="cells.points"):
     failed: dict[str, str]
     notes: list[str]
     report: Path
+    thresholds: dict[str, float] = field(default_factory=dict)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -67,16 +81,20 @@ class Detections(Result, keys="counts * -cells", rows="cells.points"):
         return self.cells
 
 
-def trained_detector(run: Path, threshold: float | None, **changes: Any) -> TrainedDetector:
+def trained_detector(
+    run: Path, threshold: float | None, *, candidates: bool = False, **changes: Any
+) -> TrainedDetector:
     """Load a finished run's model, set to keep only the detections that score above the threshold.
 
-    `changes` replace the run's settings, except those that are None.
+    With `candidates`, its tiles also give the lower scores that a run stores. `changes` replace the run's settings,
+    except those that are None.
     """
     if threshold is not None and not 0 <= threshold < 1:
         raise InputError(f"--threshold is a score from 0 to below 1, not {threshold:g}.")
     trained = load_detector(run, **{key: value for key, value in changes.items() if value is not None})
     trained = trained if threshold is None else trained.at(threshold)
-    trained.model.config = trained.model.config.model_copy(update={"min_score": trained.threshold})
+    lowest = min(trained.threshold, trained.model.config.min_score) if candidates else trained.threshold
+    trained.model.config = trained.model.config.model_copy(update={"min_score": lowest})
     return trained
 
 
@@ -109,6 +127,58 @@ def find_cells(run: Path, images: pd.DataFrame, *, threshold: float | None = Non
     return as_detections(found, _with_facts(images, facts), trained.label)
 
 
+@dataclass
+class Detecting:
+    """What `detect_cells` does with each image. Its fields are that function's options. `outlines` names `regions`."""
+
+    run: str
+    threshold: float | None
+    hot_spot_mm2: float | None
+    test_views: int | None
+    tile_px: int | None
+    engine: str
+    device: str
+    pages: str
+    outlines: str | None
+
+    @cached_property
+    def trained(self) -> TrainedDetector:
+        changes = {"test_views": self.test_views, "tile_px": self.tile_px}
+        return trained_detector(Path(self.run), self.threshold, candidates=True, **changes)
+
+    @cached_property
+    def _network(self) -> Network:
+        return quickest_network(self.trained, self.engine, self.device)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        model, config = self.trained.model, self.trained.model.config
+        keys = _SHAPE_DETECTIONS + ("views_above", "views_px") * bool(config.views_above)
+        settings = {"model": digest_weights(model)} | {key: getattr(config, key) for key in keys}
+        settings |= {"label": self.trained.label, "architecture": [config.model, config.model_args]}
+        return settings | {key: getattr(model.preprocessing, key) for key in ("mean", "std")}
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        choices = {"threshold": self.trained.threshold, "hot_spot_mm2": self.hot_spot_mm2}
+        return choices | {"class_thresholds": self.trained.class_thresholds or None}
+
+    @cached_property
+    def about(self) -> About:
+        trained, config = self.trained, self.trained.model.config
+        notes = list(trained.notes)
+        notes += ["The model knows no mpp, so images are used at their own."] * (config.model_mpp == "native")
+        counted = "\n".join(f"{label}, with a score above {value:g}" for label, value in trained.thresholds.items())
+        facts = {"Model": config.model, "Counted": counted, "Outlines": self.outlines}
+        return About.of_run(Path(self.run), list(trained.thresholds), facts, notes)
+
+    def __call__(self, batch: Batch, image: BatchImage) -> dict[str, Any]:
+        picture = Picture(image.file, image.mpp, self.trained.model.config)
+        options: dict[str, Any] = {"area_mm2": self.hot_spot_mm2, "pages": self.pages, "about": self.about}
+        with picture.slide:
+            return detect_slide(self.trained, lambda: self._network, picture, image, batch, **options)
+
+
 def detect_cells(
     run: Place,
     images: Sources,
@@ -124,9 +194,16 @@ def detect_cells(
     tile_px: int | None = None,
     engine: str = "auto",
     device: str = "auto",
+    regions: str | Path | None = None,
+    region_classes: Sequence[str] = (),
+    pages: str | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
+    devices: list[str] | None = None,
 ) -> Detections:
     """Find the cells in images and slides, and each slide's hot spot. The same call resumes.
 
+    With the same `out`, another `threshold`, `hot_spot_mm2` or `regions` counts again from the stored candidates.
     For images in memory, see `open_run`.
 
     Args:
@@ -143,6 +220,12 @@ def detect_cells(
         tile_px: The side of the tiles that the model sees, a multiple of 32. Smaller ones take less memory.
         engine: "torch", "onnx", or "auto" for the quicker of those that are installed.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        regions: QuPath's outlines, as a GeoJSON file or a folder with one for each slide. Only their inside counts.
+        region_classes: Take only the outlines of these classes.
+        pages: Which images get a page: "all", "slides" or "none". By default all, or of over 200 only the slides.
+        shard: "I/N" takes the I-th of N shares of the slides, for the jobs of a cluster.
+        ray: The address of a Ray cluster that reads the slides.
+        devices: Devices that each read one slide at a time, such as `["cuda:0", "cuda:1"]`. By default, every GPU.
 
     Example:
         >>> found = detect_cells("runs/detector", "cells/images.csv", "detected", engine="torch")
@@ -159,34 +242,39 @@ def detect_cells(
     if hot_spot_mm2 is not None and not _HOT_SPOT_MM2[0] <= hot_spot_mm2 <= _HOT_SPOT_MM2[1]:
         raise InputError(f"--hot-spot-mm2 is an area in square millimetres, such as 2.37, not {hot_spot_mm2:g}.")
     check_out(out, sources)
-    choose_engine(engine, device)
+    workers, _ = workers_for(ray, devices, engine, device), read_shard(shard)
     listed = images_in(sources, split, columns)
     slides, notes = slides_at(listed, mpp)
-    trained = trained_detector(Path(run), threshold, test_views=test_views, tile_px=tile_px)
-    config, network = trained.model.config, cache(partial(quickest_network, trained, engine, device))
-    notes += trained.notes
-    notes += ["The model knows no mpp, so images are used at their own."] * (config.model_mpp == "native")
-    settings = {"model": digest_weights(trained.model), "threshold": trained.threshold, "hot_spot_mm2": hot_spot_mm2}
-    settings |= {key: getattr(config, key) for key in _SHAPE_DETECTIONS}
-    settings |= {"label": trained.label, "architecture": [config.model, config.model_args]}
-    settings |= {key: getattr(trained.model.preprocessing, key) for key in ("mean", "std")}
-
-    def on_slide(name: str) -> dict[str, Any]:
-        picture = Picture(*slides[name], config)
-        with picture.slide:
-            return detect_slide(trained, network(), picture, name, batch, hot_spot_mm2)
-
-    with open_batch(out, settings, kind="detector") as batch:
-        batch.run(slides, on_slide)
+    outlined, about_regions = with_outlines(slides, regions, as_names(region_classes))
+    work = Detecting(
+        run=str(Path(run)),
+        threshold=threshold,
+        hot_spot_mm2=hot_spot_mm2,
+        test_views=test_views,
+        tile_px=tile_px,
+        engine=engine,
+        device=device,
+        pages=pages_for(pages, len(outlined)),
+        outlines=outlines_text(regions, as_names(region_classes)),
+    )
+    trained = work.trained
+    notes += [*about_regions, *work.about.notes]
+    with open_batch(out, work.settings, kind="detector", shard=shard) as batch:
+        fill_batch(batch, outlined, work, workers)
         batch.require_a_result()
         facts = {name: result["facts"] for name, result in batch.results.items()}
         cells = as_detections({name: _stored(batch, name) for name in facts}, _with_facts(listed, facts), trained.label)
         output = out / _OUTPUTS.get(format, "detections")
         notes += _write_all(cells, batch, output, format, trained.threshold) + batch.notes
-        about = f"The detector {Path(run).resolve().name}: {trained.label}, with a score above {trained.threshold:g}."
-        report = write_index(batch, [_summary(*item) for item in batch.results.items()], about=about, notes=notes)
+        notes += _of_other_outputs(batch, output)
+        if trained.familiar:
+            signs = {name: result["signs"] for name, result in batch.results.items() if "signs" in result}
+            notes += trained.familiar.warnings(signs)
+        report = write_index(batch, work.about, notes, output=output.name)
         spots = {name: result["hot_spot"] for name, result in batch.results.items() if result["hot_spot"]}
-        result = Detections(cells, trained.threshold, output, spots, batch.skipped, batch.failed, notes, report)
+        result = Detections(
+            cells, trained.threshold, output, spots, batch.skipped, batch.failed, notes, report, trained.thresholds
+        )
         write_json(out / "result.json", result)
     return result
 
@@ -220,9 +308,14 @@ def _write_all(cells: LabelSet, batch: Batch, output: Path, format: str, thresho
     return notes
 
 
-def _summary(name: str, result: dict[str, Any]) -> dict[str, Any]:
-    row, spot = {"image": name, "mpp": result["facts"]["mpp"], "cells": result["count"]}, result["hot_spot"]
-    if spot is None:
-        return row
-    row |= {f"hot_spot_{key}": spot[key] for key in ("count", "area_mm2", "density_per_mm2", "tissue_share")}
-    return row | {"tissue_mm2": spot["slide_tissue_mm2"], "enough_tissue": "yes" if spot["enough_tissue"] else "no"}
+def _of_other_outputs(batch: Batch, output: Path) -> list[str]:
+    """Warn of what an earlier command wrote for all images, and this one has made out of date."""
+    of_all = [batch.path / name for name in dict.fromkeys([*_OUTPUTS.values(), "detections"])]
+    records = [batch.file(name, ".json").stat().st_mtime_ns for name in batch.results]
+    old = [
+        file.relative_to(batch.path).as_posix()
+        for place in of_all
+        for file in (place, *sorted(place.rglob("*")))
+        if file != output and file.is_file() and file.stat().st_mtime_ns < max(records)
+    ]
+    return [Alert(f"These are of an earlier command, and may hold other cells: {listing(old, 3)}.")] * bool(old)

@@ -1,6 +1,6 @@
 """A slide's tissue as a grid of patches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,11 @@ class PatchGrid:
     @property
     def corners(self) -> NDArray[np.int64]:
         return np.concatenate([np.empty((0, 2), np.int64), *self.blocks])
+
+    def only(self, kept: NDArray[np.bool_]) -> "PatchGrid":
+        """The grid of those of `corners` that are marked, in the same order."""
+        marks = np.split(kept, np.cumsum([len(block) for block in self.blocks], dtype=int))
+        return replace(self, blocks=[block[own] for block, own in zip(self.blocks, marks, strict=False) if own.any()])
 
     def read(self, block: NDArray[np.int64]) -> list[Rgb]:
         return self.slide.squares(block, self.size, self.patch_px)

@@ -113,6 +113,11 @@ class Slide:
         return self._levels.is_whole_slide
 
     @property
+    def downsamples(self) -> tuple[float, ...]:
+        """How many level-0 pixels make one of each level's."""
+        return self._levels.downsamples
+
+    @property
     def known_mpp(self) -> float:
         if self.mpp is None:
             raise InputError(

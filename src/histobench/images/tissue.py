@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from histobench.images.regions import Region
 from histobench.images.slide import Rgb, Slide
 
 _LONGEST_SIDE_PX = 3000
@@ -27,21 +28,34 @@ class Tissue:
     """A slide's tissue mask. A pixel of `mask`, or of `thumbnail`, covers `downsample` level-0 pixels each way.
 
     The mask has a margin round the tissue, because what it leaves out is never looked at. Areas are measured without
-    that margin.
+    that margin, and only where `outlined` is true, if it is given.
     """
 
     mask: NDArray[np.bool_]
     downsample: float
     thumbnail: Rgb
+    outlined: NDArray[np.bool_] | None = None
 
     @cached_property
     def _summed(self) -> NDArray[np.int32]:
         exact = ndimage.binary_erosion(self.mask, iterations=_MARGIN_PX, border_value=1)
+        exact = exact if self.outlined is None else exact & self.outlined
         return np.pad(exact, ((1, 0), (1, 0))).cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
 
     @property
     def area_px(self) -> float:
         return float(self._summed[-1, -1]) * self.downsample**2
+
+    def within(self, region: Region | None) -> "Tissue":
+        """The same tissue, whose area and shares count only what lies inside the region."""
+        if region is None:
+            return self
+        left, top, right, bottom = region.box
+        rows, columns = self._window(left, top, right - left, bottom - top)
+        places = np.argwhere(self.mask[rows, columns]) + np.array([rows.start, columns.start])
+        outlined = np.zeros_like(self.mask)
+        outlined[tuple(places.T)] = region.holds((places[:, ::-1] + 0.5) * self.downsample)
+        return replace(self, outlined=outlined)
 
     def shares(self, xs: NDArray, ys: NDArray, side: float, height: float | None = None) -> NDArray[np.float64]:
         """Return the share of tissue in the square at each corner, by y and then x. `height` makes it a rectangle."""

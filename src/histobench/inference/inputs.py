@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from histobench.cohort.image_table import read_image_table
 from histobench.errors import InputError, listing
 from histobench.files.conventions import distinct_names
 from histobench.images.levels import one_file_per_slide
+from histobench.images.regions import Region
 from histobench.images.slide import Slide, check_mpp
+from histobench.labels.counting import regions_on
 from histobench.labels.formats.sources import files_under
 from histobench.labels.image_facts import with_images
 from histobench.labels.model import LabelSet
@@ -20,6 +24,52 @@ from histobench.labels.names import SUFFIXES
 from histobench.progress import log
 
 Sources = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class BatchImage:
+    """An image or slide to run on. `mpp` replaces the file's, and only what lies inside `region` counts."""
+
+    name: str
+    file: Path
+    mpp: float | None = None
+    region: Region | None = None
+
+    def as_plain(self) -> dict[str, Any]:
+        outline = self.region and shapely.to_wkb(self.region.outline, hex=True)
+        return {"name": self.name, "file": str(self.file.absolute()), "mpp": self.mpp, "region": outline}
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any]) -> "BatchImage":
+        region = Region(shapely.from_wkb(values["region"])) if values["region"] else None
+        return cls(values["name"], Path(values["file"]), values["mpp"], region)
+
+
+def facts_of(slide: Slide) -> dict[str, Any]:
+    size = {"width": slide.width, "height": slide.height}
+    return size | {"mpp": slide.mpp, "bounds_x": slide.bounds[0], "bounds_y": slide.bounds[1]}
+
+
+def with_outlines(
+    slides: Mapping[str, tuple[Path, float | None]], regions: str | Path | None, classes: Sequence[str]
+) -> tuple[list[BatchImage], list[str]]:
+    """Give each of `slides_at` its outlines from QuPath, and return them with notes. One without any is left out."""
+    if regions is None:
+        if classes:
+            raise InputError("--region-class chooses among the outlines of --regions, and there are none.")
+        return [BatchImage(name, *slide) for name, slide in slides.items()], []
+    facts = {name: {"bounds_x": 0, "bounds_y": 0} for name in slides}
+    for name in slides:
+        with suppress(InputError), Slide(*slides[name]) as slide:  # the batch reports one that does not open
+            facts[name] = facts_of(slide)
+    images = LabelSet.build([], [{"image": name} | known for name, known in facts.items()], name="the command")
+    outlined, notes = regions_on(images, Path(regions), classes)
+    return [BatchImage(name, *slide, outlined[name]) for name, slide in slides.items() if name in outlined], notes
+
+
+def outlines_text(regions: str | Path | None, classes: Sequence[str]) -> str | None:
+    """Name the outlines, for a page."""
+    return None if regions is None else Path(regions).resolve().name + f" ({listing(classes, 20)})" * bool(classes)
 
 
 def as_paths(sources: Sources) -> list[Path]:

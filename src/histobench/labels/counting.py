@@ -203,7 +203,9 @@ def regions_on(labels: LabelSet, path: Path, classes: Sequence[str] = ()) -> tup
         notes.append(
             Alert(
                 f"Not used: the outlines of {counted(len(unused), 'image')} that {labels.name} does not name "
-                f"({listing(unused, 3)}). To count an image with no points as 0, list it in --images."
+                f"({listing(unused, 3)})."
+                + " To count an image with no points as 0, list it in --images."
+                * bool(len(labels.points))
             )
         )
     if images.loc[list(regions), "bounds_x"].isna().any() and labels.format != "geojson":

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from PIL import Image, ImageDraw
 
 from histobench.errors import InputError, counted
 from histobench.labels.comparison import LabelComparison
@@ -20,17 +19,6 @@ CROP_PX = 128
 class Gallery:
     title: str
     pictures: list[Picture]
-
-
-def marked(crop: Image.Image) -> str:
-    """Return a cell's crop for an `<img>`, with ticks at the edges that point to the centre and cover no cell."""
-    picture = crop.resize((256, 256), Image.Resampling.BICUBIC)
-    draw = ImageDraw.Draw(picture)
-    for colour, width in [("white", 5), ("black", 3)]:
-        for start in (0, 224):
-            draw.line([(start, 128), (start + 32, 128)], colour, width)
-            draw.line([(128, start), (128, start + 32)], colour, width)
-    return picture_uri(picture)
 
 
 def place_of(cell: Mapping[str, object]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from numpy.typing import NDArray
 from PIL import Image
@@ -15,9 +16,10 @@ from scipy import ndimage
 from histobench.files.atomic import writing
 from histobench.images.slide import Slide
 from histobench.images.tissue import Tissue
-from histobench.report.page import COLOURS, Chart, drawing
+from histobench.report.charts import COLOURS, drawing
 from histobench.stats.intervals import Floats
 
+PROBABILITY_COLOURS = "RdYlBu_r"  # ColorBrewer's, which colour-blind readers can follow
 _DPI = 130
 _PANEL_IN = 6.0
 _THUMBNAIL_PX = 1400
@@ -58,7 +60,7 @@ class _Panels:
         size = (
             (1.6 * _PANEL_IN + 1, 3.2 * _PANEL_IN * shape + 1) if wide else (2 * _PANEL_IN + 1, _PANEL_IN * shape + 0.7)
         )
-        self.figure = Chart(*size).figure
+        self.figure = Figure(figsize=size, layout="constrained")
         self.plain, self.axes = self.figure.subplots(1 + wide, 2 - wide, sharex=True, sharey=True)
         thumbnail = thumbnail_of(slide, tissue)
         self._low, self._high = np.zeros(2), np.array([width, height])
@@ -106,7 +108,7 @@ def write_heatmap(
         if len(classes) == 2:
             values = np.full(shape, np.nan, np.float32)
             values[rows, columns] = probabilities[:, 1]
-            shown = panels.overlay(values, side, cmap="RdYlBu_r", vmin=0, vmax=1, alpha=_OPACITY)
+            shown = panels.overlay(values, side, cmap=PROBABILITY_COLOURS, vmin=0, vmax=1, alpha=_OPACITY)
             panels.colour_bar(shown, f"Probability of the class {classes[1]}")
         else:
             colours, image = class_colours(len(classes)), np.zeros((*shape, 4), np.uint8)

@@ -3,8 +3,7 @@
 import base64
 import hashlib
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
@@ -13,7 +12,6 @@ from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
-from matplotlib.figure import Figure
 from PIL import Image
 
 from histobench._version import __version__
@@ -22,8 +20,6 @@ from histobench.files.atomic import write_text
 from histobench.images.rgb import read_rgb
 from histobench.report import charts
 from histobench.report.answers import SYNTHETIC, Answer
-from histobench.report.charts import COLOURS as COLOURS
-from histobench.report.charts import drawing as drawing
 
 # A page is to stay under 10 MB, so that it can be mailed. The rest is for its text, charts and scripts.
 PICTURE_BYTES = 6_000_000
@@ -43,22 +39,6 @@ _TEMPLATES.filters["number"] = lambda value, digits=3: (
     "undefined" if value is None or value != value else f"{value:,.{digits}f}"
 )
 _TEMPLATES.globals |= {"MAX_ROWS": MAX_ROWS, "MARKER": MARKER, "SYNTHETIC": SYNTHETIC}
-
-
-class Chart:
-    def __init__(self, width_in: float, height_in: float) -> None:
-        self.figure = Figure(figsize=(width_in, height_in), layout="constrained")
-        self.uri = ""
-
-
-@contextmanager
-def chart(width_in: float = 4.4, height_in: float = 3.5) -> Iterator[Chart]:
-    with drawing({"svg.hashsalt": "histobench"}):
-        drawn = Chart(width_in, height_in)
-        yield drawn
-        content = io.BytesIO()
-        drawn.figure.savefig(content, format="svg", metadata={"Date": None})
-        drawn.uri = data_uri("image/svg+xml", content.getvalue())
 
 
 def page_beside(table: Path) -> Path:
