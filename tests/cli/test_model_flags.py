@@ -124,6 +124,7 @@ FLAGS = {
         *_MODEL,
         *_CELLS,
         *("--wandb", "--label mitosis --label lymphocyte", "--ignore lymphocyte", "--regions {d}/labelled"),
+        ("--region-class Tumor", REFUSED, LINES["detect train"] + " --regions {d}/labelled"),
         *("--folds 2", ("--allow-leakage", ALLOWS, LINES["detect train"].replace("cells/images", "leaking"))),
         *(("--from {d}/classifier", REFUSED), ("--from {d}/detector", CHANGES, PLAIN_DETECTOR)),
         ("--format coco", REFUSED),
@@ -133,7 +134,8 @@ FLAGS = {
     "detect evaluate": [
         *(*_EVERYWHERE, "--labels {d}/cells/hasty-labels.csv", "--calibrate", "--split val", "--by site", "--mpp 0.4"),
         *("--ignore lymphocyte", "--regions {d}/labelled", "--map lymphocyte=mitosis", "--column x=y --column y=x"),
-        *(("--format coco", REFUSED), _NO_SUCH_DEVICE),
+        *(("--format coco", REFUSED), _NO_SUCH_DEVICE, ("--region-class Tumor", REFUSED)),
+        ("--drop-outside", ALLOWS, LINES["detect evaluate"].replace("cells/labels", "outside")),
         ("--offsets {d}/offsets.csv", ALLOWS, LINES["detect evaluate"].replace("cells/labels", "on-tiles")),
     ],
     "detect predict": [
@@ -193,6 +195,7 @@ def inputs(tmp_path_factory, write_patches, write_outline, _without_pictures):
     images.assign(split=["train"] * 5 + ["val", "test", "test"], site=list("AB") * 4).to_csv(
         d / "sites.csv", index=False
     )
+    labels.assign(x=labels["x"].where(labels.index > 0, 999)).to_csv(d / "outside.csv", index=False)
     (d / "labelled").mkdir()
     for image in (d / "cells").glob("*.png"):
         square = {"type": "Polygon", "coordinates": [[[0, 0], [128, 0], [128, 120], [0, 120], [0, 0]]]}

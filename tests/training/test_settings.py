@@ -37,6 +37,7 @@ SAME_RESULT = {
     "data": "it says where the data lies, whose content is in the fingerprint",
     "labels": "likewise",
     "regions": "likewise",
+    "region_classes": "likewise",
     "start_from": "likewise",
     "device": "it changes rounding",
     "compile": "it changes rounding",

@@ -46,6 +46,9 @@ Labels = Annotated[Path, typer.Option(metavar="SRC", help="Point labels, in any 
 Ignore = Annotated[
     list[str] | None, typer.Option(metavar="CLASS", help="Cells that are neither background nor scored. Repeatable.")
 ]
+RegionClasses = Annotated[
+    list[str] | None, typer.Option("--region-class", metavar="NAME", help="Only outlines of this class. Repeatable.")
+]
 Regions = Annotated[
     Path | None, typer.Option(metavar="FILE", help="QuPath outlines of what is fully labelled: a file or a folder.")
 ]
@@ -143,6 +146,7 @@ def train(
     ] = None,
     ignore: Ignore = None,
     regions: Regions = None,
+    region_classes: RegionClasses = None,
     folds: Folds = None,
     allow_leakage: Annotated[bool, typer.Option("--allow-leakage", help="Run although splits share cases.")] = False,
     assignments: SetValues = None,
@@ -165,6 +169,7 @@ def train(
         label=label or None,
         ignore=ignore or None,
         regions=regions,
+        region_classes=region_classes or None,
         start_from=start_from,
         folds=folds,
         allow_leakage=allow_leakage,
@@ -212,6 +217,8 @@ def evaluate(
     by: By = None,
     ignore: Ignore = None,
     regions: Regions = None,
+    region_classes: RegionClasses = None,
+    drop_outside: Annotated[bool, typer.Option("--drop-outside", help="Leave out labels outside their image.")] = False,
     mpp: Mpp = None,
     format: Format = None,
     renames: Renames = None,
@@ -234,6 +241,8 @@ def evaluate(
         by=by,
         ignore=ignore or (),
         regions=regions,
+        region_classes=region_classes or (),
+        drop_outside=drop_outside,
         mpp=mpp,
         columns=mapping("--column", columns),
         device=device or "auto",

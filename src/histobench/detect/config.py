@@ -27,6 +27,7 @@ class DetectorConfig(LoopConfig):
     label: str | Annotated[tuple[str, ...], Field(min_length=2)] | None = None
     ignore: tuple[str, ...] = ()
     regions: str | None = None
+    region_classes: tuple[str, ...] = ()
     start_from: str | None = None
     mpp: Positive | None = None
     drop_outside: bool = False
@@ -85,7 +86,7 @@ class DetectorConfig(LoopConfig):
             return value
         return next(iter(value), None) if len(value) < 2 else [canonical(name) for name in value]
 
-    @field_validator("ignore", mode="before")
+    @field_validator("ignore", "region_classes", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else [] if value is None else [value]
@@ -114,6 +115,8 @@ class DetectorConfig(LoopConfig):
                 f"a box_px of {self.box_px:g} seldom overlaps any of anchors_px by positive_iou at a stride of "
                 f"{self.stride}, so there would be nothing to learn. Bring their sizes closer, or lower the stride"
             )
+        if self.region_classes and not self.regions:
+            raise ValueError("--region-class chooses among the outlines of --regions, and there are none")
         if problems := [problem for problem, (low, high) in ordered.items() if low > high]:
             raise ValueError("; ".join(problems))
         return self

@@ -152,14 +152,14 @@ def with_validation(labels: LabelSet, label: str) -> LabelSet:
     return replace(labels, images=images.assign(split=images["split"].mask(held_out, "val"))).noting(note)
 
 
-def _inside(labels: LabelSet, drop: bool) -> LabelSet:
+def _inside(labels: LabelSet, drop: bool, option: str) -> LabelSet:
     outside = outside_images(labels)
     if not outside.any():
         return labels
     shown = (f"({p.x:g}, {p.y:g}) on {p.image}" for p in labels.points[outside].itertuples())
     problem = f"{labels.name} has {counted(int(outside.sum()), 'label')} outside the image: {listing(shown, 10)}."
     if not drop:
-        raise InputError(f"{problem} Check for swapped x and y or another resolution, or use --set drop_outside=true.")
+        raise InputError(f"{problem} Check for swapped x and y or another resolution, or use {option}.")
     return labels.select(~outside).noting(f"{problem} They are left out.")
 
 
@@ -200,9 +200,11 @@ def _classes(
     return classes, names.where(own, others_as), notes
 
 
-def _within_regions(labels: LabelSet, path: Path, classes: Sequence[str]) -> tuple[LabelSet, dict[str, Region]]:
+def _within_regions(
+    labels: LabelSet, config: DetectorConfig, classes: Sequence[str]
+) -> tuple[LabelSet, dict[str, Region]]:
     """Leave out the images with no outline. A cell outside its image's outlines is ignored."""
-    regions, notes = regions_on(labels, path)
+    regions, notes = regions_on(labels, Path(str(config.regions)), config.region_classes)
     labels = labels.on_images(regions)
     inside, names = _in_regions(labels, regions), labels.points["label"]
     if outside := int((~inside & names.isin(classes)).sum()):
@@ -228,7 +230,7 @@ def read_data(config: DetectorConfig, source: Source | None = None, *, for_train
     given = config.labels if source is None else source
     unchecked = config.allow_leakage or config.folds is not None or not for_training
     labels = labelled_images(Path(config.data), given, config.mpp, config.columns, allow_leakage=unchecked)
-    labels = _inside(labels, config.drop_outside)
+    labels = _inside(labels, config.drop_outside, "--set drop_outside=true" if for_training else "--drop-outside")
     images = labels.images.assign(digest=labels.images["file"].map(image_digest))
     if not unchecked and (leaks := leakage_in(images)):
         raise CheckFailed(" ".join([*leaks, "Split by case, or pass --allow-leakage."]))
@@ -241,14 +243,19 @@ def read_data(config: DetectorConfig, source: Source | None = None, *, for_train
     labels = replace(labels, images=images, points=points, votes=labels.votes[:0], other_columns=None).noting(*notes)
     regions: dict[str, Region] = {}
     if config.regions:
-        labels, regions = _within_regions(labels, Path(config.regions), classes)
+        labels, regions = _within_regions(labels, config, classes)
     return DetectionData(labels, classes, regions, weights_digest(Path(config.start_from)) if config.start_from else "")
 
 
 def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
     """Read and check a study's label set, and return it with the one class to find."""
-    beyond = {"several classes": config.several_classes, "ignore": config.ignore, "regions": config.regions}
-    if given := [name for name, value in (beyond | {"start_from": config.start_from}).items() if value]:
+    beyond: dict[str, object] = {
+        "several classes": config.several_classes,
+        "ignore": config.ignore,
+        "regions": config.regions,
+    }
+    beyond |= {"start_from": config.start_from, "folds in its recipe": config.folds}
+    if given := [name for name, value in beyond.items() if value]:
         raise InputError(f"A study trains anew, for one class, on images labelled throughout. It takes no {given[0]}.")
     data = read_data(config, source)
     return data.labels, data.label

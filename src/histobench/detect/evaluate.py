@@ -44,6 +44,8 @@ def evaluate_detector(
     by: str | None = None,
     ignore: str | Sequence[str] = (),
     regions: str | Path | None = None,
+    region_classes: Sequence[str] = (),
+    drop_outside: bool = False,
     mpp: float | None = None,
     columns: Mapping[str, str] | None = None,
     device: str = "auto",
@@ -60,6 +62,8 @@ def evaluate_detector(
         by: A column of the image table, such as "scanner". The result's `by` then has each of its values' scores.
         ignore: Classes of cells that are neither background nor scored.
         regions: QuPath's outlines of the parts that are fully labelled: a file, or a folder of them.
+        region_classes: Take only the outlines of these classes.
+        drop_outside: Leave out the labels that lie outside their image, which are otherwise refused.
         mpp: The images' micrometres per pixel, in place of what their files or the table say.
         columns: The table's column for a role, such as `{"case": "patient_id"}`.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
@@ -80,6 +84,7 @@ def evaluate_detector(
     }
     given |= {"ignore": ignore, "regions": regions and str(Path(regions).absolute()), "mpp": mpp, "device": device}
     given |= {"label": stored["label"] or record["label"], "start_from": None, "folds": None, "allow_leakage": False}
+    given |= {"region_classes": region_classes, "drop_outside": drop_outside}
     if calibrate:
         given |= {"threshold_on": ["val"], "threshold_range": [max(_LOWEST_THRESHOLD, stored["min_score"]), 0.98]}
     config = DetectorConfig.checked(stored | given)

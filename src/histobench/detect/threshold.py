@@ -40,10 +40,11 @@ def best_thresholds(
     found: LabelSet, cells: LabelSet, classes: Sequence[str], config: DetectorConfig
 ) -> dict[str, float]:
     """Return the best threshold of each class. A detection can hit only a cell of the class that it names."""
-    return {
-        name: best_threshold(*(points.select(points.points["label"] == name) for points in (found, cells)), config)[0]
-        for name in classes
-    }
+    thresholds = {}
+    for name in classes:
+        own_found, own_cells = (points.select(points.points["label"] == name) for points in (found, cells))
+        thresholds[name] = best_threshold(own_found, own_cells, config)[0]
+    return thresholds
 
 
 def box_ap(found: LabelSet, cells: LabelSet, side_px: float) -> float:

@@ -19,7 +19,7 @@ CountOrZero = Annotated[int, Field(ge=0)]
 
 CIRCUMSTANCES = frozenset(
     {"data", "labels", "device", "workers", "cache", "resident", "compile", "allow_leakage", "wandb", "wandb_project"}
-    | {"regions", "start_from"}  # like `data`, these name files whose content is in the data's fingerprint
+    | {"regions", "region_classes", "start_from"}  # like `data`, these name what is in the data's fingerprint
 )
 """Settings that say where and how a run is carried out. A run that differs only in these is the same run."""
 
