@@ -10,6 +10,7 @@ from histobench.leaderboard.gather import Sources, folder_to_report
 from histobench.report.classifier import write_run_report
 from histobench.report.detector import write_detector_report
 from histobench.report.leaderboard import Report, write_leaderboard
+from histobench.report.paper import write_for_paper
 from histobench.report.predictions import write_predictions_report
 from histobench.report.robustness import write_robustness_report
 from histobench.runs.classifier import RunResult
@@ -76,12 +77,15 @@ def write_report(
         write_run_report(RunResult(one))
     if (run := RunFolder(root)).exists():
         if run.finished_record()["kind"] == "detector":
-            write_detector_report(DetectorResult(root), figure_files=True)
+            write_detector_report(detector := DetectorResult(root), figure_files=True)
+            write_for_paper(detector)
         else:
-            write_run_report(RunResult(root), figure_files=True)
+            write_run_report(classifier := RunResult(root), figure_files=True)
+            write_for_paper(classifier)
         return Report(run.report_file)
     if (tested := RobustnessFolder(root)).exists():
-        return Report(write_robustness_report(tested, figure_files=True).report)
+        write_for_paper(found := write_robustness_report(tested, figure_files=True))
+        return Report(found.report)
     if (root / "batch.json").exists():
         return Report(write_predictions_report(root))
     if (root / STUDY).exists():

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from histobench import write_report
 from histobench.report.latex import as_latex
 from histobench.report.table_formats import TextTable, latex_file
 
@@ -34,6 +35,15 @@ def test_any_name_compiles_in_a_caption_a_header_a_cell_and_a_note(tmp_path, pre
     log, labels = compiled(tmp_path, latex_file([*tables, TextTable("All", ["a"], every)], "95% intervals."), preamble)
     assert len(set(labels)) == len(labels) == 8 + 2 and "tab:catenin-10-ki-67" in labels
     assert not re.findall("Missing character|Overfull|Float too large|multiply.defined", log)
+
+
+def test_the_tables_of_a_leaderboard_and_of_a_run_compile(tmp_path, classifier, without_pages):
+    table = classifier.predictions().replace({"tumour": NAMES[0]}).rename(columns={"prob_tumour": f"prob_{NAMES[0]}"})
+    write_report(dict.fromkeys(NAMES, table), out=tmp_path / "board")
+    write_report(table, out=tmp_path / "one")
+    log, labels = compiled(tmp_path, r"\input{board/leaderboard} \input{one/tables}", r"\usepackage{lmodern}")
+    assert labels == ["tab:predictions-test-split", "tab:predictions-against-the-best-auroc", "tab:scores"]
+    assert "Overfull" not in log and as_latex(NAMES[0]) in (tmp_path / "board/leaderboard.tex").read_text()
 
 
 def test_signs_become_the_commands_that_print_them():

@@ -67,6 +67,21 @@ def test_an_external_figure_is_the_mean_over_the_folds_models(finished):
     assert any("mean over the models of the 2 folds" in note for note in found.notes)
 
 
+def test_the_methods_say_once_what_the_models_share(finished):
+    text = finished.report.page.with_name("methods.md").read_text(encoding="utf-8")
+    for words in (
+        "“here” held 48 patches from 12 groups.",
+        "Cross-validation used 2 folds, drawn by group and stratified by class.",
+        " The model was “test_resnet”, used as a frozen encoder with random weights.",
+        "For “test_resnet, none, label_fraction=0.3”, of each class's training patches, 30% were used",
+        "“there” held 24 patches from 6 groups.",
+        "Each fold's model was scored on it alone, and their figures were averaged.",
+        "- Holm 1979.",
+    ):
+        assert text.count(words) == 1, words
+    assert not {"AdamW", "augmented", "seeds"} & set(text.split())
+
+
 def test_a_sweep_that_broke_between_folds_trains_only_the_rest(spec, finished, tmp_path, monkeypatch):
     spec = spec | {"label_fraction": 1, "external": None}
     init, trained = folds.CrossValidation.__init__, []

@@ -260,5 +260,5 @@ def _as_resolved(run: RunFolder, record: dict[str, Any]) -> str:
 
 def _arm_settings(record: dict[str, Any]) -> dict[str, Any]:
     """Return the settings that decide a run's row, which it shares with the same run of an earlier release."""
-    settings = record["settings"].items()
+    settings = (record["settings"] | ({"average_of_seeds": record["seeds"]} if "seeds" in record else {})).items()
     return {key: value for key, value in settings if key not in NOT_OF_AN_ARM and value != LATER_SETTINGS.get(key, ...)}

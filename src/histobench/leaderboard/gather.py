@@ -33,7 +33,7 @@ from histobench.runs.predictions import Predictions
 
 Sources: TypeAlias = Place | pd.DataFrame | Sequence[Any] | Mapping[str, Any]
 """A folder, a file or a DataFrame; a list of them; or a mapping from a model's name to one, or to one for each seed."""
-_OTHER_RESULTS = ("run.json", "study.json", "batch.json")
+_OTHER_RESULTS = ("run.json", "study.json", "batch.json", "robustness.json")
 
 
 @dataclass(frozen=True)

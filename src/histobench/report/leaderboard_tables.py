@@ -16,6 +16,8 @@ from histobench.leaderboard.external import ExternalBoard, Fall
 from histobench.leaderboard.metrics import AT_OPERATING_POINT, METRIC_WORDS
 from histobench.leaderboard.ranking import Leaderboard
 from histobench.leaderboard.scores import Standing
+from histobench.report.methods.leaderboards import of_leaderboard
+from histobench.report.paper import write_methods
 from histobench.report.table_formats import TextTable, latex_file, to_markdown
 from histobench.stats.intervals import Estimate, p_text
 
@@ -260,7 +262,7 @@ def runs_frame(board: Leaderboard) -> pd.DataFrame:
 
 
 def write_tables(root: Path, board: Leaderboard) -> None:
-    """Write the leaderboard as CSV, Markdown and LaTeX files."""
+    """Write the leaderboard as CSV, Markdown and LaTeX files, and its methods."""
     write_table(root / "leaderboard.csv", scores_frame(board))
     write_table(root / "leaderboard-gains.csv", gains_frame(board))
     write_table(root / "leaderboard-runs.csv", runs_frame(board))
@@ -270,3 +272,4 @@ def write_tables(root: Path, board: Leaderboard) -> None:
     shown = all_tables(board)
     write_text(root / "leaderboard.md", "\n".join([f"{METHOD}\n", *map(to_markdown, shown)]))
     write_text(root / "leaderboard.tex", latex_file(shown, _CAPTION, METHOD))
+    write_methods(root, of_leaderboard(root, board))

@@ -22,15 +22,15 @@ class TextTable:
     notes: list[str] = field(default_factory=list)
 
 
-def _markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def to_markdown(table: TextTable) -> str:
-    header, *rows = (f"| {' | '.join(map(_markdown, row))} |" for row in (table.header, *table.rows))
+    header, *rows = (f"| {' | '.join(map(as_markdown, row))} |" for row in (table.header, *table.rows))
     rule = "|---|" + "--:|" * (len(table.header) - 1)
-    notes = "".join(f"- {_markdown(note)}\n" for note in table.notes)
-    return "\n".join([f"## {_markdown(table.title)}", "", header, rule, *rows, "", notes]).rstrip() + "\n"
+    notes = "".join(f"- {as_markdown(note)}\n" for note in table.notes)
+    return "\n".join([f"## {as_markdown(table.title)}", "", header, rule, *rows, "", notes]).rstrip() + "\n"
 
 
 def _label(title: str) -> str:

@@ -12,7 +12,9 @@ from histobench.report.answers import Answer, joined, quoted
 from histobench.report.label_answers import scored_on
 from histobench.report.label_crops import second_look_pictures
 from histobench.report.labels import filter_facts, protocol_facts
+from histobench.report.methods.detectors import of_study
 from histobench.report.page import write_page
+from histobench.report.paper import write_latex, write_methods
 from histobench.report.table_formats import TextTable
 from histobench.study.result import StudyResult
 
@@ -64,6 +66,8 @@ def write_study_report(result: StudyResult, *, figure_files: bool = False) -> Pa
     write_table(root / "second-look.csv", listed)
     write_table(root / "cell-scores.csv", result.cell_scores)
     write_json(root / "result.json", result)
+    write_methods(root, of_study(root, result.manifest))
+    write_latex(root, sections(result), "cases")
     doubted = listed[listed["kind"] == DOUBTED].sort_values("score", kind="stable")
     in_no_set = listed[listed["labelled_by"] == ""].sort_values("score", ascending=False, kind="stable")
     galleries = {"Labelled cells that no model believes": doubted, "Confident detections that no set has": in_no_set}

@@ -28,7 +28,7 @@ def recipe_values(
     if not (gained := earlier.get(values["recipe"])):
         return values
     usual, named = recipes.values(values["recipe"]), by_setting_name(settings or {})
-    return values | {key: old for key, old in gained.items() if key not in named and values[key] == usual[key]}
+    return values | {key: old for key, old in gained.items() if key not in named and values.get(key) == usual[key]}
 
 
 def recipes_as_begun(
