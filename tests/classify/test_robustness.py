@@ -74,6 +74,8 @@ def test_the_page_is_written_again_without_the_run_or_the_data(found, tmp_path, 
     assert write_report(moved).page.read_text() == found.report.read_text()
     assert (moved / "metrics.json").read_text() == found.report.with_name("metrics.json").read_text()
     assert len(list(moved.glob("figures/*.pdf"))) == 2
+    methods = (moved / "methods.md").read_text(encoding="utf-8")
+    assert f"on {found.n} patches from {found.groups} groups" in methods and "JPEG quality 15" in methods
     text = check_page(moved / "report.html")
     assert found.sentence in text and markup in text and "=north" in text
 
