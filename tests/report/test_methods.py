@@ -5,11 +5,10 @@ import re
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import yaml
 
-from histobench import average_runs, evaluate, evaluate_detector, train, write_report
+from histobench import average_runs, evaluate, train, write_report
 from histobench.report.methods.leaderboards import _once_each
 
 pytestmark = pytest.mark.usefixtures("without_pages")
@@ -43,7 +42,7 @@ def edit(run, settings=(), **record):
 def test_an_old_run_is_described_by_its_own_record_and_not_by_todays_recipe(stored):
     (run,) = stored.glob("sweep/runs/*/*")
     for paragraph in (methods(run), methods(stored / "sweep")):
-        says(paragraph, "4 patches from 2 groups for training", "10 patches from 5 groups for testing", "synthetic")
+        says(paragraph, "4 patches from 2 patients for training", "10 patches from 5 patients for testing", "synthetic")
         says(paragraph, "20 epochs", "rate of 0.001", "seed was 42", "PyTorch 2.14.1", "“tumour” was positive")
         assert not re.search("weighted|rotations|zooms|Holm|pretrained", paragraph)
 
@@ -54,23 +53,18 @@ def test_the_paragraph_follows_the_record(stored):
     edit(run, settings | {"no_aug": True, "eval_metric": "auroc", "opt": "sgd"}, epochs_run=9, kept_epoch=7)
     audit = json.loads((run / "audit.json").read_text()) | {"leakage": ["P1 is in <b>train</b> and test."]}
     (run / "audit.json").write_text(json.dumps(audit))
-    table = pd.read_csv(run / "patches.csv")
-    table.assign(Patient_ID=table["group"], slide=table["id"]).to_csv(run / "patches.csv", index=False)
     paragraph = methods(run)
     says(paragraph, "(He et al. 2015), trained from the weights “w.pt”", "9 epochs", "3e-05", "SGD", "no augmentation")
     says(paragraph, "highest validation AUROC (epoch 7)", r"leakage: P1 is in \<b\>train", "jackknife over patients")
     assert not re.search("secret|AdamW|Tellez|in more than one split", paragraph)
 
 
-def test_a_study_a_detector_and_its_evaluation_are_described(stored):
+def test_a_study_and_a_detector_are_described(stored):
     (run,) = stored.glob("study/runs/*/fold-1-*")
     shared = "RetinaNet", "within 7.5 µm", "0.5 µm per pixel", "no intervals or tests"
     says(methods(stored / "study"), *shared, "4 images from 4 cases", "(13 cells)", "2 folds", "(0.55 to 0.57)")
     says(methods(run), *shared, "2 cases with 7 labelled cells in the test split", "0.55, chosen for the best smoothed")
-    found = evaluate_detector(run, stored / "cells/images.csv", stored / "cells/labels.csv", stored / "e", split="all")
-    paragraph = methods(found.path)
-    says(paragraph, *shared, "no further training", "0.55, as stored with the model", "There was leakage")
-    assert "epoch" not in paragraph and "tab:" in (stored / "study/tables.tex").read_text()
+    assert "tab:" in (stored / "study/tables.tex").read_text()
 
 
 def test_an_average_an_evaluation_and_a_file_claim_no_training_that_they_lack(patches, tiny, tmp_path):

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import pandas as pd
-
-from histobench.cohort.patients import LEVELS, level_of
 from histobench.datasets.tasks import tasks
 from histobench.errors import counted
 from histobench.files.documents import read_yaml
@@ -14,6 +11,7 @@ from histobench.report.answers import quoted
 from histobench.report.methods import models
 from histobench.report.methods.citations import cite
 from histobench.report.methods.records import Records, every, file_name, intervals, software
+from histobench.report.run_parts import unit_of
 from histobench.runs.folder import RunFolder
 
 _SPLITS = {"train": "for training", "val": "for validation", "test": "for testing"}
@@ -23,13 +21,9 @@ NO_TEST = "There was no test split, so the figures are of validation, and optimi
 
 
 def group_noun(run: RunFolder) -> str:
-    """Call the groups patients, cases or slides only if a column of that name divides the patches as they do."""
-    table = read_own_table(run.patches_file, ["id"]) if run.patches_file.exists() else pd.DataFrame()
-    if "group" not in table:
-        return "patch"
-    parts = pd.factorize(table["group"])[0]
-    alike = (level_of(name) for name in table if (pd.factorize(table[name])[0] == parts).all())
-    return LEVELS[min((level for level in alike if level is not None), default=-1)][0]
+    """Return what intervals are over: "patient", "slide" or "group", or "patch" if there are no groups."""
+    table = read_own_table(run.patches_file, ["id"])
+    return unit_of(table) if "group" in table else "patch"
 
 
 def _size(facts: dict[str, Any], noun: str) -> str:

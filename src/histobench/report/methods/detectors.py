@@ -30,6 +30,11 @@ def _no_cases(images: pd.DataFrame) -> str:
     return "No case was named, so each image counted as one." * bool((images["case"] == images["image"]).all())
 
 
+def _filters(record: dict[str, Any]) -> str:
+    filters = record.get("filters", [])
+    return f"The labels were read with {every(map(quoted, filters))}." * bool(filters)
+
+
 def _protocol(run: Records) -> list[str]:
     """Say what was left unscored, and when a detection is right."""
     radius = run["radius"].replace("um", " µm").replace("px", " px")
@@ -83,6 +88,7 @@ def of_run(folder: RunFolder) -> list[str]:
     return [
         f"The data {file_name(run['data'])} held {every(sizes)}{_resolution(images)}.",
         f"The cells to find were those labelled {every(map(quoted, result.thresholds))}.",
+        _filters(record),
         _no_cases(images),
         _folds(record["folds"], record["settings"]["folds"]) if record.get("folds") else "",
         *(
@@ -117,6 +123,7 @@ def of_study(root: Path, manifest: dict[str, Any]) -> list[str]:
     return [
         f"The study used {_size(images)}{_resolution(images)}.",
         f"The cells to find were those labelled {quoted(manifest['label'])}, in {sets}.",
+        _filters(manifest),
         _no_cases(images),
         f"A detector was trained on each label set and scored against every set{cite('tupac')}, with the same "
         "splits and folds for all." * several,
