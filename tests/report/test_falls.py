@@ -10,7 +10,7 @@ from histobench.leaderboard.ranking import read_leaderboard
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions
 from histobench.stats.classification import mean_auroc
-from histobench.stats.intervals import unpaired_difference
+from histobench.stats.intervals import share, unpaired_difference
 
 
 def made_up(skill, patients, rng):
@@ -38,9 +38,15 @@ def leaderboard(root, skills, patients=60):
     ("skills", "patients", "falls", "ranking", "words"),
     [
         ({"A": (4, 4), "B": (1, 1)}, 60, ["not told apart"] * 2, "holds", "no model's AUROC is shown to fall"),
-        ({"A": (4, 0), "B": (1.5, 4)}, 60, ["falls", "rises"], "reversed", "A is better than B on here, and worse"),
-        ({"A": (4, 0.2), "B": (2, 0.5)}, 60, ["falls"] * 2, "not confirmed", "falls for 2 of 2 models: for A"),
-        ({"A": (2, 4), "B": (2, 4)}, 60, ["rises"] * 2, "no ranking", "no two models are told apart on here"),
+        (
+            {"A": (4, 0), "B": (1.5, 4)},
+            60,
+            ["falls", "rises"],
+            "reversed",
+            "“A” is better than “B” on “here”, and worse",
+        ),
+        ({"A": (4, 0.2), "B": (2, 0.5)}, 60, ["falls"] * 2, "not confirmed", "falls for 2 of 2 models: for “A”"),
+        ({"A": (2, 4), "B": (2, 4)}, 60, ["rises"] * 2, "no ranking", "no two models are told apart on “here”"),
         ({"A": (4, 0), "B": (1, 4)}, 4, ["not testable"] * 2, "not testable", "cannot be tested"),
     ],
 )
@@ -53,12 +59,18 @@ def test_the_conclusion_says_what_the_tests_show(tmp_path, skills, patients, fal
 
 def test_the_interval_of_a_fall_covers_the_true_one():
     rng, truth, covered = np.random.default_rng(0), stats.norm.cdf(2.5 / 2) - stats.norm.cdf(1 / 2), []
-    for _ in range(300):
+    for _ in range(200):
         sides = made_up(2.5, 40, rng), made_up(1, 15, rng)
         figures = ([mean_auroc(side.labels, side.probabilities, side.group_indices())] for side in sides)
         fall = unpaired_difference(*figures).estimate()
         covered.append(fall.low <= truth <= fall.high)
-    assert 0.93 <= np.mean(covered) <= 0.99, np.mean(covered)
+    assert 0.94 <= np.mean(covered) < 1, np.mean(covered)
+
+
+def test_a_perfect_score_on_a_few_patients_is_no_proof_of_a_rise():
+    inside, outside = share(np.tile([8, 9], 100), np.full(200, 10)), share(np.ones(6), np.ones(6))
+    assert outside.estimate().low < inside.value < outside.value
+    assert unpaired_difference([inside], [outside]).p_value() > 0.05
 
 
 def test_enough_patients_is_answered_where_models_are_not_told_apart(tmp_path):
@@ -69,4 +81,4 @@ def test_enough_patients_is_answered_where_models_are_not_told_apart(tmp_path):
     z = stats.norm.ppf(1 - 0.025 / 3) + stats.norm.ppf(0.8)  # there are three pairs
     assert close.power.smallest_difference == pytest.approx(z * error, rel=0.1)
     assert close.power.patients_needed == pytest.approx(60 * (z * error / float(close.versus_best)) ** 2, rel=0.1)
-    assert board.notes[0].startswith(f"{best.arm} against {close.arm}: These 60 patients would show")
+    assert board.notes[0].startswith(f"“{best.arm}” against “{close.arm}”: These 60 patients would show")

@@ -51,7 +51,7 @@ class DatasetBoard(
         if len(self.standings) < 2 or not (power := self.standings[1].power):
             return []
         said = power.notes(self.metric_name, "patient" if self._sizes["groups"] else "patch")
-        return [f"{self.standings[0].arm} against {self.standings[1].arm}: {text}" for text in said]
+        return [f"“{self.standings[0].arm}” against “{self.standings[1].arm}”: {text}" for text in said]
 
     @property
     def _sizes(self) -> dict[str, Any]:

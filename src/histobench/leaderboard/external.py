@@ -130,7 +130,7 @@ class ExternalBoard(
     @property
     def conclusion(self) -> str:
         """Say how far the models fall and whether their ranking survives, as far as the tests show."""
-        leak = f"{self.name} shares patients or patches with {self.dataset}, so it is not a true external test."
+        leak = f"“{self.name}” shares patients or patches with “{self.dataset}”, so it is not a true external test."
         parts = [
             _about_falls(self.name, self.falls, self.board.metric_name),
             _about_ranking(self),
@@ -160,41 +160,43 @@ class ExternalBoard(
 def _about_falls(name: str, falls: list[Fall], metric: str) -> str:
     tested = [fall for fall in falls if fall.verdict != Change.NOT_TESTABLE]
     if not tested:
-        return f"A fall in {metric} on {name} cannot be tested: each set needs {MIN_GROUPS} groups and two classes."
+        return f"A fall in {metric} on “{name}” cannot be tested: each set needs {MIN_GROUPS} groups and two classes."
     falling, rising = ([fall for fall in tested if fall.verdict == way] for way in (Change.FALLS, Change.RISES))
-    rises = f" It is higher there for {listing((fall.arm for fall in rising), 3)}." * bool(rising)
+    higher = listing((f"“{fall.arm}”" for fall in rising), 3)
+    rises = f" It is higher there for {higher}." * bool(rising)
     if not falling:
         most = max(tested, key=lambda fall: fall.fall.high or 0)
-        room = f", though that of {most.arm} may fall by up to {most.fall.high:.3f}" * ((most.fall.high or 0) > 0)
-        return f"On {name}, no model's {metric} is shown to fall{room}.{rises}"
+        room = f", though that of “{most.arm}” may fall by up to {most.fall.high:.3f}" * ((most.fall.high or 0) > 0)
+        return f"On “{name}”, no model's {metric} is shown to fall{room}.{rises}"
     most = max(falling, key=lambda fall: float(fall.fall))
     figures = f"from {most.internal:.3f} to {most.external:.3f}, by {most.fall}"
     if len(falling) == 1:
-        return f"On {name}, the {metric} of {most.arm} falls {figures}.{rises}"
-    return f"On {name}, the {metric} falls for {len(falling)} of {len(falls)} models: for {most.arm} {figures}.{rises}"
+        return f"On “{name}”, the {metric} of “{most.arm}” falls {figures}.{rises}"
+    share = f"{len(falling)} of {len(falls)} models"
+    return f"On “{name}”, the {metric} falls for {share}: for “{most.arm}” {figures}.{rises}"
 
 
 def _about_ranking(found: ExternalBoard) -> str:
     if not found.pairs:
         return ""
     shown = [pair for pair in found.pairs if pair.inside]
-    of_shown = f"{counted(len(shown), 'pair')} of models told apart on {found.dataset}"
+    of_shown = f"{counted(len(shown), 'pair')} of models told apart on “{found.dataset}”"
     if found.ranking == Ranking.NONE:
         outside = sum(pair.outside for pair in found.pairs)
-        there = f" On {found.name}, {outside} of {counted(len(found.pairs), 'pair')} can be." * bool(outside)
-        return f"There is no ranking to survive: no two models are told apart on {found.dataset}.{there}"
+        there = f" On “{found.name}”, {outside} of {counted(len(found.pairs), 'pair')} can be." * bool(outside)
+        return f"There is no ranking to survive: no two models are told apart on “{found.dataset}”.{there}"
     if found.ranking == Ranking.REVERSED:
         pair = next(pair for pair in shown if pair.reverses)
         return (
-            f"The ranking does not survive: {pair.first} is better than {pair.second} on {found.dataset}, "
-            f"and worse on {found.name}."
+            f"The ranking does not survive: “{pair.first}” is better than “{pair.second}” on “{found.dataset}”, "
+            f"and worse on “{found.name}”."
         )
     if found.ranking == Ranking.NOT_TESTABLE:
         return "Whether the ranking survives cannot be tested."
     if found.ranking == Ranking.HOLDS:
-        return f"The ranking holds: {found.name} shows the same order for the {of_shown}."
+        return f"The ranking holds: “{found.name}” shows the same order for the {of_shown}."
     return (
-        f"The ranking is neither confirmed nor overturned: {found.name} shows the same order for "
+        f"The ranking is neither confirmed nor overturned: “{found.name}” shows the same order for "
         f"{sum(pair.outside for pair in shown)} of the {of_shown}, and the opposite order for none."
     )
 

@@ -334,6 +334,7 @@ def unpaired_difference(first: Sequence[Figure], second: Sequence[Figure]) -> Fi
     one side is too small for an interval, so is the difference.
     """
     a, b = mean(first), mean(second)
+    a, b = _facing(a, b.value), _facing(b, a.value)
     apart = replace(a, deviations=np.pad(a.deviations, (0, b.n_groups))) - replace(
         b, deviations=np.pad(b.deviations, (a.n_groups, 0))
     )
@@ -343,6 +344,20 @@ def unpaired_difference(first: Sequence[Figure], second: Sequence[Figure]) -> Fi
         deviations=apart.deviations if smaller.n_groups >= MIN_GROUPS else smaller.deviations,
         seed_terms=_seed_terms([one.value - other.value for one, other in zip(first, second, strict=True)]),
     )
+
+
+def _facing(figure: Figure, other: float) -> Figure:
+    """Enlarge a figure's error to that which its own interval shows on the side of `other`.
+
+    Near an end of its span, a small sample looks surer than it is, and at the very end it shows no error at all.
+    """
+    if math.isnan(figure.value + other) or figure.n_groups < MIN_GROUPS or figure.unknown_sd:
+        return figure
+    reach = figure._reaches()[other > figure.value]
+    if figure.is_constant:
+        return replace(figure, unknown_sd=reach / _t(math.inf))
+    symmetric = math.sqrt(figure.variance) * _t(figure._freedom())
+    return replace(figure, deviations=figure.deviations * max(1.0, reach / symmetric))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
