@@ -145,7 +145,7 @@ FLAGS = {
     ],
     "detect study": [
         *(*_EVERYWHERE, *_MODEL, *_CELLS, "--folds 3", "--ray auto", "--devices cpu", ("--format coco", REFUSED)),
-        "--set min_score=0.01",
+        *("--set min_score=0.01", "--allow-leakage"),
         ("--offsets {d}/offsets.csv", ALLOWS, LINES["detect study"].replace("cells/labels", "on-tiles")),
     ],
 }

@@ -6,10 +6,13 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
-from histobench import InputError, LabelSet, run_study, write_report
-from histobench.detect.folds import assign_folds
+from histobench import InputError, LabelSet, RunFailed, run_study, write_report
+from histobench.detect.config import make_config
+from histobench.detect.data import read_data
+from histobench.detect.folds import assign_folds, in_folds
 from histobench.labels.alignment import Distance
 from histobench.labels.second_look import second_look
+from histobench.sweep.dispatch import Place
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +104,23 @@ def test_without_test_cases_the_table_is_out_of_fold(cells, small, tmp_path):
     assert (result.cross_table.tp, result.cross_table.fp) == tuple(
         sum(getattr(r.test, n) for r in runs) for n in ("tp", "fp")
     )
+
+
+@pytest.mark.parametrize("folds", [3, "scanner"])
+def test_a_study_has_the_folds_of_detect_train(cells, small, tmp_path, monkeypatch, folds):
+    images, jobs = pd.read_csv(cells / "images.csv").drop(columns="split"), []
+    images.assign(file=[cells / name for name in images["image"]], scanner=list("ABC") * 4).to_csv(
+        tmp_path / "i.csv", index=False
+    )
+    monkeypatch.setattr(Place, "carry_out", lambda _, to_do, *__: jobs.extend(to_do))
+    with pytest.raises(RunFailed):
+        run_study(tmp_path / "i.csv", [cells / "labels.csv"], tmp_path / "s", folds=folds, **small)
+    config = make_config("fast", small | {"data": str(tmp_path / "i.csv"), "labels": str(cells / "labels.csv")})
+    parts = in_folds(read_data(config), folds, allow_leakage=False).folds.values()
+    assert len(jobs) == 3 and [job.data_fingerprint for job in jobs] == [part.fingerprint for part in parts]
+    (tmp_path / "r.yaml").write_text("folds: 5")
+    with pytest.raises(InputError, match="Take folds out of"):
+        run_study(tmp_path / "i.csv", [cells / "labels.csv"], tmp_path / "s", recipe=tmp_path / "r.yaml", **small)
 
 
 def test_the_papers_folds_are_read(real_data):

@@ -39,6 +39,7 @@ def test_any_name_compiles_in_a_caption_a_header_a_cell_and_a_note(tmp_path, pre
 
 def test_the_tables_of_a_leaderboard_and_of_a_run_compile(tmp_path, classifier, without_pages):
     table = classifier.predictions().replace({"tumour": NAMES[0]}).rename(columns={"prob_tumour": f"prob_{NAMES[0]}"})
+    table.attrs.clear()
     write_report(dict.fromkeys(NAMES, table), out=tmp_path / "board")
     write_report(table, out=tmp_path / "one")
     log, labels = compiled(tmp_path, r"\input{board/leaderboard} \input{one/tables}", r"\usepackage{lmodern}")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from histobench import average_runs, evaluate, train, write_report
+from histobench import average_runs, evaluate, evaluate_detector, train, write_report
 from histobench.report.methods.leaderboards import _once_each
 
 pytestmark = pytest.mark.usefixtures("without_pages")
@@ -59,12 +59,15 @@ def test_the_paragraph_follows_the_record(stored):
     assert not re.search("secret|AdamW|Tellez|in more than one split", paragraph)
 
 
-def test_a_study_and_a_detector_are_described(stored):
+def test_a_study_a_detector_and_its_evaluation_are_described(stored):
     (run,) = stored.glob("study/runs/*/fold-1-*")
     shared = "RetinaNet", "within 7.5 µm", "0.5 µm per pixel", "no intervals or tests"
     says(methods(stored / "study"), *shared, "4 images from 4 cases", "(13 cells)", "2 folds", "(0.55 to 0.57)")
     says(methods(run), *shared, "2 cases with 7 labelled cells in the test split", "0.55, chosen for the best smoothed")
-    assert "tab:" in (stored / "study/tables.tex").read_text()
+    found = evaluate_detector(run, stored / "cells/images.csv", stored / "cells/labels.csv", stored / "e", split="all")
+    paragraph = methods(found.path)
+    says(paragraph, *shared, "no further training", "0.55, as stored with the model", "There was leakage")
+    assert "epoch" not in paragraph and "tab:" in (stored / "study/tables.tex").read_text()
 
 
 def test_an_average_an_evaluation_and_a_file_claim_no_training_that_they_lack(patches, tiny, tmp_path):

@@ -68,7 +68,7 @@ def test_a_leaderboard_knows_the_settings_that_came_later(stored):
 
 def test_a_study_is_not_trained_again(stored, jobs):
     runs = sorted(stored.glob("study/runs/*/*"))
-    settings = {key: value for key, value in asked(runs[0]).items() if key != "min_score"}
+    settings = {key: value for key, value in asked(runs[0]).items() if key not in ("min_score", "context_px")}
     result = run_study(
         stored / "cells/images.csv", [stored / "cells/labels.csv"], stored / "study", folds=2, **settings
     )

@@ -41,6 +41,7 @@ Images = Annotated[Path, typer.Argument(metavar="IMAGES.csv", help="An image tab
 Recipe = Annotated[str, typer.Option(help="fast, nuclei, tupac or a YAML file.")]
 Model = Annotated[str | None, typer.Option(help="A timm backbone. Default: resnet18.")]
 Weights = Annotated[str | None, typer.Option(help="imagenet (default), none, a timm tag, ssl-ciga, a file or a URL.")]
+AllowLeakage = Annotated[bool, typer.Option("--allow-leakage", help="Run although splits share cases.")]
 Label = Annotated[str | None, typer.Option(help="The class to find. By default mitosis, or the only class.")]
 Labels = Annotated[Path, typer.Option(metavar="SRC", help="Point labels, in any label format.")]
 Ignore = Annotated[
@@ -148,7 +149,7 @@ def train(
     regions: Regions = None,
     region_classes: RegionClasses = None,
     folds: Folds = None,
-    allow_leakage: Annotated[bool, typer.Option("--allow-leakage", help="Run although splits share cases.")] = False,
+    allow_leakage: AllowLeakage = False,
     assignments: SetValues = None,
     mpp: Mpp = None,
     format: Format = None,
@@ -283,6 +284,7 @@ def study(
     columns: Columns = None,
     ray: Ray = None,
     devices: Devices = None,
+    allow_leakage: AllowLeakage = False,
     as_json: AsJson = False,
 ) -> None:
     """Train on each label set, score against each, and list labels worth a second look. The same command resumes."""
@@ -294,6 +296,7 @@ def study(
         epochs=epochs,
         label=label,
         mpp=mpp,
+        allow_leakage=allow_leakage,
         columns=mapping("--column", columns) or None,
     )
     reading = Reading(map=renames, images=images, offsets=offsets, column=columns)

@@ -1,6 +1,7 @@
 """A leaderboard's tables: as text for the page, the terminal, Markdown and LaTeX, and as numbers for CSV."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def _table(title: str, standings: list[Standing], columns: dict[str, Callable[[S
 def heading(board: DatasetBoard) -> str:
     facts = board.audit["splits"][board.split]
     groups = f" from {counted(facts['groups'], 'group')}" if facts["groups"] else ""
-    part = "" if board.split == "all" else f"{board.split} split, "
+    part = "out of fold, " if board.folds else "" if board.split == "all" else f"{board.split} split, "
     return f"{board.name}: {part}{counted(facts['n'], 'patch')}{groups}"
 
 
@@ -220,7 +221,12 @@ def problem_table(board: Leaderboard) -> TextTable | None:
 def all_tables(board: Leaderboard) -> list[TextTable]:
     kinds = (scores_table, operating_point_table, comparison_table, folds_table, agreement_table)
     per_dataset = [table(dataset) for dataset in board.datasets for table in kinds]
-    external = [table for one in board.external for table in (external_table(one), operating_point_table(one.board))]
+    external: list[TextTable | None] = []
+    for one in board.external:
+        external += [
+            external_table(one),
+            operating_point_table(replace(one.board, name=f"{one.dataset} tested on {one.name}")),
+        ]
     return list(filter(None, [*per_dataset, *external, rank_table(board), gain_table(board), problem_table(board)]))
 
 

@@ -15,6 +15,7 @@ from histobench.labels.comparison import LabelComparison, compare_labels
 from histobench.labels.cross_table import DetectionScores
 from histobench.labels.model import LabelSet
 from histobench.labels.second_look import DOUBTED, UNLABELLED, cell_scores, second_look
+from histobench.notes import Alert
 from histobench.results import Result
 from histobench.runs.detector import DetectorResult, scored, stored_images, stored_points
 
@@ -47,7 +48,8 @@ class StudyResult(
 
     @property
     def notes(self) -> list[str]:
-        return self.manifest["notes"] + self.cross_table.notes
+        own = [Alert(note) if note.startswith("Leakage") else note for note in self.manifest["notes"]]
+        return own + self.cross_table.notes
 
     @cached_property
     def images(self) -> pd.DataFrame:

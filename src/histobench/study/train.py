@@ -69,11 +69,13 @@ def run_study(
         return DetectorConfig.checked({"min_score": 0} | values)  # by default, the lowest scores are kept too
 
     config = configured(recipes_as_begun(root, RECIPES, lambda then: [configured(then)], but_for=("label", "columns")))
+    if config.folds is not None:
+        raise InputError(f"A study's folds are given with --folds. Take folds out of {recipe}.")
     check_config(config.model_copy(update={"device": "cpu"}) if ray else config)
     note_unused([config], RECIPES, settings, place)
     sets, label = _label_sets(config, labels)
     first = next(iter(sets.values()))
-    tables = dict(_splits(first, label, folds))
+    tables = dict(_splits(first, label, folds, allow_leakage=config.allow_leakage))
     build_detector(config)  # fetches the weights, and shows a faulty model before any run begins
     label_files = {name: _store(root, slug(name), found.points.drop(columns="score")) for name, found in sets.items()}
     jobs: list[Job] = []
@@ -107,6 +109,8 @@ def run_study(
         raise RunFailed(f"{counted(len(failed), 'run')} failed: {listing(failed, 3)}. The same command tries again.")
     every_image = first.images[["case", "split", "mpp", "width", "height", "file"]].reset_index(names="image")
     notes = [f"{name}: {note}" for name, found in sets.items() for note in found.notes]
+    cautions = (note for run in runs for note in RunFolder(root / str(run["folder"])).record().get("cautions", []))
+    notes += dict.fromkeys(note for note in cautions if note.startswith("Leakage"))
     if config.min_score:
         notes.append(f"With min_score {config.min_score:g}, a cell's score of that or less is shown as 0.")
     manifest = {
@@ -115,6 +119,7 @@ def run_study(
         "radius": config.radius,
         "images": _store(root, "images", every_image).relative_to(root),
         "label_sets": {name: file.relative_to(root) for name, file in label_files.items()},
+        "folds": folds if isinstance(folds, int) else Path(folds).name,
         "runs": runs,
         "notes": notes,
         "filters": filters_of(list(sets.values())),
@@ -141,13 +146,15 @@ def _label_sets(config: DetectorConfig, sources: Sequence[Source]) -> tuple[dict
     return dict(zip(names, sets, strict=True)), classes.pop()
 
 
-def _splits(labels: LabelSet, label: str, folds: int | str | Path) -> Iterator[tuple[str | None, pd.DataFrame]]:
+def _splits(
+    labels: LabelSet, label: str, folds: int | str | Path, *, allow_leakage: bool
+) -> Iterator[tuple[str | None, pd.DataFrame]]:
     """The image table of the main run, if there are test cases, and of each fold. All label sets share them."""
     is_test = labels.images["split"] == "test"
     if is_test.any():
         yield None, with_validation(labels, label).images
     pool = labels.on_images(labels.images.index[~is_test])
-    yield from fold_tables(pool, label, folds).items()
+    yield from fold_tables(pool, label, folds, allow_leakage=allow_leakage).items()
 
 
 def _store(root: Path, stem: str, table: pd.DataFrame) -> Path:

@@ -46,7 +46,7 @@ def recipes_as_begun(
     def key(settings: Mapping[str, Any]) -> str:
         return json.dumps({name: value for name, value in settings.items() if name not in but_for}, sort_keys=True)
 
-    if not (stored := _by_release(root)):
+    if not (stored := _by_release(root, recipes)):
         return {}
     kinds = {config.recipe: type(config) for config in plan({})}
     earlier: dict[str, dict[str, Any]] = {}
@@ -67,13 +67,14 @@ def recipes_as_begun(
     return earlier
 
 
-def _by_release(root: Path) -> dict[tuple[str, frozenset[str]], list[RunFolder]]:
-    """Sort the stored runs by their recipe, and by which settings there were when they began."""
+def _by_release(root: Path, recipes: Recipes) -> dict[tuple[str, str], list[RunFolder]]:
+    """Sort the stored runs by their recipe, by which settings there were, and by their values of the gained ones."""
     found = defaultdict(list)
     for file in sorted(root.glob("runs/*/*/run.json")):
         try:
             settings = RunFolder(file.parent).record().get("settings", {})
         except InputError:  # a damaged run, which the report shows as failed
             continue
-        found[str(settings.get("recipe")), frozenset(settings)].append(RunFolder(file.parent))
+        release = json.dumps([sorted(settings), [settings.get(name) for name in recipes.gained]])
+        found[str(settings.get("recipe")), release].append(RunFolder(file.parent))
     return found

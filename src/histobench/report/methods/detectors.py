@@ -1,5 +1,6 @@
 """The methods of a detector's run or evaluation, and of a cross-label study."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,11 @@ def _no_cases(images: pd.DataFrame) -> str:
 def _filters(record: dict[str, Any]) -> str:
     filters = record.get("filters", [])
     return f"The labels were read with {every(map(quoted, filters))}." * bool(filters)
+
+
+def _leakage(notes: list[str]) -> list[str]:
+    leaks = (note.removeprefix("Leakage: ") for note in notes if note.startswith("Leakage: "))
+    return [f"There was leakage: {re.sub('.+(?= was trained or chosen on)', 'the model', leak)}" for leak in leaks]
 
 
 def _protocol(run: Records) -> list[str]:
@@ -91,11 +97,7 @@ def of_run(folder: RunFolder) -> list[str]:
         _filters(record),
         _no_cases(images),
         _folds(record["folds"], record["settings"]["folds"]) if record.get("folds") else "",
-        *(
-            f"There was leakage: {note.partition(': ')[2]}"
-            for note in record.get("cautions", [])
-            if note.startswith("Leakage")
-        ),
+        *_leakage(record.get("cautions", [])),
         SYNTHETIC * record["synthetic"],
         *model,
         _threshold(result, run),
@@ -130,6 +132,7 @@ def of_study(root: Path, manifest: dict[str, Any]) -> list[str]:
         f"The test split, {_size(test)}, was in no fold, and was predicted by detectors trained on the other cases."
         * bool(len(test)),
         _folds(folds, manifest.get("folds")),
+        *_leakage(manifest["notes"]),
         SYNTHETIC * run.records[0]["synthetic"],
         *models.detector(run),
         models.seeds(run),

@@ -8,7 +8,7 @@ import re
 
 from histobench.report.answers import quoted
 from histobench.report.methods.citations import cite
-from histobench.report.methods.records import Records, every, file_name
+from histobench.report.methods.records import Records, every, file_name, span
 
 _OPTIMISERS = {"adamw": f"AdamW{cite('adamw')}", "adam": "Adam", "sgd": "SGD"}
 _POOLING = {"cls": "its class token", "mean": "its mean token", "cls+mean": "its class token and its mean token"}
@@ -138,10 +138,14 @@ def classifier(run: Records) -> list[str]:
 
 
 def _heads(run: Records) -> list[str]:
-    penalty = "an L2 penalty" + f" of {run.fact('penalty')}" * bool(run.fact("penalty"))
-    chosen = ", chosen by validation log loss" * (len(run["penalties"]) > 1)
-    knn = f"The kNN figures are of the {run.fact('neighbours')} nearest training patches by cosine."
-    linear = f"A logistic regression was fitted to the standardised embeddings, with {penalty}{chosen}."
+    def value(key: str, grid: str, by: str) -> str:
+        """Give the chosen value for one run. Several runs choose their own, so for them only the choices are given."""
+        own = f"{run.fact(key)}, " * (len(run.parts) == 1 and bool(run.fact(key)))
+        return span(run[grid]) if len(run[grid]) == 1 else f"{own}chosen from {span(run[grid])} by validation {by}"
+
+    penalty = value("penalty", "penalties", "log loss")
+    linear = f"A logistic regression was fitted to the standardised embeddings, and its L2 penalty was {penalty}."
+    knn = f"The k of the nearest-neighbour figures was {value('neighbours', 'neighbours', 'Brier score')}."
     return [linear, knn * bool(run.fact("neighbours")), "", ""]
 
 
