@@ -10,7 +10,8 @@ from histobench.leaderboard.gather import Sources, folder_to_report
 from histobench.report.classifier import write_run_report
 from histobench.report.detector import write_detector_report
 from histobench.report.leaderboard import Report, write_leaderboard
-from histobench.report.paper import write_for_paper
+from histobench.report.methods.predictions import of_predictions
+from histobench.report.paper import write_for_paper, write_methods
 from histobench.report.predictions import write_predictions_report
 from histobench.report.robustness import write_robustness_report
 from histobench.runs.classifier import RunResult
@@ -87,7 +88,9 @@ def write_report(
         write_for_paper(found := write_robustness_report(tested, figure_files=True))
         return Report(found.report)
     if (root / "batch.json").exists():
-        return Report(write_predictions_report(root))
+        page = write_predictions_report(root)
+        write_methods(root, of_predictions(root))
+        return Report(page)
     if (root / STUDY).exists():
         return Report(write_study_report(StudyResult(root), figure_files=True))
     return write_leaderboard(root, rank_by, figure_files=True)

@@ -70,6 +70,13 @@ def test_a_study_a_detector_and_its_evaluation_are_described(stored):
     assert "epoch" not in paragraph and "tab:" in (stored / "study/tables.tex").read_text()
 
 
+def test_folders_of_predictions_are_described(stored, monkeypatch):
+    monkeypatch.setattr("histobench.stored.write_predictions_report", lambda folder: folder / "report.html")
+    says(methods(stored / "map"), "applied to 1 slide.", "patches of 64 px", "at least 50% tissue", "4 orientations")
+    says(methods(stored / "classified"), "applied to 10 patches.", "“normal” and “tumour”")
+    says(methods(stored / "counted"), "1 image", "a score above 0.", "square of 0.001 mm²")
+
+
 def test_an_average_an_evaluation_and_a_file_claim_no_training_that_they_lack(patches, tiny, tmp_path):
     probes = [
         train(patches, tmp_path / f"runs/{n}", recipe="probe", seed=n, label_fraction=0.5, **tiny) for n in (1, 2)

@@ -43,9 +43,10 @@ def _leakage(notes: list[str]) -> list[str]:
 
 def _protocol(run: Records) -> list[str]:
     """Say what was left unscored, and when a detection is right."""
+    classes = f" as {every(map(quoted, run['region_classes'] or []))}" * bool(run["region_classes"])
     radius = run["radius"].replace("um", " µm").replace("px", " px")
     return [
-        f"Only the regions outlined in {file_name(run['regions'])} were used." * bool(run["regions"]),
+        f"Only the regions outlined in {file_name(run['regions'])}{classes} were used." * bool(run["regions"]),
         f"Cells labelled {every(map(quoted, run['ignore'] or []))} counted neither as cells nor as background."
         * bool(run["ignore"]),
         f"Detections were matched one to one to labels within {' '.join(radius.split())}.",
