@@ -16,6 +16,7 @@ from histobench.files.conventions import distinct_names
 from histobench.files.frames import Frame, Place, TableSource
 from histobench.leaderboard.entries import (
     MANIFEST,
+    Entry,
     Manifest,
     entries_of,
     find_manifest,
@@ -209,7 +210,8 @@ def _gather(root: Path, folders: list[_Source], files: list[tuple[str, TableSour
     if taken := sorted({name for name, _ in files} & {entry.arm for entry in manifest.runs}):
         raise InputError(f"A run and a file of predictions are both called {listing(taken)}. Give each its own name.")
     imported = reader.beside(files, list(references.values())) if folders else reader.among_themselves(files)
-    entries, seeds = [], Counter[str]()
+    entries: list[Entry] = []
+    seeds = Counter[str]()
     for one in imported:
         dataset = one.reference.name if folders else "Predictions"
         entries.append(one.entry(dataset, seeds[one.name], f"imported/{len(entries) + 1}-{one.digest[:10]}"))

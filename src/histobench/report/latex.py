@@ -54,7 +54,7 @@ _KNOWN |= {character: rf"\ensuremath{{{command}}}" for character, command in _MA
 def _character(character: str) -> str:
     if character in _KNOWN or " " <= character <= "~":
         return _KNOWN.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if marks and letter.isascii() and letter.isalpha() and set(marks) <= set(_ACCENTS):
         for mark in marks:
             dotless = "\\" * (letter in ("i", "j") and mark not in _BELOW)

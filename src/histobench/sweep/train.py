@@ -33,7 +33,7 @@ class SweepResult(Result, keys="**report runs evaluations"):
 
     runs: list[dict[str, Any]]
     report: Report
-    evaluations: list[dict[str, Any]] = field(default_factory=list)
+    evaluations: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
 
     @property
     def failed(self) -> list[dict[str, Any]]:
@@ -149,7 +149,8 @@ def _evaluate(
 def _of_other_datasets(left_out: list[PlannedRun], earlier: Manifest) -> Manifest:
     """Return the prediction files and external sets of datasets that `only` leaves out, if they are still planned."""
     datasets = {run.dataset: run for run in left_out}
-    keys = {(name, addition_key(one)) for name, run in datasets.items() for one in (*run.external, *run.predictions)}
+    keys = {(name, addition_key(one)) for name, run in datasets.items() for one in run.external}
+    keys |= {(name, addition_key(one)) for name, run in datasets.items() for one in run.predictions}
     return Manifest(
         [entry for entry in earlier.runs if entry.imported and (entry.dataset, entry.key) in keys],
         [entry for entry in earlier.external if (entry.dataset, entry.key) in keys],
