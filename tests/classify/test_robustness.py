@@ -3,10 +3,14 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
+import yaml
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from histobench import InputError, open_run, robustness, train, write_report
+from histobench import InputError, evaluate, open_run, robustness, train, write_report
+from histobench.classify.champkit import CHECKPOINT
 
 PROBE = {"recipe": "probe", "model": "test_resnet", "weights": "none", "img_size": 32, "device": "cpu"}
 TINTS = np.array([[25, 0, -25], [-25, 0, 25]])
@@ -136,3 +140,11 @@ def test_a_folder_of_anything_else_is_left_alone(found, run):
         robustness(run, split="train", out=found.report.parent)
     with pytest.raises(InputError, match="holds other files"):
         robustness(run, out=run.path)
+
+
+def test_a_champkit_run_is_tested_on_its_test_split_alone(patches, tmp_path, quick):
+    options = {"model": "test_resnet", "data_dir": str(patches), "img_size": 32, "num_classes": 2}
+    (tmp_path / "args.yaml").write_text(yaml.safe_dump(options))
+    torch.save({"state_dict": timm.create_model("test_resnet", num_classes=2).state_dict()}, tmp_path / CHECKPOINT)
+    found, scores = robustness(tmp_path), evaluate(tmp_path)
+    assert (found.n, found.unshifted["auroc"].value) == (24, scores.auroc.value)

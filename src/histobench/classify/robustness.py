@@ -206,7 +206,8 @@ def _measure(test: _Test, max_patches: int, world: World) -> tuple[pd.DataFrame,
             f"The scores are of {len(shifted):,} of the {counted(len(test.rows), 'patch')}, drawn evenly from the "
             "classes. --max-patches takes more."
         )
-    predictions, site_parts, features, uncalled = [], [], None, False
+    predictions: list[pd.DataFrame] = []
+    site_parts, features, uncalled = [], None, False
     for classifier, own in test.models():
         classifier.move_to(world.device)
         uncalled |= classifier.operating_point is None

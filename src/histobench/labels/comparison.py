@@ -321,7 +321,7 @@ def compare_aligned(
     aligned: Aligned, label: str, radius: Distance, grading: Grading | None, models: Sequence[LabelSet] = ()
 ) -> LabelComparison:
     """Compare two aligned sets. `models` are detections of the class, on the same images."""
-    notes = []
+    notes: list[str] = []
     one, other = (_Side(labels, label, radius.unit) for labels in aligned.sets)
     pairs = match_points(one.at[one.own], other.at[other.own], radius.value)
     only_a, only_b = (

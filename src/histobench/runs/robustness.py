@@ -128,11 +128,21 @@ class Robustness(Result, keys="* -facts sentence", rows="shifts"):
             )
         if not (lows := [one[2].change.low for one in every if one[2].change.low is not None]):
             return "the patients or classes are too few to test the effect of any shift"
-        possible = f", though a fall of up to {-min(lows):.2f} is not ruled out" * (min(lows) < -MIN_FALL)
-        return f"no shift was shown to lower its score by {MIN_FALL} or more{possible}"
+        if min(lows) > -MIN_FALL:
+            return f"no shift lowers its score by more than {MIN_FALL}"
+        return f"no shift was shown to lower its score, though {_doubt(every, -min(lows))}"
 
     def _remarks(self) -> list[str]:
         return [self.sentence, *super()._remarks()]
+
+
+def _doubt(every: list[tuple[Shifted, str, Change]], largest_possible: float) -> str:
+    """Say what is left open where no fall was shown."""
+    row, key, worst = min(every, key=lambda one: one[2].change.value or 0)
+    if float(worst.change) > -MIN_FALL:
+        return f"a fall of up to {largest_possible:.2f} is not ruled out"
+    fall = f"from {worst.unshifted:.2f} to {worst.value:.2f}"
+    return f"the fall in {METRICS[key]} {fall} with {row.description} may be real"
 
 
 class RobustnessFolder:

@@ -241,7 +241,7 @@ def score_predictions(predictions: Predictions) -> Scores:
     groups, matrix = predictions.group_indices(), classification.confusion(labels, probabilities)
     by_class = classification.class_figures(labels, probabilities, groups)
     figures = figures_of(predictions, by_class)
-    estimates = {key: figure.estimate(why_undefined(predictions)) for key, figure in figures.items()}
+    estimates: dict[str, Any] = {key: figure.estimate(why_undefined(predictions)) for key, figure in figures.items()}
     notes = interval_notes(predictions, {METRIC_NAMES[key]: figure for key, figure in figures.items()})
     calibration = classification.calibration_error(labels, probabilities, groups)
     assert calibration.value is not None
