@@ -122,7 +122,7 @@ def run_sweep(
         outcomes.append(run.to_dict() | outcome | {"skipped": str(run) not in started})
     finished = [(run, folders[str(run)]) for run in mine if state_of(folders[str(run)])[0] == "finished"]
     evaluations = _evaluate(finished, external, place, root)
-    return SweepResult(outcomes, write_leaderboard(Path(out)), evaluations)
+    return SweepResult(outcomes, write_leaderboard(Path(out)), evaluations=evaluations)
 
 
 def _evaluate(
