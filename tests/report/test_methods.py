@@ -96,3 +96,4 @@ def test_a_sentence_names_the_models_and_datasets_that_it_is_for():
     rows = {("x", "A"): ["All.", "One.", "Here."], ("x", "B"): ["All.", "", "Here."]}
     rows |= {("y", "A"): ["All.", "One.", "Odd."], ("y", "B"): ["All.", "", ""]}
     assert _once_each(rows) == ["All.", "For “A”, one.", "On “x”, here.", "For “A” on “y”, odd."]
+    assert _once_each({("x", "A"): ["One.", "Two."], ("x", "B"): []}) == ["For “A”, one; two."]

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -103,6 +104,15 @@ def test_a_sweep_that_broke_between_folds_trains_only_the_rest(spec, finished, t
     assert first.stat().st_mtime_ns == written and trained[2:] == [("1", True), ("2", False)]
     again, whole = (Path(one["folder"], "predictions/test.csv").read_bytes() for one in (run, finished.runs[1]))
     assert again == whole
+
+
+def test_a_lost_evaluation_of_a_fold_is_made_again_in_a_worker(spec, root):
+    lost = next(root.glob("runs/*/*/folds/2/evaluations/there-*/predictions/all.csv"))
+    before = pd.read_csv(lost)
+    shutil.rmtree(lost.parents[1])
+    result = run_sweep(spec, root, devices=["cpu"])
+    assert not result.failed and sorted(one["skipped"] for one in result.evaluations) == [False, True, True, True]
+    pd.testing.assert_frame_equal(pd.read_csv(lost), before, atol=1e-5)
 
 
 def test_a_leaderboard_is_ranked_and_tested_by_the_figure_that_is_asked_for(cli, spec, root):

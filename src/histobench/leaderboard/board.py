@@ -111,9 +111,9 @@ def _fold_notes(standings: list[Standing], metric: str) -> list[str]:
         return []
     notes: list[str] = [
         Caveat(
-            f"The figures are pooled over {counted(len(folds), 'fold')}, the same for every model: each patch is "
-            "predicted by the model that did not see its fold. Intervals and tests allow for other test patients, and "
-            "not for other training data."
+            f"The figures are pooled over {counted(len(folds), 'fold')}, the same for every model trained here: each "
+            "patch is predicted by the model that did not see its fold. Intervals and tests allow for other test "
+            "patients, and not for other training data."
         )
     ]
     apart = []
@@ -136,7 +136,8 @@ def _import_notes(standings: list[Standing]) -> list[str]:
     names = "; ".join(standing.arm for standing in imported)
     notes = [f"Made elsewhere, so it cannot be checked that training left these patients out: {names}."]
     if lacking := [s.arm for s in imported if not s.operating_point and any(o.operating_point for o in standings)]:
-        notes.append(f"No operating point, which takes labelled val rows in the file: {'; '.join(lacking)}.")
+        why = "each fold's validation predictions" if standings[0].folds else "labelled val rows in the file"
+        notes.append(f"No operating point, which takes {why}: {'; '.join(lacking)}.")
     notes += [note for s in imported for run in s.runs for note in about(s.arm, run.record.get("notes", []))]
     return list(dict.fromkeys(notes))
 

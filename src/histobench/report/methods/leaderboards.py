@@ -22,7 +22,7 @@ Row = tuple[str, str]
 
 def _once_each(sentences: Mapping[Row, list[str]]) -> list[str]:
     """Say each sentence once, topic by topic. One that does not hold for all rows names those that it is for."""
-    everything, said = list(sentences), []
+    everything, said, before = list(sentences), list[str](), ""
     for topic in zip_longest(*sentences.values()):
         holders: dict[str, list[Row]] = defaultdict(list)
         for row, sentence in zip(sentences, topic, strict=True):
@@ -31,7 +31,11 @@ def _once_each(sentences: Mapping[Row, list[str]]) -> list[str]:
         for sentence, own in holders.items():
             whom = _whom(own, everything)
             first = sentence[0] if sentence.startswith("F1") else sentence[0].lower()
-            said.append(f"{whom}, {first}{sentence[1:]}" if whom else sentence)
+            if whom and whom == before:
+                said[-1] = f"{said[-1][:-1]}; {first}{sentence[1:]}"
+            else:
+                said.append(f"{whom}, {first}{sentence[1:]}" if whom else sentence)
+            before = whom
     return said
 
 

@@ -41,7 +41,9 @@ def _weights(run: Records) -> str:
         return "the pretrained weights that come with that name"
     if weights == "ssl-ciga":
         return f"self-supervised weights{cite('ciga')}"
-    return f"the weights {file_name(weights)}" + (f" (SHA-256 {digests[0][:12]})" if digests else "")
+    if digests:
+        return f"the weights {file_name(weights)} (SHA-256 {digests[0][:12]})"
+    return f"the {'' if '/' in weights else 'pretrained '}weights {file_name(weights)}"
 
 
 def _recipe(run: Records) -> str:
