@@ -14,6 +14,11 @@ from histobench._version import __version__
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# PyTorch's threads would spin for milliseconds while they wait for one that another program has pushed off its core.
+# Now they spin only about as long as it takes to go from one layer to the next. OpenMP reads this when it is loaded.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")  # Intel's and LLVM's, on Windows and macOS
 
 _PUBLIC = {
     alias.name: line.module.removeprefix("histobench.")
