@@ -24,6 +24,7 @@ from histobench.stats.classification import softmax
 from histobench.stats.intervals import Floats
 from histobench.training.augment import VIEWS, orient
 from histobench.training.loading import load_batches
+from histobench.training.memory import reusing_memory_of
 
 AXES = {name: {0: "batch"} for name in (INPUT, "logits", "probabilities")}
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1_200_000, 6_400_000
@@ -183,7 +184,7 @@ class Predictor:
 
     def _logits(self, patches: Iterator[Rgb]) -> Iterator[NDArray[np.float32]]:
         if (first := next(patches, None)) is None:  # converting takes seconds; reading goes on meanwhile
-            return iter(())
+            return
         patches = chain([first], patches)
         (network, at_once), preprocessing = self._network, self.classifier.preprocessing
         room = _CPU_BATCH_PIXELS if self._device.type == "cpu" else _GPU_BATCH_PIXELS
@@ -193,7 +194,8 @@ class Predictor:
             return network(torch.from_numpy(np.stack(batch)).to(self._device))[0].cpu().numpy().copy()
 
         batches = iter(lambda: list(islice(patches, size)), [])
-        return map(run, batches) if at_once == 1 else work_ahead(run, batches, at_once)
+        with reusing_memory_of(network):
+            yield from map(run, batches) if at_once == 1 else work_ahead(run, batches, at_once)
 
     def probabilities(self, patches: Iterable[Rgb], *, what: str, total: int) -> Floats:
         """Return the class probabilities of patches that have already been through `Preprocessing.fit`."""

@@ -1,5 +1,9 @@
 """`histobench predict`, `detect predict` and `export`."""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +43,20 @@ Devices = Annotated[
 ]
 
 
+@contextmanager
+def _importing_pytorch() -> Iterator[None]:
+    """Pause the garbage collector, which otherwise takes a quarter of the time of these imports and frees nothing."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @app.command()
 def predict(
     run: Run,
@@ -74,7 +92,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify patches, or map whole slides. The same command resumes. Exits with 1 if some could not be read."""
-    from histobench.classify.predict import predict
+    with _importing_pytorch():
+        from histobench.classify.predict import predict
 
     found = predict(
         run,
@@ -143,7 +162,8 @@ def detect_predict(
     as_json: AsJson = False,
 ) -> None:
     """Find the cells in images, and each slide's hot spot. The same command resumes. Exits with 1 if some fail."""
-    from histobench.detect.predict import detect_cells
+    with _importing_pytorch():
+        from histobench.detect.predict import detect_cells
 
     found = detect_cells(
         run,

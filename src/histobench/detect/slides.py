@@ -29,6 +29,7 @@ from histobench.report.maps import write_density_map
 from histobench.report.slide_page import write_slide_page
 from histobench.report.slides import About
 from histobench.stats.intervals import Floats
+from histobench.training.memory import reusing_memory_of
 
 HOT_SPOT_MM2 = 2.0
 _NEAR_PX = 128
@@ -61,7 +62,8 @@ def _candidates(
     def run(new: NDArray[np.bool_]) -> Outputs:
         with explaining_memory(_LESS_MEMORY):
             runner = network() if new.any() else None
-            parts = in_tiles(trained.model, picture, [(x, y) for x, y in corners[new].tolist()], network=runner)
+            with reusing_memory_of(runner):
+                parts = in_tiles(trained.model, picture, [(x, y) for x, y in corners[new].tolist()], network=runner)
         if isinstance(runner, OnnxNetwork) and len(parts) > _FEW_TILES:
             runner.release_memory(trial_images(1, GRID_PX, GRID_PX))  # to make room for the map and the page
         return np.array([len(part) for part in parts], np.int64), np.concatenate([np.empty((0, 4)), *parts])

@@ -8,7 +8,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -76,3 +76,9 @@ def reusing_memory() -> Iterator[None]:
         for setting in _AFTERWARDS.items():
             libc.mallopt(*setting)
         libc.malloc_trim(0)
+
+
+def reusing_memory_of(network: object) -> AbstractContextManager[None]:
+    """Reuse memory while a trained network runs, if PyTorch runs it on the CPU. ONNX Runtime keeps its own."""
+    weights = next(getattr(network, "parameters", lambda: iter(()))(), None)
+    return reusing_memory() if weights is not None and weights.device.type == "cpu" else nullcontext()
