@@ -15,12 +15,12 @@ from pathlib import Path
 
 import pandas as pd
 import synthetic_slides
-from comparisons.harness import Row, hardware, in_turn, show
+from comparisons.harness import Row, hardware, in_turn, show, without_our_variables
 
 from histobench import export_model
 from histobench.images.slide import Slide
 
-GOAL, TOLERANCE = 1.5, 1e-4
+GOAL, SMALL_SLIDE_GOAL, TOLERANCE = 1.5, 1.0, 1e-4
 PLACE = ["minx", "miny", "width", "height"]
 
 
@@ -28,7 +28,7 @@ def offline(home: Path) -> dict[str, str]:
     """WSInfer fetches its list of models whenever it starts. It gets an empty one, and no network."""
     (home / ".wsinfer-zoo").mkdir(parents=True)
     (home / ".wsinfer-zoo/wsinfer-zoo-registry.json").write_text('{"models": {}}')
-    return os.environ | {"HOME": str(home), "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return without_our_variables() | {"HOME": str(home), "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def rate(command: list[object], out: Path, environment: dict[str, str] | None) -> float:
@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("wsinfer", type=Path, help="its program, such as wsinfer-env/bin/wsinfer")
     parser.add_argument("--run", type=Path, help="default: ResNet18 at 96 px with the default recipe's four views")
     parser.add_argument("--slide", type=Path, help="default: a synthetic one with about 2,300 patches")
+    parser.add_argument("--model-mpp", type=float, help="for a run that does not know its patches' resolution")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--variants", action="store_true", help="also our --engine torch, and their --speedup")
     options = parser.parse_args()
@@ -62,8 +63,9 @@ def main() -> None:
         else:
             synthetic_slides.write_slide(folder / "in/synthetic.tif", 20_000, islands=1, island_tiles=18)
         run = options.run or synthetic_slides.classifier(folder)
-        config, model = export_model(run, folder / "export", to="wsinfer").files
+        config, model = export_model(run, folder / "export", to="wsinfer", model_mpp=options.model_mpp).files
         ours = [sys.executable, "-m", "histobench", "predict", run, folder / "in"]
+        ours += ["--model-mpp", options.model_mpp] if options.model_mpp else []
         theirs = [options.wsinfer, "--backend", "openslide", "run", "--wsi-dir", folder / "in"]
         theirs, environment = [*theirs, "--config", config, "--model-path", model], offline(folder / "home")
         commands = {"ours": ([*ours, "--out"], None), "wsinfer": ([*theirs, "--results-dir"], environment)}
@@ -83,7 +85,7 @@ def main() -> None:
     print(f"The {inside.sum():,} inside the slide differ by at most {gap:.1e} in probability (limit {TOLERANCE:g}).")
     if not inside.all():
         print(f"The others, which WSInfer fills with black past the edge, differ by up to {gaps[~inside].max():.1e}.")
-    rows = [Row("predict", "patches/s", rates["ours"], rates["wsinfer"], None if options.slide else GOAL)]
+    rows = [Row("predict", "patches/s", rates["ours"], rates["wsinfer"], SMALL_SLIDE_GOAL if options.slide else GOAL)]
     if options.variants:
         rows.append(Row("with --engine torch", "patches/s", rates["torch"], rates["wsinfer"]))
         rows.append(Row("against --speedup", "patches/s", rates["ours"], rates["speedup"]))

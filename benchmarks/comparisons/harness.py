@@ -74,6 +74,11 @@ def in_turn(sides: Mapping[str, Side], rounds: int) -> dict[str, list[float]]:
     return rates
 
 
+def without_our_variables() -> dict[str, str]:
+    """The environment for a baseline, whose threads are to wait as they would without histobench."""
+    return {name: value for name, value in os.environ.items() if name not in ("GOMP_SPINCOUNT", "KMP_BLOCKTIME")}
+
+
 def hardware() -> str:
     about = Path("/proc/cpuinfo")
     lines = about.read_text().splitlines() if about.exists() else []
