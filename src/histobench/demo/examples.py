@@ -26,6 +26,8 @@ SMALL_DETECTOR |= {"head_channels": 24, "box_px": 24, "anchors_px": [24], "crop_
 SMALL_DETECTOR |= {"epochs": 2, "crops_per_epoch": 960, "lr": 5e-3, "test_views": 1}
 SMALL_DETECTOR |= {"views_above": 0}  # on images so small, windows round the candidates save nothing
 _OWN_TRAINING_PATCHES = 600
+_TASK = "synthetic-tumour"
+_SEEDS = [0, 1, 2, 3]  # two say so little of how seeds differ that even a poor model cannot be told from the best
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def run_demo(
 
     Args:
         out: The folder for the data, the runs and the reports.
-        data: Your own patches to compare on, which are split first if need be. By default, two synthetic tasks.
+        data: Your own patches to compare on, which are split first if need be. By default, synthetic ones.
         group_pattern: A regular expression that finds the patient in a patch's path.
 
     Example:
@@ -56,23 +58,26 @@ def run_demo(
         if group_pattern:
             raise InputError("--group-pattern goes with --data.")
         log.info("Drawing synthetic patches. The training is real, but the scores say nothing about real tissue.")
-        for seed, (name, task) in enumerate(synthetic.TASKS.items(), 1):
+        for seed, (name, task) in enumerate(synthetic.TASKS.items(), 1):  # the others are there to try commands on
             synthetic.write_task(task, root / "data" / name, seed)
         about = {
-            "datasets": [f"data/{name}" for name in synthetic.TASKS],
+            "datasets": [f"data/{_TASK}"],
             "group_pattern": synthetic.GROUP_PATTERN,
+            "seeds": _SEEDS,
+            "epochs": 4,
         }
     else:
         about = _own_data(data, group_pattern, root)
     pretrained = _pretrain(root)
-    spec = about | {"seeds": [0, 1], "epochs": 6, "img_size": synthetic.PATCH_PX, "test_views": 1}
+    probed = ("random weights, probed", "none") if data is None else ("pretrained, probed", pretrained)
+    spec = about | {"img_size": synthetic.PATCH_PX, "test_views": 1}
     spec["model_args"] = _SMALL_MODEL["model_args"]
     spec["models"] = [
         {"name": name, "model": _SMALL_MODEL["model"], "weights": weights, "recipe": recipe}
         for name, weights, recipe in (
             ("from scratch", "none", "fast"),
             ("pretrained, fine-tuned", pretrained, "fast"),
-            ("pretrained, probed", pretrained, "probe"),
+            (*probed, "probe"),
         )
     ]
     write_yaml(root / "demo.yaml", spec)
@@ -118,4 +123,6 @@ def _own_data(data: str | Path, group_pattern: str | None, root: Path) -> dict[s
         "datasets": [{"name": name, "data": source}],
         "group_pattern": group_pattern,
         "label_fraction": share,
+        "seeds": _SEEDS[:2],
+        "epochs": 6,
     }

@@ -48,6 +48,7 @@ _OF_AN_IMAGE = {
     *("tissue", "tumor", "tumour", "tumor_type", "tumour_type"),
 }
 _BY_CHANCE = 0.01
+_TELLING_SHARE = 0.001  # fewer odd points than this are slips, and no sign that the whole file is wrong
 # These tell one point from another, and say nothing of its image.
 _OF_A_POINT = {"x", "y", *points_csv.LOOK_ALIKES, *chain(*points_csv.LOOK_ALIKES.values()), "vote"}
 
@@ -96,7 +97,8 @@ def _doubts(labels: LabelSet) -> list[str]:
     outside, placed = int(outside_images(labels).sum()), labels.points.dropna(subset="x")
     repeated = int(placed.duplicated(["image", "x", "y", "label"]).sum())
     found = {"outside the image": outside, "at the same position as another of the same class": repeated}
-    notes: list[str] = [Alert(f"Kept: {counted(n, 'point')} {doubt}.") for doubt, n in found.items() if n]
+    kinds = {doubt: Alert if n >= _TELLING_SHARE * len(placed) else str for doubt, n in found.items() if n}
+    notes = [kind(f"Kept: {counted(found[doubt], 'point')} {doubt}.") for doubt, kind in kinds.items()]
     if (mpp := labels.images["mpp"].max()) >= COARSEST_MPP:
         notes.append(Alert(f"No scan has an mpp of {mpp:g}, so areas will be wrong. It is about 0.25 at 40x."))
     return notes

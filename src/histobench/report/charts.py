@@ -5,7 +5,6 @@ Every chart is one journal column wide. That is also about the width of a phone,
 
 import io
 import re
-import textwrap
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -47,6 +46,7 @@ MAX_ROWS_CHARTED = 40
 FOLDER = "figures"
 _CAPTIONS = "captions.csv"
 _KINDS = ("svg", "pdf", "csv")
+_PAGE_COLOURS = {"#000000": "currentColor", "#ffffff": "var(--paper)", BLUE.lower(): "var(--blue)"}
 _MARKERS = "osD^v<>P"
 _DASHES = ["-", "--", "-.", ":"]
 _MAX_MARKED_POINTS = 30
@@ -97,13 +97,15 @@ def _width_in(character: str) -> float:
 
 
 def wrapped(name: object, width_in: float = WIDTH_IN - 0.45) -> str:
-    """Break a name into lines that fit this width. Nothing is cut off."""
+    """Break a name into lines that fit this width, after a space, _ . / or - where it can. Nothing is cut off."""
     text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
-    for length in range(min(len(text), 100), 0, -1):
-        lines = textwrap.wrap(text, length)
-        if all(sum(map(_width_in, line)) <= width_in for line in lines):
-            return "\n".join(lines)
-    return text
+    lines = [""]
+    for word in re.findall(r"[^ _./-]*[ _./-]?", text):
+        for piece in [word] if sum(map(_width_in, word)) <= width_in else word:
+            if lines[-1] and sum(map(_width_in, (lines[-1] + piece).rstrip())) > width_in:
+                lines.append("")
+            lines[-1] += piece
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def line_count(text: str) -> int:
@@ -165,7 +167,7 @@ class Chart:
 
         def for_page(tag: re.Match[str]) -> str:
             text = re.sub(r'(id="|href="#|url\(#)', rf"\g<1>{prefix}", re.sub(r'^<g id="[^"]*"', "<g", tag[0]))
-            return text.replace("#000000", "currentColor").replace("#ffffff", "var(--paper)")
+            return re.sub(r"#[0-9a-f]{6}\b", lambda colour: _PAGE_COLOURS.get(colour[0], colour[0]), text)
 
         svg = re.sub(r"<style.*?</style>", "", self.svg[self.svg.index("<svg") :], flags=re.DOTALL)
         return re.sub(r"<[^>]+>", for_page, svg)  # a name has no bare `<`, so only tags are changed
@@ -336,7 +338,7 @@ def histogram_chart(
     counts = np.histogram(values, edges)[0]
 
     def draw(axes: Axes) -> None:
-        axes.stairs(counts, edges, fill=True, color=BLUE)
+        axes.stairs(counts, edges, fill=True, color=BLUE, linewidth=0)
         for guide in guides:
             axes.axvline(guide, **GUIDE | {"color": "black"})
         axes.set(xlabel=x, ylabel=y)

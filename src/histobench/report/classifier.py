@@ -66,8 +66,7 @@ def _answer(result: RunResult, config: Mapping[str, Any], audit: Audit, unit: st
         *audit.warnings,
         *map(Remark, audit.notes),
     ]
-    limit = "The intervals say nothing of another hospital, scanner or stain."
-    limit = _MADE_ELSEWHERE if imported else run_parts.ONE_RUN if record["kind"] == "classifier" else limit
+    limit = _MADE_ELSEWHERE if imported else run_parts.limit_of(record)
     return Answer(subject, finding(scores), notes, audit.synthetic, limit)
 
 
@@ -153,6 +152,7 @@ def write_run_report(result: RunResult, *, figure_files: bool = False) -> None:
     unit, mistakes, point = run_parts.unit_of(patches), _mistakes(predictions), scores.operating_point
     write_table(run.path / run_parts.MISTAKES_FILE, mistakes)
     by_source, about_sources = _by_source(predictions, patches)
+    by_source = {column: own for column, own in by_source.items() if list(own) != list(result.folds)}
     parts, answer = ({"fold": result.folds} if result.folds else {}) | by_source, _answer(result, config, audit, unit)
     by_class = {name: figures["auroc"] for name, figures in scores.per_class_intervals.items() if not scores.positive}
     cards = point.estimates() if point else {"Balanced accuracy": scores.balanced_accuracy, "F1": scores.f1}
@@ -177,7 +177,7 @@ def write_run_report(result: RunResult, *, figure_files: bool = False) -> None:
         charts=[
             charts.roc(predictions, scores),
             charts.reliability(predictions, scores),
-            charts.confusion_matrix(scores),
+            charts.confusion_matrix(predictions, scores),
             charts.auroc_by("class", by_class, scores.auroc),
         ],
         parts_of_the_data=[

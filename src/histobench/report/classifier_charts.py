@@ -77,9 +77,13 @@ def reliability(predictions: Predictions, scores: Scores) -> Chart:
     return Chart("calibration", f"{caption}.", pd.concat(parts), draw)
 
 
-def confusion_matrix(scores: Scores) -> Chart:
+def confusion_matrix(predictions: Predictions, scores: Scores) -> Chart:
     """Short names are written on the axes. Otherwise the classes are numbered, and the caption names them."""
     matrix, classes, n = np.array(scores.confusion), scores.classes, len(scores.classes)
+    where = " at a probability of 0.5" * (n == 2)
+    if predictions.calls and scores.operating_point:
+        matrix = np.bincount(2 * predictions.labels + predictions.calls.called, minlength=4).reshape(2, 2)
+        where = " at the operating point"
     shades = np.tile(to_rgba(BLUE), (n, n, 1))  # transparency suits a dark page as well as a white one
     shades[..., 3] = 0.65 * matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     fit = n <= _MAX_NAMED_CLASSES and all("\n" not in wrapped(name, min(0.8, 2 / n)) for name in classes)
@@ -98,7 +102,7 @@ def confusion_matrix(scores: Scores) -> Chart:
             for (row, column), count in np.ndenumerate(matrix):
                 axes.text(column + 1, row + 1, str(count), ha="center", va="center")
 
-    caption = "Confusion matrix" + " at a probability of 0.5" * (n == 2) + ", shaded by the share of each label."
+    caption = f"Confusion matrix{where}, shaded by the share of each label."
     if not fit:
         key = ", ".join(f"{number} is {name}" for number, name in enumerate(classes, 1))
         caption += f" Class {key}." if n <= _MAX_NAMED_CLASSES else " The classes are numbered in their order."

@@ -41,7 +41,7 @@ def _answer(result: DetectorResult, config: Mapping[str, Any]) -> Answer:
         finding,
         [*no_test, *scores.notes, *(Remark(note) for note in record["notes"] if note not in scores.notes)],
         record["synthetic"],
-        run_parts.ONE_RUN,
+        run_parts.limit_of(record),
     )
 
 
@@ -67,10 +67,12 @@ def write_detector_report(result: DetectorResult, *, figure_files: bool = False)
         for name in ("train", "val", "test")
         if len(part := images[images["split"] == name])
     ]
-    folds = {name: DetectorResult(fold.path).scores["test"] for name, fold in run.folds().items()}
-    parts = {"class": result.per_class, "fold": folds}
+    parts = [("class", result.per_class), ("fold", result.folds), (str(scores.by_column), result.by)]
     filters = [*result.record.get("filters", []), *run_parts.stated_settings(config, _FILTERS)]
     cards = {"F1": scores.f1, "Precision": scores.precision, "Recall": scores.recall, "AP": scores.table[0].ap}
+    of_run, chosen_on = result.record.get("of_run"), " and ".join(config["threshold_on"])
+    if of_run:
+        chosen_on = "the val split of these images" if result.record.get("calibrated") else "the run's own data"
     curves = {name: own.table[0] for name, own in (result.per_class or {split: scores}).items()}
     write_page(
         run.report_file,
@@ -81,7 +83,7 @@ def write_detector_report(result: DetectorResult, *, figure_files: bool = False)
         facts=run_parts.model_facts(config)
         | protocol_facts(scores)
         | {"Detections that count": "\n".join(f"{name} above {cut:g}" for name, cut in result.thresholds.items())}
-        | {"Threshold chosen on": None if "evaluation" in result.record else " and ".join(config["threshold_on"])}
+        | {"Threshold chosen on": chosen_on, "Run": of_run and run_parts.title_of(Path(of_run))}
         | filter_facts(filters),
         figure_files=figure_files,
         record=result.record,
@@ -89,8 +91,9 @@ def write_detector_report(result: DetectorResult, *, figure_files: bool = False)
         cards={"Mean F1 of the classes": result.mean_f1} | cards,
         charts=label_charts.detection_curves(curves),
         parts_of_the_data=[
-            (label_tables.parts_section(part, own), label_charts.f1_by(part, own)) for part, own in parts.items() if own
+            (label_tables.parts_section(part, own), label_charts.f1_by(part, own)) for part, own in parts if own
         ],
+        uncalibrated=result.uncalibrated,
         folds=run_parts.fold_pages(run),
         per_case=label_tables.of_frame(f"Each {scores.unit}", scores.table[0].per_case),
         curves=run_parts.learning_curves(run, {"val_f1": "F1", "val_map": "mAP"}),

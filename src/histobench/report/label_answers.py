@@ -11,6 +11,7 @@ from histobench.labels.comparison import LabelComparison
 from histobench.labels.counting import CellCounts
 from histobench.labels.cross_table import DetectionScores
 from histobench.labels.overlap import LabelOverlap
+from histobench.notes import Alert
 from histobench.report.answers import Answer, against_chance, in_words, is_synthetic, joined, quoted
 from histobench.report.count_tables import change_notes
 from histobench.report.detection_answers import finding
@@ -39,11 +40,13 @@ def _worst_cases(per_case: pd.DataFrame, unit: str) -> str:
 
 def comparison_answer(result: LabelComparison, more_notes: Sequence[str] = ()) -> Answer:
     where = _on(result.images, len(result.per_case), result.unit)
+    of_models = tuple(f"{scores.model}: " for scores in result.model_scores)  # these leave the opening figures alone
+    notes = [str(note) if isinstance(note, Alert) and note.startswith(of_models) else note for note in result.notes]
     return Answer(
         f"The {result.label} labels of {quoted(result.a.name)} and {quoted(result.b.name)} were matched on {where}.",
         f"They share {counted(result.agreed, 'cell')}, with {result.only_a:,} only in the first and {result.only_b:,} "
         f"only in the second: F1 is {in_words(result.f1)}.{_worst_cases(result.per_case, result.unit)}",
-        [*result.notes, *change_notes(result), *more_notes],
+        [*notes, *change_notes(result), *more_notes],
         is_synthetic(result.sources),
         _NO_TRUTH,
     )

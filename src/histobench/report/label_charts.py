@@ -113,7 +113,7 @@ def _scores_of(model: str, groups: Sequence[GroupScores], names: tuple[str, str]
 
     def draw(axes: Axes) -> None:
         for group, own, base in zip(groups, counts, rows.ends - 0.8, strict=True):
-            axes.stairs(base - 1.7 * own / own.max(), edges, baseline=base, fill=True, color=BLUE, alpha=0.7)
+            axes.stairs(base - 1.7 * own / own.max(), edges, baseline=base, fill=True, color=BLUE, linewidth=0)
             low, median, high = np.quantile(group.scores, [0.25, 0.5, 0.75])
             axes.plot([low, high], [base + 0.3] * 2, "-", color="black", linewidth=1.2)
             axes.plot(median, base + 0.3, "o", color="black", markersize=3.5)

@@ -191,7 +191,10 @@ def _scores(result: DetectionScores, out: Path) -> None:
         facts=protocol_facts(result) | filter_facts(result.filters),
         cards=cards if len(named) == 1 else {},
         counts=_change_card(first.mitotic_score, result.unit) if len(named) == 1 else {},
-        charts=[charts.f1_scores(named, result.unit), *charts.detection_curves(named)],
+        charts=[
+            charts.f1_scores(named, result.unit) or charts.by_value(result, "f1", "F1"),
+            *charts.detection_curves(named),
+        ],
         sections=tables.score_sections(result, in_full=True) + count_tables.change_sections(result, in_full=True),
         details=tables.score_case_sections(result, in_full=True),
         files=["cases.csv"],

@@ -51,8 +51,10 @@ def dataset_finding(board: DatasetBoard, unit: str) -> str:
         return f"Its {metric} is {in_words(figure)}{against_chance(figure) if board.metric == 'auroc' else ''}."
     highest, n = f"{quoted(best.arm)} has the highest {metric}, {figure:.3f}", len(board.standings)
     if _has_winner(board):
-        rival = quoted(others[0].arm) if n == 2 else f"every other model: than the next, {quoted(others[0].arm)},"
-        return f"{highest}, and is better than {rival} by {_lead_over(others[0], n)}."
+        rival, lead = quoted(others[0].arm), _lead_over(others[0], n)
+        if n == 2:
+            return f"{highest}, and is better than {rival} by {lead}."
+        return f"{highest}, and is better than every other model. Its lead over the next, {rival}, is {lead}."
     if tied := _others(board, Verdict.NOT_TOLD_APART):
         lead = "its lead" + f" over {quoted(tied[0].arm)}" * (len(tied) > 1)
         worse = f" {_worse(board)}." * bool(_worse(board))

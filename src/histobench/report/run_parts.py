@@ -21,7 +21,6 @@ from histobench.runs.folder import RunFolder
 MISTAKES_FILE = "mistakes.csv"
 FILTERS = {"label_fraction": 1, "paper_split": None, "columns": None, "group_pattern": None, "group_column": None}
 """The settings that choose a classifier's patches or their groups, each with the value at which it does nothing."""
-ONE_RUN = "This is one training run. Its intervals say nothing of another seed, or of another hospital or scanner."
 _HASHED = re.compile(r"(.+)-[0-9a-f]{8,10}(-\d+)?")
 
 
@@ -42,6 +41,15 @@ def title_of(folder: Path) -> str:
             if run["folder"] == path.relative_to(path.parents[2]).as_posix():
                 return f"{run['arm']} on {run['dataset']}, seed {run['seed']}"
     return f"{path.parent.name}, {hashed[1]}"
+
+
+def limit_of(record: Mapping[str, Any]) -> str:
+    """Return what the figures of a run can never show."""
+    if record.get("folds"):
+        return "Training again would give other models and scores, which the intervals leave out."
+    if "evaluation" in record or record.get("seeds"):
+        return "The intervals allow for other patients of the same source, and not for another hospital or scanner."
+    return "This is one training run. Its intervals say nothing of another seed, or of another hospital or scanner."
 
 
 def fold_pages(run: RunFolder) -> dict[str, str]:

@@ -98,7 +98,7 @@ def _unread(table: Table, columns: dict[str, str]) -> tuple[str, ...]:
 
 def _possible_classes(unread: tuple[str, ...], columns: dict[str, str], options: ReadOptions) -> list[str]:
     """With no class column, every row counts, even one that another column calls no mitosis."""
-    used = {"split", *map(column_key, options.where)}
+    used = {"split", *map(column_key, options.where), *box_columns(list(map(column_key, unread)))}
     names = [name for name in unread if column_key(name) not in used and level_of(name) is None]
     if "label" in columns or not names:
         return []
