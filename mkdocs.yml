@@ -56,6 +56,7 @@ nav:
       - guides/folds.md
       - guides/robustness.md
       - guides/sweeps.md
+      - guides/reports.md
       - guides/labels.md
       - guides/consensus.md
       - guides/suspects.md
