@@ -39,7 +39,7 @@ def folds(tmp_path_factory, write_patches, name):
 def test_a_cross_validation(folds, check_page, name):
     text = check_page(folds.report)
     assert "was cross-validated in 2 folds on 40 patches from 10 patients" in text
-    assert f"sensitivity for {name} is {folds.operating_point.sensitivity:.3f}" in text
+    assert f"sensitivity for “{name}” is {folds.operating_point.sensitivity:.3f}" in text
     assert all(str(scores.auroc) in text for scores in folds.folds.values()) and "Each site" in text
     assert "This page is on its own" in text
 

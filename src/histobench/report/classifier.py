@@ -29,6 +29,7 @@ from histobench.runs.strata import strata_of, within_strata
 from histobench.stats.classification import MISTAKES_SHOWN, confident_mistakes, decide
 
 _ALWAYS_STORED = 18  # runs of earlier releases have pictures of only this many mistakes
+_OF_CALLS = ("F1", "Accuracy", "Balanced accuracy")
 _SOURCES = ("site", "scanner")
 _OPTIMISTIC = Caveat("There is no test split. Validation scores are optimistic if anything was chosen by them.")
 _MADE_ELSEWHERE = "The predictions were made elsewhere, so it cannot be checked that training left these patients out."
@@ -40,8 +41,8 @@ def finding(scores: Scores) -> str:
     auroc = "AUROC" if scores.positive else "The classes' mean AUROC"
     text = f"{auroc} is {in_words(scores.auroc)}{against_chance(scores.auroc)}."
     if point := scores.operating_point:
-        rates = f"sensitivity for {scores.positive} is {point.sensitivity:.3f} and specificity {point.specificity:.3f}"
-        return f"{text} At the threshold chosen on validation, {rates}."
+        rates = f"{point.sensitivity:.3f} and specificity {point.specificity:.3f}"
+        return f"{text} At the threshold chosen on validation, sensitivity for {quoted(scores.positive)} is {rates}."
     return f"{text} Balanced accuracy is {in_words(scores.balanced_accuracy)}."
 
 
@@ -105,12 +106,13 @@ def _agreement_table(run: RunFolder, predictions: Predictions) -> TextTable | No
 def _every_figure(scores: Mapping[str, Scores]) -> TextTable:
     def figures(of: Scores) -> dict[str, object]:
         point, calibrated = of.operating_point.estimates() if of.operating_point else {}, of.calibrated
-        found = {"Patches": of.n, **of.estimates(), "Calibration error": of.calibration_interval}
+        found = {name + " at 0.5" * bool(point and name in _OF_CALLS): one for name, one in of.estimates().items()}
+        found |= {"Calibration error": of.calibration_interval}
         found |= {f"{name} at the operating point": figure for name, figure in point.items()}
         if calibrated:
             found["Brier score, calibrated"] = calibrated.brier
             found["Calibration error, calibrated"] = calibrated.calibration_error
-        return {name: figure if name == "Patches" else str(figure) for name, figure in found.items()}
+        return {"Patches": of.n, **{name: str(figure) for name, figure in found.items()}}
 
     columns = [figures(of) for of in scores.values()]
     names = dict.fromkeys(name for column in columns for name in column)

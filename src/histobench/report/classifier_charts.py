@@ -50,7 +50,7 @@ def roc(predictions: Predictions, scores: Scores) -> Chart | None:
             axes.plot(1 - float(point.specificity), float(point.sensitivity), "D", color=RED, markersize=5)
 
     which = "each class" if len(shown) == len(present) else f"the {len(shown)} classes with the lowest AUROC, each"
-    caption = f"ROC curve of {scores.positive}." if scores.positive else f"ROC curves of {which} against the rest."
+    caption = f"ROC curve for {scores.positive}." if scores.positive else f"ROC curves of {which} against the rest."
     caption += " The diamond is the operating point." * bool(point)
     return line_chart("roc", caption, lines, "False positive rate", "True positive rate", finish=finish)
 
