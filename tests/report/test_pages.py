@@ -9,10 +9,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import auc, roc_auc_score
 
 import histobench
 from histobench import write_label_report, write_report
+from histobench.report.label_crops import Gallery
+from histobench.report.page import Picture, picture_uri, write_page
+from histobench.report.table_formats import TextTable
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 HASH_OR_CODE = re.compile(r"\b[DL][12]\b|-[0-9a-f]{10}\b")
@@ -180,6 +184,17 @@ def test_agreement(check_page, tmp_path, name):
     votes = pd.DataFrame(np.random.default_rng(0).choice([name, "b"], (30, 3)), columns=[name, "Bo", "Cy"])
     text = check_page(write_label_report(histobench.reader_agreement(votes, readers=list(votes)), tmp_path / "out"))
     assert f"The first votes of {name}, Bo and Cy were compared on 30 cells" in text
+
+
+def test_a_page_with_too_much_to_show_stays_small_and_says_so(tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (256, 256, 3), dtype=np.uint8))
+    table = TextTable("Each case", ["Case", "Count"], [["a long name " * 20, "1"]] * 3000)
+    parts = {"cards": {}, "counts": {}, "charts": [], "sections": [table] * 30, "details": [], "files": []}
+    gallery = Gallery("Disputed", [Picture(picture_uri(noise), "a cell")] * 500)
+    write_page(tmp_path / "page.html", "labels.html", title="large", galleries=[gallery], crop_px=256, **parts)
+    text = (tmp_path / "page.html").read_text()
+    assert len(text.encode()) < 10_000_000
+    assert "of 500 pictures are here" in text and text.count("of 3,000 rows") == 30
 
 
 def test_a_page_beside_a_table_replaces_no_other_file(sets, cli, tmp_path):

@@ -24,7 +24,9 @@ from histobench.report.answers import SYNTHETIC, Answer
 # A page is to stay under 10 MB, so that it can be mailed. The rest is for its text, charts and scripts.
 PICTURE_BYTES = 6_000_000
 ATTACHED_BYTES = 1_000_000
+TABLE_BYTES = 1_500_000
 MAX_ROWS = 2000
+_ROWS_ALWAYS_SHOWN = 20
 MARKER = ".in-folder.svg"
 """An empty picture beside a page. Only a page that can load it makes links of the names of the files around it."""
 
@@ -38,7 +40,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["number"] = lambda value, digits=3: (
     "undefined" if value is None or value != value else f"{value:,.{digits}f}"
 )
-_TEMPLATES.globals |= {"MAX_ROWS": MAX_ROWS, "MARKER": MARKER, "SYNTHETIC": SYNTHETIC}
+_TEMPLATES.globals |= {"MARKER": MARKER, "SYNTHETIC": SYNTHETIC}
 
 
 def page_beside(table: Path) -> Path:
@@ -89,6 +91,7 @@ class _Page:
         self.charts: list[charts.Chart] = []
         self.has_links = False
         self._picture_bytes, self._attached_bytes = PICTURE_BYTES, ATTACHED_BYTES
+        self._table_bytes = TABLE_BYTES
 
     def svg(self, chart: charts.Chart) -> Markup:
         self.charts.append(chart)
@@ -108,6 +111,14 @@ class _Page:
             return None
         self._attached_bytes -= path.stat().st_size
         return data_uri("application/octet-stream", path.read_bytes())
+
+    def fitting_rows(self, rows: Sequence[Sequence[object]]) -> Sequence[Sequence[object]]:
+        """Return a table's first rows, as many as there is still room for."""
+        for count, row in enumerate(rows[:MAX_ROWS]):
+            self._table_bytes -= sum(len(str(cell)) + len("<td></td>") for cell in row)
+            if self._table_bytes < 0 and count >= _ROWS_ALWAYS_SHOWN:
+                return rows[:count]
+        return rows[:MAX_ROWS]
 
     def fitting(self, pictures: Sequence[Picture]) -> Sequence[Picture]:
         """Return the first pictures, as many as there is still room for."""
