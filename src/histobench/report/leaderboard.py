@@ -56,7 +56,8 @@ def write_leaderboard(root: Path, rank_by: str | None = None, *, figure_files: b
 
 
 def _section(root: Path, board: DatasetBoard) -> dict[str, Any]:
-    patches = read_own_table(RunFolder(root / board.standings[0].runs[0].folder).patches_file, ["id"])
+    first = min(board.standings, key=lambda standing: standing.imported).runs[0]  # our own runs keep more columns
+    patches = read_own_table(RunFolder(root / first.folder).patches_file, ["id"])
     return {
         "answer": dataset_answer(board, unit_of(patches)),
         "standings": board.standings,

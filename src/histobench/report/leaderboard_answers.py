@@ -125,7 +125,7 @@ def dataset_answer(board: DatasetBoard, unit: str) -> Answer:
     models = f"{_names(board.standings)} was scored" if only else f"{len(board.standings)} models were compared"
     part = "all" if board.split == "all" else f"the {board.split} split"
     if board.folds:
-        part = f"in {counted(len(board.folds), 'fold')}"
+        part = "out of fold, on all"
     each = f", with {max(seeds)} seeds{' each' * (not only)}" if len(seeds) == 1 and max(seeds) > 1 else ""
     return Answer(
         f"{models} on {_whom(board, unit)}, {part} of {quoted(board.name)}{each}.",

@@ -60,7 +60,7 @@ def data_name(source: str) -> str:
     """Return a short name for a dataset's path. A table gets its folder's name too, since many are `patches.csv`."""
     path = Path(source)
     if path.parent.name == "inputs" and _HASHED.fullmatch(path.stem):
-        return f"the study {path.parent.parent.name}"
+        return path.parent.parent.name  # a study's own copy of the image table
     return "/".join(path.parts[-2:]).lstrip("/") if path.suffix else path.name or source
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from PIL import Image
 
 from histobench.errors import counted
+from histobench.notes import Alert, Caveat, Remark
 from histobench.report.answers import Answer, joined, quoted
 from histobench.report.charts import histogram_chart
 from histobench.report.label_tables import section
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 SHOWN = 60
 _PICTURE_PX = 256
-_NOT_FOR_READERS = "A suspect need not be wrong. Do not show this page to anyone who is to read these again blind."
+_NOT_FOR_READERS = "Do not show this page to anyone who is to read these labels again blind."
 
 
 def patch_picture(suspect: dict[str, Any], pixels: "NDArray", unit: str) -> Picture:
@@ -34,7 +35,7 @@ def patch_picture(suspect: dict[str, Any], pixels: "NDArray", unit: str) -> Pict
     )
 
 
-def suspects_answer(found: "Suspects", name: str, *, of_study: bool, synthetic: bool) -> Answer:
+def suspects_answer(found: "Suspects", name: str, *, unit: str, of_study: bool, synthetic: bool) -> Answer:
     n = len(found.suspects)
     if of_study:
         subject = f"The label sets of {quoted(name)} were checked against detectors that never saw the case."
@@ -44,9 +45,10 @@ def suspects_answer(found: "Suspects", name: str, *, of_study: bool, synthetic: 
         finding = f"The models speak against {n:,} of them ({n / found.ranked:.1%})."
     most = sorted((group for group in found.groups if group["suspects"]), key=lambda group: -group["suspects"])[:3]
     if most and len(found.groups) > 1:
-        each = joined(f"{group['name']} ({group['suspects']:,})" for group in most)
-        finding += f" The largest number{'s are' if len(most) > 1 else ' is'} in {each}."
-    return Answer(subject, finding, found.notes, synthetic, _NOT_FOR_READERS)
+        each = joined(f"{quoted(group['name'])} ({group['suspects']:,})" for group in most)
+        finding += f" The {unit}{'s with most are' if len(most) > 1 else ' with most is'} {each}."
+    notes = [note if isinstance(note, Alert | Remark) else Caveat(note) for note in found.notes]
+    return Answer(subject, finding, [*notes, _NOT_FOR_READERS], synthetic)
 
 
 def write_suspects_page(
@@ -78,7 +80,7 @@ def write_suspects_page(
         "suspects.html",
         title=name,
         kind="Suspect labels",
-        answer=suspects_answer(found, name, of_study=of_study, synthetic=synthetic),
+        answer=suspects_answer(found, name, unit=unit, of_study=of_study, synthetic=synthetic),
         chart=chart if len(ranked) else None,
         kinds=kinds,
         groups=section(f"Each {unit}, the most doubtful first", header, (group.values() for group in found.groups)),

@@ -7,6 +7,7 @@ import pandas as pd
 from histobench.files.documents import write_json
 from histobench.files.tables import write_table
 from histobench.labels.second_look import DOUBTED
+from histobench.notes import Alert, Remark
 from histobench.report import detection_answers, label_charts, label_tables
 from histobench.report.answers import Answer, joined, quoted
 from histobench.report.label_answers import scored_on
@@ -47,10 +48,11 @@ def study_answer(result: StudyResult) -> Answer:
     trained = f"A detector of {table.label} was trained on {'each of ' * (len(sets) > 1)}{joined(map(quoted, sets))}"
     where = f"{scored_on(table)}, {'the test split' if result.has_test else 'out of fold'}"
     first = result.runs(sets[0], test=False)[0]
+    notes, minor = result.notes, result.manifest.get("remarks", [])  # study.json keeps no kinds of note
     return Answer(
         f"{trained}, and scored against {'each' if len(sets) > 1 else 'it'} on {where}.",
         detection_answers.finding(table),
-        result.notes,
+        [Alert(note) if note.startswith("Leakage") else Remark(note) if note in minor else note for note in notes],
         first.record["synthetic"],
         "Each model is one training run. Another seed would score differently, which the intervals leave out.",
     )

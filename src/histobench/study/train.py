@@ -16,6 +16,7 @@ from histobench.files.documents import write_json
 from histobench.files.tables import write_table
 from histobench.labels.model import LabelSet, filters_of
 from histobench.labels.reading import Source
+from histobench.notes import Remark, about
 from histobench.progress import log
 from histobench.runs.folder import RunFolder, state_of
 from histobench.study.report import write_study_report
@@ -108,7 +109,7 @@ def run_study(
     ]:
         raise RunFailed(f"{counted(len(failed), 'run')} failed: {listing(failed, 3)}. The same command tries again.")
     every_image = first.images[["case", "split", "mpp", "width", "height", "file"]].reset_index(names="image")
-    notes = [f"{name}: {note}" for name, found in sets.items() for note in found.notes]
+    notes = [note for name, found in sets.items() for note in about(name, found.notes)]
     cautions = (note for run in runs for note in RunFolder(root / str(run["folder"])).record().get("cautions", []))
     notes += dict.fromkeys(note for note in cautions if note.startswith("Leakage"))
     if config.min_score:
@@ -122,6 +123,7 @@ def run_study(
         "folds": folds if isinstance(folds, int) else Path(folds).name,
         "runs": runs,
         "notes": notes,
+        "remarks": [note for note in notes if isinstance(note, Remark)],
         "filters": filters_of(list(sets.values())),
     }
     write_json(root / STUDY, manifest)
