@@ -11,6 +11,7 @@ from histobench import CheckFailed, InputError, evaluate_detector, train_detecto
 from histobench.detect.familiarity import Familiar
 from histobench.detect.pictures import Picture
 from histobench.detect.storage import load_detector
+from histobench.report.paper import write_for_paper
 from histobench.runs.detector import on_one_threshold
 
 
@@ -49,6 +50,9 @@ def test_folds_by_site_pool_each_fold_at_its_own_threshold_and_average_the_model
     assert torch.allclose(average, sum(each) / 2, atol=1e-5) and not torch.equal(*each)
     found = histobench.detect_cells(run, cells / "images.csv", tmp_path / "found", split="test")
     assert len(found.cells.points) > 20 and any("average of 2 folds" in note for note in found.notes)
+    write_for_paper(run)
+    methods = (out / "methods.md").read_text(encoding="utf-8")
+    assert "2 folds, as given by “site”" in methods and "weights of the earlier run" in methods
     assert "Each fold" in cli(*line, "--folds", "site", "--from", detector.path, *quick.split()).out
 
 
