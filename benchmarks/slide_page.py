@@ -1,7 +1,8 @@
 """How long the page of a synthetic slide of 100,000 px with 50,000 detections takes to open, in headless Chromium.
 
-The time runs from asking for the file until the slide and its cells are drawn. Exits with 1 if the median is over 2 s,
-or the page over 10 MB. detect_slides.py measures what pages add to `detect predict`.
+The time runs from asking an open window for the file until the slide and its cells are drawn. Exits with 1 if the
+median is over 2 s, or the page over 10 MB.
+detect_slides.py measures what pages add to `detect predict`.
 """
 
 import argparse
@@ -55,7 +56,9 @@ def main() -> None:
         browser, mb = playwright.chromium.launch(executable_path=shutil.which("chromium")), file.stat().st_size / 1e6
         for _ in range(rounds):
             with browser.new_context(offline=True, viewport={"width": 1280, "height": 800}) as context:
-                page, began = context.new_page(), time.perf_counter()
+                page = context.new_page()
+                page.wait_for_timeout(5000)  # a new window keeps the browser itself busy for some seconds
+                began = time.perf_counter()
                 page.goto(file.as_uri())
                 page.wait_for_function("() => 'ready' in document.getElementById('stage').dataset")
                 page.evaluate(PAINTED)

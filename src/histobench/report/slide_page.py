@@ -227,8 +227,9 @@ def _most_probable_square(slide: Slide, places: NDArray, size: tuple[int, int], 
     side = max(1, round(math.sqrt(_PATCH_HOT_SPOT_MM2) * 1000 / slide.known_mpp / size[0]))
     if not len(places) or (np.ptp(places, axis=0) < side).all():
         return None
-    first = places.min(axis=0)
-    grid = np.zeros(np.maximum(np.ptp(places, axis=0) + 1, side))
+    spare = np.maximum(side - 1 - np.ptp(places, axis=0), 0)  # narrow tissue lies in the middle of the square
+    first = np.maximum(places.min(axis=0) - spare // 2, 0)
+    grid = np.zeros(np.maximum(places.max(axis=0) - first + 1, side))
     grid[tuple((places - first).T)] = weights
     sums = ndimage.uniform_filter(grid, side, mode="constant", origin=-(side // 2))
     sums = sums[: len(grid) - side + 1, : grid.shape[1] - side + 1]

@@ -6,6 +6,10 @@ import { COLOURS, drawMarker, markerPath } from "./drawing.js";
 
 const CELL_UM = 9;
 const MOST_MARKERS = 1500;
+const [BLACK, ...AS_PIXELS] = ["#000000", ...COLOURS].map((colour) => {
+  const channels = `${colour}ff`.match(/\w\w/g).map((digits) => Number.parseInt(digits, 16));
+  return new Uint32Array(Uint8Array.from(channels).buffer)[0];
+});
 
 export class CellLayer {
   /** `cells` is the base64 of four float32 for each cell: x, y, score and class. */
@@ -42,15 +46,21 @@ export class CellLayer {
         context.fill(path);
       });
     }
-    const side = shown.length > 10 * MOST_MARKERS ? 1 : 2.5;
-    context.fillStyle = "#000000";
-    each((x, y) => context.fillRect(x - side / 2 - 0.5, y - side / 2 - 0.5, side + 1, side + 1));
-    let current = null;
-    each((x, y, kind) => {
-      if (kind !== current) context.fillStyle = COLOURS[kind];
-      current = kind;
-      context.fillRect(x - side / 2, y - side / 2, side, side);
-    });
+    // Dots are written as pixels: so many calls to draw would take a browser with no GPU a good part of a second.
+    const { width, height } = context.canvas;
+    const picture = context.createImageData(width, height);
+    const pixels = new Uint32Array(picture.data.buffer);
+    const side = Math.round(2 * devicePixelRatio);
+    const dot = (x, y, edge, colour) => {
+      const [left, top] = [x, y].map((at) => Math.round(at * devicePixelRatio - side / 2) - edge);
+      const [from, to] = [left, left + side + 2 * edge].map((at) => Math.min(Math.max(at, 0), width));
+      for (let row = Math.max(top, 0); row < Math.min(top + side + 2 * edge, height); row++) {
+        for (let at = row * width + from; at < row * width + to; at++) pixels[at] = colour;
+      }
+    };
+    if (shown.length <= 10 * MOST_MARKERS) each((x, y) => dot(x, y, 1, BLACK));
+    each((x, y, kind) => dot(x, y, 0, AS_PIXELS[kind]));
+    context.putImageData(picture, 0, 0);
   }
 
   describe(x, y, scale) {

@@ -17,6 +17,7 @@ class SlidePage {
   /** The place in the gallery of the cell or patch that was shown last. */
   #current = -1;
   #lastOpacity = 0;
+  #viewDrawn = "";
 
   constructor(facts) {
     const [stage, fade] = [byId("stage"), byId("fade")];
@@ -27,7 +28,11 @@ class SlidePage {
     const draw = () => this.draw();
     this.viewer = new Viewer(stage, (image) => new Pieces(image, pieces), draw);
     this.viewer.panUnless(() => false);
-    this.layer = facts.grid ? new PatchLayer(facts, draw) : new CellLayer(facts);
+    const drawAnew = () => {
+      this.#viewDrawn = "";
+      draw();
+    };
+    this.layer = facts.grid ? new PatchLayer(facts, drawAnew) : new CellLayer(facts);
     stage.append(...this.#canvases, this.#scaleBar.node);
     for (const [index, key] of document.querySelectorAll(".marker-key").entries()) {
       key.prepend(swatch(index % COLOURS.length));
@@ -115,9 +120,13 @@ class SlidePage {
 
   draw() {
     const { viewer, facts } = this;
-    const [layer, outlines] = this.#canvases.map((canvas) => surface(canvas));
     if (!viewer.ready) return;
     const { box, scale } = viewer;
+    this.stage.toggleAttribute("data-ready", viewer.anySharp);
+    const view = [...box, ...viewer.size, devicePixelRatio].join();
+    if (view === this.#viewDrawn) return; // only a tile has arrived
+    this.#viewDrawn = view;
+    const [layer, outlines] = this.#canvases.map((canvas) => surface(canvas));
     this.layer.draw(layer, { box, scale });
     const onScreen = (x, y) => [(x - box[0]) * scale, (y - box[1]) * scale];
     const path = new Path2D();
@@ -133,7 +142,6 @@ class SlidePage {
     this.#scaleBar.update(scale, facts.mpp, 8, 8);
     this.#sayResolution(viewer.tiles.sharpestAt(box[0] + box[2] / 2, box[1] + box[3] / 2), scale);
     this.stage.dataset.view = box.map(Math.round).join(" ");
-    this.stage.toggleAttribute("data-ready", viewer.anySharp);
   }
 
   /** Blur that is the page's, and not the scan's, must not be taken for the tissue's. */
