@@ -33,7 +33,7 @@ def table(cells, tmp_path):
 
 
 def test_folds_by_site_pool_each_fold_at_its_own_threshold_and_average_the_models(
-    cli, detector, cells, table, tmp_path
+    cli, detector, cells, table, tmp_path, check_page
 ):
     quick = "--epochs 1 --set crops_per_epoch=16 --set batch_size=8 --set crop_px=32 --set test_views=1 --set lr=1e-4"
     line = ["detect", "train", table(), "--labels", cells / "labels.csv", "--out", out := tmp_path / "run"]
@@ -42,6 +42,8 @@ def test_folds_by_site_pool_each_fold_at_its_own_threshold_and_average_the_model
     assert list(printed["folds"]) == ["A", "B"] and printed["test"]["images"] == 12 and run.val is None
     assert (counts(run.test) == sum(map(counts, run.folds.values()))).all() and run.test.f1.value > 0.8
     assert "Leakage" in run.test.notes[0]  # the run that it continues has seen seven of these cases
+    text = check_page(run.report)
+    assert "cross-validated in 2 folds" in text and str(run.folds["B"].f1) in text.partition("Each fold")[2]
     folds = [histobench.open_run(folder) for folder in sorted(out.glob("folds/*"))]
     for first, fold in enumerate(folds):
         assert fold.images.index[fold.images["split"] == "test"].tolist() == list(range(first, 12, 2))
@@ -70,7 +72,9 @@ def test_moving_scores_keeps_their_order_and_which_of_them_count():
     assert ((moved > 0.97) == (scores > 0.3)).all() and moved.is_monotonic_increasing
 
 
-def test_evaluating_the_test_images_repeats_the_run_and_gives_each_site(cli, detector, cells, table, tmp_path):
+def test_evaluating_the_test_images_repeats_the_run_and_gives_each_site(
+    cli, detector, cells, table, tmp_path, check_page
+):
     line = ["detect", "evaluate", detector.path, table(), "--labels", cells / "labels.csv", "--out", tmp_path / "out"]
     printed = cli(*line, "--by", "site", "--json").json
     assert printed["threshold"] == detector.threshold
@@ -79,6 +83,7 @@ def test_evaluating_the_test_images_repeats_the_run_and_gives_each_site(cli, det
     of_b = each_case[each_case["case"].str[-2:].astype(int) % 2 == 1]
     assert [printed["by"]["B"]["test"][key] for key in ("tp", "fp", "fn")] == of_b[["tp", "fp", "fn"]].sum().tolist()
     assert not any("Leakage" in note or "calibrate" in note for note in printed["test"]["notes"])
+    assert "Each site" in check_page(tmp_path / "out/report.html")
     assert "By case" in cli(*line, "--by", "case").out
     assert "different run or evaluation" in cli(*line, "--split", "all").err
     with pytest.raises(InputError, match="The model is in"):

@@ -75,6 +75,12 @@ def test_each_class_is_matched_and_counted_at_its_own_threshold(two_classes):
     assert (again.tp, again.fp) == (run.per_class["lymphocyte"].tp, run.per_class["lymphocyte"].fp)
 
 
+def test_the_page_has_each_class(two_classes, check_page):
+    text = check_page(two_classes.report)
+    assert f"The classes' mean F1 is {two_classes.mean_f1:.3f}" in text
+    assert all(str(scores.f1) in text.partition("Each class")[2] for scores in two_classes.per_class.values())
+
+
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_predicting_gives_the_classes_that_were_tested(two_classes, cells, tmp_path, engine):
     found = histobench.detect_cells(two_classes, cells / "images.csv", tmp_path, split="test", engine=engine).cells

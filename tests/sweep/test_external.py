@@ -9,6 +9,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from histobench import InputError, evaluate, plan_sweep, run_sweep, write_report
+from histobench.report.leaderboard import _write_page
 
 MAPPING = {"NORM": "normal", "TUM": "tumour", "BACK": None}
 pytestmark = pytest.mark.usefixtures("without_pages")
@@ -69,6 +70,16 @@ def test_an_external_set_is_added_without_training_and_scored_in_the_models_clas
         result.to_frame("external").set_index("arm")[["fall", "fall_low"]], table[["fall", "fall_low"]]
     )
     assert not table["leakage"].any()
+
+
+def test_the_page_says_no_more_of_a_fall_than_its_test(finished, root, check_page):
+    board = finished[1].report.leaderboard
+    _write_page(root, board, False)
+    text, (outside,) = check_page(root / "report.html"), board.external
+    falls = sum(fall.p_holm < 0.05 and fall.fall.value > 0 for fall in outside.falls)
+    change = f"falls for {falls} of 2 models" if falls else "was not shown to fall"
+    assert f"On the external set “Lab β”, the AUROC {change}" in text
+    assert outside.conclusion in text and all(str(fall.external) in text for fall in outside.falls)
 
 
 def test_an_evaluation_is_reused_only_for_the_same_question(spec, root, elsewhere, tmp_path):

@@ -196,7 +196,8 @@ def write_figure_files(root: Path, charts: Sequence[Chart]) -> None:
         raise InputError(f"{folder / _CAPTIONS} was not written by histobench. Move it, and try again.")
     earlier = set(read_own_table(folder / _CAPTIONS, ["figure"])["figure"]) if listed else set()
     present = [file for kind in _KINDS for file in folder.glob(f"*.{kind}")]
-    taken, named = {file.stem.lower() for file in present if file.stem not in earlier}, {}
+    taken = {file.stem.lower() for file in present if file.stem not in earlier}
+    named: dict[str, Chart] = {}
     for chart in charts:
         base = re.sub(r"[\W_]+", "-", chart.name.lower()).encode()[:100].decode(errors="ignore").strip("-")
         stem = next(name for n in count(1) if (name := base + f"-{n}" * (n > 1)) not in {*taken, *named})
@@ -340,7 +341,7 @@ def histogram_chart(
     def draw(axes: Axes) -> None:
         axes.stairs(counts, edges, fill=True, color=BLUE, linewidth=0)
         for guide in guides:
-            axes.axvline(guide, **GUIDE | {"color": "black"})
+            axes.axvline(guide, color="black", linewidth=0.8, linestyle=":")
         axes.set(xlabel=x, ylabel=y)
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
 

@@ -147,7 +147,7 @@ def kappas(result: ReaderAgreement, pairs: list[PairAgreement]) -> Chart:
 def detection_curves(named: Mapping[str, PairScore]) -> list[Chart]:
     """Return the precision-recall, FROC and F1 charts, if the detections have scores."""
     curves = {name: score.curve for name, score in named.items() if score.curve is not None and len(score.curve)}
-    thresholds = {score.threshold for score in named.values()} - {None}
+    thresholds = {score.threshold for score in named.values() if score.threshold is not None}
 
     def chart(name: str, caption: str, x: tuple[str, str], y: tuple[str, str], right: float | None) -> Chart:
         def finish(axes: Axes) -> None:

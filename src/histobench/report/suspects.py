@@ -83,7 +83,7 @@ def write_suspects_page(
         answer=suspects_answer(found, name, unit=unit, of_study=of_study, synthetic=synthetic),
         chart=chart if len(ranked) else None,
         kinds=kinds,
-        groups=section(f"Each {unit}, the most doubtful first", header, (group.values() for group in found.groups)),
+        groups=section(f"Each {unit}, the most doubtful first", header, ([*group.values()] for group in found.groups)),
         pictures=pictures,
         table=found.out.name,
     )
