@@ -13,6 +13,7 @@ from histobench import CheckFailed, InputError, evaluate, open_run, train
 from histobench.classify import probe
 from histobench.classify.train import FinetuneFit
 
+pytestmark = pytest.mark.usefixtures("without_pages")
 SITES = ["North", "north/east", "Süd <b>"]
 PROBE = {"recipe": "probe", "model": "test_resnet", "weights": "none", "img_size": 32, "device": "cpu"}
 TUNED = {"model": "test_resnet", "weights": "none", "batch_size": 16, "epochs": 2, "lr": 5e-3, "test_views": 2}
@@ -191,3 +192,32 @@ def test_a_comparison_says_if_the_folds_differ_and_pairs_the_calls_of_each(tuned
     assert "Each at its own operating point" in cli("compare", tuned.path, by_site.path).out
     lacking = histobench.compare(tuned, by_site.predictions())
     assert lacking.operating_point is None and any("B has no stored operating point" in note for note in lacking.notes)
+
+
+def test_the_average_of_probes_knows_a_class_that_one_fold_lacked(write_patches, tmp_path):
+    root = write_patches(tmp_path / "data", {"all": 18, "other": 6}, classes=("a", "b", "c"))
+    rows = pd.DataFrame({"path": sorted(map(str, root.glob("all/*/*.png")))})
+    rows[["label", "patient"]] = rows["path"].str.extract(r"(\w)/(P\w+)_")
+    rows["site"] = [SITES[int(name[4:]) % 3] for name in rows["patient"]]
+    rows[(rows["label"] != "c") | (rows["site"] == "North")].to_csv(tmp_path / "rare.csv", index=False)
+    run = train(tmp_path / "rare.csv", tmp_path / "run", folds="site", **PROBE)
+    assert any("fold North was trained without c" in note for note in run.test.notes)
+    assert evaluate(run, data=root / "other").per_class["c"]["auroc"] > 0.9
+
+
+def test_a_corrected_column_reaches_a_finished_run_and_its_evaluations(table, tmp_path):
+    wards = edited(table, lambda rows: rows.assign(ward=rows["site"], scanner=np.where(rows.index < 9, "X", "Y")))
+    run = train(wards, tmp_path / "run", folds=2, operating_point="sensitivity=0.9", **PROBE)
+    assert parts(run)[0].scores["knn-test"].operating_point.rule == "sensitivity=0.9"
+    before = run.predictions()
+    assert set(evaluate(run, data=wards, by="site").by) == set(SITES)
+    assert set(evaluate(run, data=wards, by="site", columns={"site": "scanner"}).by) == {"X", "Y"}
+    edited(table, lambda rows: rows.assign(ward=np.where(rows["site"] == "North", "U", "V")))
+    train(wards, run.path, folds=2, operating_point="sensitivity=0.9", **PROBE)
+    for source in (run.path, run.path / "predictions/test.csv"):
+        assert set(histobench.score(source, by="ward").by) == {"U", "V"}
+    assert open_run(run.path).predictions()["prob_tumour"].equals(before["prob_tumour"])
+
+
+def test_a_correction_is_not_confused_with_other_folds(tuned, by_site, table):
+    assert any("different folds" in note for note in histobench.score_correction([tuned, by_site], table).notes)

@@ -92,17 +92,14 @@ def test_the_same_command_repeats_only_what_is_missing_also_on_another_device(
 
 def test_without_test_cases_the_table_is_out_of_fold(cells, small, tmp_path):
     images = pd.read_csv(cells / "images.csv")
-    images.drop(columns="split").assign(file=[cells / name for name in images["image"]]).to_csv(
-        tmp_path / "i.csv", index=False
-    )
-    images.assign(fold=np.arange(12) % 2).to_csv(tmp_path / "folds.csv", index=False)
-    result = run_study(
-        tmp_path / "i.csv", [cells / "labels.csv"], tmp_path / "s", folds=tmp_path / "folds.csv", **small
-    )
+    images = images.drop(columns="split").assign(file=[cells / name for name in images["image"]])
+    images.assign(site=[*"AB" * 5, "A", ""]).to_csv(tmp_path / "i.csv", index=False)
+    result = run_study(tmp_path / "i.csv", [cells / "labels.csv"], tmp_path / "s", folds="site", **small)
+    assert any("Left out: 1 image with no site" in note for note in result.notes)
     runs = result.runs("labels.csv", test=False)
     assert result.to_dict()["scored_on"] == "folds" and len(runs) == 2
-    assert (result.cross_table.tp, result.cross_table.fp) == tuple(
-        sum(getattr(r.test, n) for r in runs) for n in ("tp", "fp")
+    assert (result.cross_table.tp, result.cross_table.fp, result.cross_table.fn) == tuple(
+        sum(getattr(r.test, n) for r in runs) for n in ("tp", "fp", "fn")
     )
 
 

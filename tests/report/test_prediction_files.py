@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from histobench import InputError, compare, score, write_report
+from histobench import InputError, compare, open_run, score, write_report
 
 pytestmark = pytest.mark.usefixtures("without_pages")
 
@@ -86,3 +86,11 @@ def test_val_rows_give_a_file_its_operating_point():
     expected = score(table, split="test", operating_point="balanced_accuracy").operating_point
     assert board.standings[0].operating_point["specificity"] == expected.specificity
     assert board.standings[1].verdict == "not testable" and board.warnings[0].startswith("Not ranked")
+
+
+def test_rows_that_are_scored_choose_no_threshold():
+    made_up(2).assign(split="Validation").to_csv("held-out.csv", index=False)
+    (board,) = write_report(["poor.csv", "held-out.csv"], out="beside").leaderboard.datasets
+    assert [standing.operating_point for standing in board.standings] == [None, None]
+    alone = open_run(write_report("held-out.csv").page.parent)
+    assert (alone.test, alone.val.operating_point) == (None, None)

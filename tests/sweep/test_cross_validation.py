@@ -65,6 +65,10 @@ def test_an_external_figure_is_the_mean_over_the_folds_models(finished):
         assert len(tables) == 2 and row["external"] == pytest.approx(np.mean(list(map(auroc, tables))))
         called = np.mean([balanced_accuracy_score(table["label"], table["call"]) for table in tables])
         assert row["external_operating_point_balanced_accuracy"] == pytest.approx(called)
+        (run,) = (one for one in finished.runs if one["arm"] == arm)
+        inside = [rows for _, rows in open_run(run["folder"]).predictions().groupby("fold")]
+        pairs = [rows["label"].value_counts().prod() for rows in inside]
+        assert row["internal"] == pytest.approx(np.average(list(map(auroc, inside)), weights=pairs))
     assert any("mean over the models of the 2 folds" in note for note in found.notes)
 
 

@@ -336,7 +336,8 @@ def _predict(
         point = plain(classifier.operating_point)
         if record.get("state") == "finished" and same_output(record.get("trial_output"), classifier.output):
             log.info("This evaluation had finished already.")
-            if notes != record.get("notes", []) or point != record.get("operating_point"):
+            refreshed = results.refresh_columns(run, data)
+            if refreshed or notes != record.get("notes", []) or point != record.get("operating_point"):
                 run.update(notes=notes, operating_point=point)
                 results.score_and_report(run)
         else:

@@ -11,7 +11,7 @@ from histobench.classify import results
 from histobench.classify.config import ClassifierConfig
 from histobench.classify.data import AuditedData
 from histobench.classify.storage import save_average
-from histobench.errors import counted
+from histobench.errors import counted, listing
 from histobench.models.devices import World
 from histobench.runs.folder import RunFolder
 from histobench.stats.classification import point_metrics
@@ -54,6 +54,10 @@ class CrossValidation(FoldsFit):
             f"Pooled over {counted(len(self.folds), 'fold')}{by}: each patch is predicted by the model that did not "
             "see its fold. The intervals allow for other test patients, and not for other training data."
         ]
+        for name, part in self.data.folds.items():
+            trained = set(part.patches.rows["label"].iloc[part.patches.indices("train")])
+            if lacking := [label for label in part.patches.classes if label not in trained]:
+                notes.append(f"The model of fold {name} was trained without {listing(lacking)}, and so misses it.")
         held_out = [part.patches.indices("test") for part in self.data.folds.values()]
         aurocs = np.array([point_metrics(labels[rows], pooled[rows])["auroc"] for rows in held_out])
         together, known = point_metrics(labels, pooled)["auroc"], aurocs[~np.isnan(aurocs)]

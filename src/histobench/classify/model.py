@@ -23,6 +23,7 @@ from histobench.progress import log
 from histobench.stats.operating_point import OperatingPoint
 
 NATIVE_SIZES_PX = (32, 512)
+NEVER = -1e4  # a probe's logit for a class that training does not have
 
 
 @dataclass

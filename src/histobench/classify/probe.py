@@ -25,7 +25,7 @@ from histobench.classify.balance import class_weights
 from histobench.classify.config import ProbeConfig
 from histobench.classify.data import AuditedData
 from histobench.classify.inference import outputs
-from histobench.classify.model import Classifier, build_classifier
+from histobench.classify.model import NEVER, Classifier, build_classifier
 from histobench.classify.results import ClassifierFit
 from histobench.classify.storage import save_classifier
 from histobench.datasets.pixels import Pixels
@@ -49,7 +49,6 @@ Labelled = tuple[NDArray, NDArray]
 """Embeddings and their class indices."""
 
 _MAX_ITERATIONS = 1000
-_NEVER = -1e4  # the logit of a class that training does not have
 _WORSE_IN_A_ROW = 2
 SHARD_PATCHES = 16_384  # what an interrupted run loses at most
 _PATCHES_CHECKED = 4
@@ -91,7 +90,7 @@ def fit_linear(
             model.set_params(C=1 / (penalty * len(features))).fit(features, train[1], weights[train[1]])
         if model.n_iter_.max() >= _MAX_ITERATIONS:
             log.warning(f"The linear head with penalty {penalty:g} did not converge in {_MAX_ITERATIONS} steps.")
-        weight, bias = np.zeros((n_classes, len(mean))), np.full(n_classes, _NEVER)
+        weight, bias = np.zeros((n_classes, len(mean))), np.full(n_classes, NEVER)
         bias[model.classes_] = 0
         scored = model.classes_[-len(model.coef_) :]  # of two classes, only the second has a logit
         weight[scored] = model.coef_ / spread

@@ -1,5 +1,6 @@
 """Store what a classifier saw and predicted, and from that its metrics and report. Imports no PyTorch."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from histobench.datasets.tasks import get_task
 from histobench.errors import RunFailed, counted
 from histobench.files.atomic import writing
 from histobench.files.documents import write_json
-from histobench.files.tables import write_table
+from histobench.files.tables import read_own_table, write_table
 from histobench.models.sources import find_preset, is_weights_file, timm_tag
 from histobench.progress import log
 from histobench.report.classifier import write_run_report
@@ -42,6 +43,7 @@ _FREE = {
     "fused",
     "operating_point",
 }
+_NOT_OTHERS = ["path", "id", "label", "split", "group", "digest", "content"]
 _PAPER_PX = 224
 _PICTURE_PX = 256
 
@@ -84,6 +86,24 @@ def store_data(run: RunFolder, data: AuditedData) -> None:
         run.patches_file,
         data.patches.rows.drop(columns="path").assign(digest=data.pixels.digests, content=data.pixels.contents),
     )
+
+
+def refresh_columns(run: RunFolder, data: AuditedData) -> bool:
+    """Store the patch table's other columns again, such as the site, if they have changed since the run finished.
+
+    They have no part in the predictions, and `--by` reads them. Returns whether any had changed.
+    """
+    stored, rows = read_own_table(run.patches_file, ["id"]), data.patches.rows
+    then, now = (table.drop(columns=_NOT_OTHERS, errors="ignore").fillna("").astype(str) for table in (stored, rows))
+    if then.to_dict("list") == now.to_dict("list"):
+        return False
+    for split in run.scored_splits():
+        found = run.predictions(split).in_class_order(data.patches.classes)
+        others = rows.iloc[data.patches.indices(split.removeprefix("knn-"))]
+        write_predictions(run.predictions_file(split), replace(found, others=others))
+    store_data(run, data)
+    log.info(f"The table's other columns have changed, and {run.path} now has the new ones.")
+    return True
 
 
 def as_predictions(data: AuditedData, split: str, probabilities: Floats) -> Predictions:

@@ -11,7 +11,7 @@ import torch
 from histobench.classify.config import ProbeConfig, config_class
 from histobench.classify.data import PatchScale
 from histobench.classify.inference import outputs
-from histobench.classify.model import Average, Classifier, build_classifier
+from histobench.classify.model import NEVER, Average, Classifier, build_classifier
 from histobench.datasets.load import load_patches
 from histobench.datasets.pixels import scan
 from histobench.errors import InputError
@@ -102,8 +102,8 @@ def _load_average(path: Path, files: list[Path], model: str | None, weights: str
     if isinstance(first.config, ProbeConfig):
         heads, facts = zip(*map(read_with_facts, files), strict=True)
         alike = all(one[key] == facts[0][key] for one in facts for key in ("preprocessing", "encoder_digest"))
-        mean = {name: torch.stack([head[name] for head in heads]).mean(dim=0) for name in heads[0]} if alike else {}
-        first.module.load_state_dict(mean, strict=False)
+        if alike:
+            first.module.head.load_state_dict(_mean_head(heads))
     else:
         others = [load_classifier(file, model=model, weights=weights) for file in files[1:]]
         alike = all(other.preprocessing == first.preprocessing for other in others)
@@ -115,6 +115,15 @@ def _load_average(path: Path, files: list[Path], model: str | None, weights: str
         )
     first.notes.append(Remark(f"The model is the average of the {len(files)} in {files[0].parents[1]}."))
     return first
+
+
+def _mean_head(heads: Sequence[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """Average linear heads. A class's logit is the mean over the heads that were trained on it."""
+    rows = torch.stack([torch.column_stack([head["head.weight"], head["head.bias"]]) for head in heads])
+    known = rows[..., -1:] != NEVER
+    centred = rows - (rows * known).sum(dim=1, keepdim=True) / known.sum(dim=1, keepdim=True)
+    mean = torch.where(known.any(dim=0), (centred * known).sum(dim=0) / known.sum(dim=0), rows[0])
+    return {"weight": mean[:, :-1], "bias": mean[:, -1]}
 
 
 def _check_unchanged(classifier: Classifier, facts: dict[str, Any], run: RunFolder) -> None:

@@ -174,8 +174,13 @@ def run_training(config: ClassifierConfig, data: AuditedData, out: Path) -> Clas
     source = config.data if named_task(config.data) else str(data.patches.source)
     config = config.model_copy(update={"data": source})
     own_model = describe_own_model(config, len(data.patches.classes), data.native_px)
-    run_once(config, data.fingerprint, out, partial(_plan, data, RunFolder(out)), own_model)
+    run_once(config, data.fingerprint, out, partial(_plan, data, RunFolder(out)), own_model, partial(_reuse, data))
     return ClassifierRun(out)
+
+
+def _reuse(data: AuditedData, run: RunFolder) -> None:
+    if results.refresh_columns(run, data):
+        results.score_and_report(run)
 
 
 def _plan(data: AuditedData, run: RunFolder, config: Any, world: World) -> Fit:

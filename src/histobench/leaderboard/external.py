@@ -12,11 +12,12 @@ from histobench.errors import InputError, counted, listing
 from histobench.leaderboard.board import DatasetBoard, board_of, corrected, pair_tests
 from histobench.leaderboard.entries import Entry, ExternalEntry
 from histobench.leaderboard.metrics import METRIC_WORDS, figure_of, leaderboard_figures, undefined
-from histobench.leaderboard.scores import ScoredRun, Standing
+from histobench.leaderboard.scores import ScoredRun, Standing, folds_of_patches
 from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
 from histobench.stats.intervals import MIN_GROUPS, Estimate, Figure, mean, mean_over_seeds, unpaired_difference
+from histobench.stats.sites import auroc_within
 
 _LEVEL = 0.05
 
@@ -232,7 +233,7 @@ def read_external(
     board = board_of(root, outside, entries, internal.metric)
     own = {s.arm: [inside[s.arm, run.entry.seed] for run in s.runs] for s in board.standings}
     lacking = [name for name in internal.audit["classes"] if name not in listed.classes]
-    before = {arm: [_figure_without(root, run, board.metric, lacking) for run in runs] for arm, runs in own.items()}
+    before = {arm: [_figure_inside(root, run, board.metric, lacking) for run in runs] for arm, runs in own.items()}
     after = {s.arm: [run.figure(board.metric) for run in s.runs] for s in board.standings}
     arms = sorted(own, key=lambda arm: -np.nan_to_num(mean(before[arm]).value, nan=-1))
     sides = [[side[arm] for arm in arms] for side in (before, after)]
@@ -258,13 +259,27 @@ def _scored(root: Path, run: ScoredRun, listed: ExternalEntry, folders: list[Pat
     return ScoredRun(entry, {"notes": []} | record, listed.split, figures, {}, {}, run.rule)
 
 
-def _figure_without(root: Path, run: ScoredRun, metric: str, lacking: list[str]) -> Figure:
-    """Return the internal figure without the classes that the external set lacks, so that the task is the same."""
-    if not lacking:
+def _figure_inside(root: Path, run: ScoredRun, metric: str, lacking: list[str]) -> Figure:
+    """Return the internal figure that is like the external one.
+
+    It leaves out the classes that the external set lacks. With folds, an AUROC ranks only patches of the same fold,
+    since outside no model's scores are ranked against another's.
+    """
+    folder, by_fold = RunFolder(root / run.folder), bool(run.folds) and metric in ("auroc", "patient_auroc")
+    if not (lacking or by_fold):
         return run.figure(metric)
-    found = RunFolder(root / run.folder).predictions(run.split)
+    found = folder.predictions(run.split)
     kept = found.take(~pd.Index(found.classes).isin(lacking)[found.labels])
-    return figure_of(kept, metric) if len(kept) else undefined(run.figure(metric))
+    pooled = figure_of(kept, metric) if len(kept) else undefined(run.figure(metric))
+    if not by_fold or np.isnan(pooled.value):
+        return pooled
+    labels, scores, groups = kept.labels, kept.probabilities, kept.group_indices()
+    folds = pd.factorize(folds_of_patches(folder, kept.ids))[0]
+    if metric == "patient_auroc":
+        scores = pd.DataFrame(scores).groupby(groups).mean().to_numpy()
+        groups, first = np.unique(groups, return_index=True)
+        labels, folds = labels[first], folds[first]
+    return auroc_within(labels, scores, groups, folds).within
 
 
 def _falls(arms: list[str], internal: list[list[Figure]], external: list[list[Figure]]) -> list[Fall]:
@@ -307,6 +322,8 @@ def _notes(listed: ExternalEntry, lacking: list[str], without: list[str], intern
         notes.append(
             f"A figure on {listed.name} is the mean over the models of the {len(internal.folds)} folds. Each is scored "
             "alone and at its own threshold, as it is out of fold."
+            + " The internal AUROC here likewise ranks only patches of the same fold."
+            * internal.metric.endswith("auroc")
         )
     if without:
         notes.append(f"No predictions for {listed.name} were given for: {'; '.join(dict.fromkeys(without))}.")

@@ -22,6 +22,7 @@ from histobench.files.frames import TableSource
 from histobench.files.tables import column_key, write_table
 from histobench.leaderboard.entries import IMPORTED, Entry
 from histobench.leaderboard.scores import folds_of_patches
+from histobench.notes import Alert
 from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions, operating_point_on, read_predictions, write_predictions
 from histobench.stats.operating_point import OperatingPoint
@@ -53,7 +54,8 @@ class Reference:
     @classmethod
     def of_file(cls, name: str, found: Predictions, split: str | None, *, synthetic: bool = False) -> "Reference":
         """Take the patches from a file of predictions, where there is no run."""
-        split = split_key(split) if split and split_key(split) in ("val", "train") else "test"
+        written = {split_key(split)} if split else _splits(found)
+        split = written.pop() if written in ({"val"}, {"train"}) else "test"
         labelled = found.to_frame().filter(["id", "label", "group"]).to_csv()
         return cls(name, found, split, hashlib.sha256(labelled.encode()).hexdigest(), synthetic)
 
@@ -133,8 +135,7 @@ def read_file(
     positive = positive or (known[1] if len(known) == 2 else None)
     options: dict[str, Any] = {"positive": positive, "columns": columns, "known_classes": known}
     found = read_predictions(source, split=split, labelled=reference is None, **options)
-    if split is None and (splits := _column(found, "split")) is not None:
-        written = set(splits.map(split_key))
+    if split is None and (written := _splits(found)):
         if len(written) > 1:
             found = read_predictions(source, split="test", labelled=reference is None, **options)
             found = replace(found, notes=(f"Of the splits in {source}, only test is used.", *found.notes))
@@ -156,6 +157,10 @@ def import_file(name: str, source: TableSource, reference: Reference, split: str
         return imported
     with suppress(InputError):  # there are none, or not of both classes: the leaderboard says so
         validation = read_file(source, split="val", reference=reference, **options)
+        if "val" in _splits(imported.predictions):
+            note = f"The rows of {source} that are scored are its val rows, so they give it no operating point."
+            own = imported.predictions
+            return replace(imported, predictions=replace(own, notes=(Alert(note), *own.notes)))
         if _column(validation, "label") is not None:
             point = operating_point_on(_in_classes_of(reference, source, validation), reference.rule)
             return replace(imported, point=point)
@@ -181,6 +186,10 @@ def _differ(first: Any, second: Any) -> bool:
 def _column(found: Predictions, key: str) -> pd.Series | None:
     others = pd.DataFrame() if found.others is None else found.others
     return next((others[name] for name in others if column_key(name) == key), None)
+
+
+def _splits(found: Predictions) -> set[str]:
+    return set() if (splits := _column(found, "split")) is None else set(splits.map(split_key))
 
 
 def paired(name: str, source: object, found: Predictions, reference: Reference) -> Imported:

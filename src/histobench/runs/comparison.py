@@ -177,7 +177,7 @@ def compare(
             notes += about_classes
     positive = positive_of(positive, a, b, classes=classes)
     first, second = paired_predictions(sources, split, positive, columns, with_columns=by is not None, with_calls=True)
-    folds = [_folds_of(source, one) for source, one in zip(sources, (first, second), strict=True)]
+    folds = [folds_of(source, one) for source, one in zip(sources, (first, second), strict=True)]
     runs = [source for source in sources if isinstance(source, Path) and source.is_dir()]
     if set(first.ids) != set(second.ids) and len(runs) == 2:
         first, second = _named_by_pixels(first, runs[0]), _named_by_pixels(second, runs[1])
@@ -190,7 +190,7 @@ def compare(
     return replace(found, notes=[*notes, *found.notes, caution, *unused_option_notes(resamples, seed)])
 
 
-def _folds_of(source: TableSource, predictions: Predictions) -> NDArray | None:
+def folds_of(source: TableSource, predictions: Predictions) -> NDArray | None:
     """Return each patch's fold, if these are the predictions of a cross-validated run or have a column `fold`."""
     table = predictions.others
     if isinstance(source, Path) and source.is_dir():

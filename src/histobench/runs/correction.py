@@ -12,7 +12,7 @@ from histobench.files.tables import Table, read_table
 from histobench.labels.patch_tables import same_patches
 from histobench.notes import Alert
 from histobench.results import Result
-from histobench.runs.comparison import align
+from histobench.runs.comparison import align, folds_of
 from histobench.runs.folder import paired_predictions
 from histobench.runs.patch_lists import CHANGED, CONFIRMED, CONTROL, PLAIN, SUSPECT
 from histobench.runs.predictions import Predictions
@@ -23,6 +23,10 @@ FAVOURS = Alert(
     "Labels were read again mostly where a model disagreed with them. That favours this model and any like it: errors "
     "that it shares with the labels stay. The controls show how many those are. For a fair score, read a whole "
     "split again, or a random sample of it."
+)
+_OTHER_FOLDS = (
+    "The models were cross-validated on different folds, so part of their difference comes from the folds. Changed "
+    "labels change the folds of --folds K: fix them first with `histobench data split --folds K`, and use --folds fold."
 )
 _NO_PAIR = "it takes two classes"
 
@@ -153,6 +157,7 @@ def score_correction(
         raise InputError("Give a list of one model or more, each of them once.")
     table = read_table(Path(corrected), ["path", "label"])
     stored = paired_predictions(sources, split, positive, columns)
+    folds = [folds_of(source, own) for own, source in zip(stored, sources, strict=True)]
     stored = [_named_as_in(table, own, source) for own, source in zip(stored, sources, strict=True)]
     after = [_labelled(own, table, "label") for own in stored]
     outdated = [old for old, new in zip(stored, after, strict=True) if (old.labels != new.labels).any()]
@@ -181,6 +186,9 @@ def score_correction(
         )
         reads = changes_by_reason(read_as, outcomes, truth.group_indices())
     notes: list[str] = [FAVOURS] if SUSPECT in reads else []
+    drawn = [pd.Series(fold, own.ids) for fold, own in zip(folds, stored, strict=True) if fold is not None]
+    if len({pd.factorize(fold.reindex(first.ids))[0].tobytes() for fold in drawn}) > 1:
+        notes.append(Alert(_OTHER_FOLDS))
     if not changed:
         notes.append("No label of these patches was changed.")
     elif not reads:

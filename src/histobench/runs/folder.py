@@ -164,6 +164,8 @@ class RunFolder:
     def with_calls(self, found: Predictions, split: str, rule: str | None = None) -> Predictions:
         """Return one split's predictions with what the operating point makes of them. A fold's patches get its own."""
         if split_key(split).startswith("knn-"):
+            own = self.operating_point(rule)
+            rule = own.rule if own and own.threshold is not None else rule
             return found.at(operating_point_on(self.predictions("knn-val"), rule))
         if not (folds := self.folds()):
             return found.at(self.operating_point(rule))

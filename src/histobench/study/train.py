@@ -77,6 +77,11 @@ def run_study(
     sets, label = _label_sets(config, labels)
     first = next(iter(sets.values()))
     tables = dict(_splits(first, label, folds, allow_leakage=config.allow_leakage))
+    used = first.images.index[first.images.index.isin([name for table in tables.values() for name in table.index])]
+    if unused := len(first.images) - len(used):
+        left_out = f"Left out: {counted(unused, 'image')} with no {folds}."
+        sets = {name: found.on_images(used).noting(left_out) for name, found in sets.items()}
+        first = next(iter(sets.values()))
     build_detector(config)  # fetches the weights, and shows a faulty model before any run begins
     label_files = {name: _store(root, slug(name), found.points.drop(columns="score")) for name, found in sets.items()}
     jobs: list[Job] = []

@@ -73,9 +73,14 @@ def unused_settings(config: Settings, recipes: Recipes, given: Iterable[str] = (
 
 
 def run_once(
-    config: Settings, data_fingerprint: str, out: Path, plan: Callable[[Any, World], Fit], own_model: OwnModel = None
+    config: Settings,
+    data_fingerprint: str,
+    out: Path,
+    plan: Callable[[Any, World], Fit],
+    own_model: OwnModel = None,
+    reuse: Callable[[RunFolder], None] = lambda _: None,
 ) -> None:
-    """Begin or resume a run in `out`, or do nothing if it has finished there. `plan` builds the model."""
+    """Begin or resume a run in `out`, or only call `reuse` if it has finished there. `plan` builds the model."""
     run, world = RunFolder(out), join_world(config.device)
     config, about_recipe = as_first_asked(run, config)
     finished = partial(is_finished, run, config, data_fingerprint, own_model)
@@ -83,6 +88,7 @@ def run_once(
     for note in about_recipe + unchecked(run, config) if world.is_main else []:
         log.warning(note)
     if done:
+        world.on_main(partial(reuse, run))
         return log.info(f"{out} has finished already{', so nothing is logged to W&B' * config.wandb}.")
     smaller = f"Use --set batch_size={max(2, config.batch_size // 2)}, a smaller input or a smaller model"
     with ExitStack() as stack, explaining_memory(f"{smaller}, with a new --out."):
