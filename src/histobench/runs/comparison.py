@@ -13,7 +13,7 @@ from histobench.cohort.strata import lowest
 from histobench.errors import InputError, counted, listing
 from histobench.files.frames import TableSource, Values, columns_of
 from histobench.files.tables import column_key, read_own_table
-from histobench.notes import Alert, Remark, about
+from histobench.notes import Alert, about
 from histobench.results import Divisible, Result
 from histobench.runs.arrays import Scorable, from_arrays, positive_of, stored_or_table
 from histobench.runs.folder import RunFolder, paired_predictions
@@ -205,7 +205,10 @@ def _about_folds(a: NDArray | None, b: NDArray | None) -> list[str]:
         return []
     (of_a, names_a), (of_b, names_b) = pd.factorize(a), pd.factorize(b)
     if (of_a == of_b).all():
-        return [Remark(f"A and B were cross-validated on the same {len(names_a)} folds.")]
+        return [
+            f"A and B were cross-validated on the same {len(names_a)} folds. Folds share training patients, so the "
+            "intervals can be a little too narrow, and a p-value just below 0.05 is weak evidence."
+        ]
     return [
         Alert(
             f"A and B were cross-validated on different folds ({len(names_a)} and {len(names_b)}). The patches are "
