@@ -12,6 +12,7 @@ from histobench.detect import inference
 from histobench.detect.inference import in_picture
 from histobench.detect.pictures import Picture
 from histobench.detect.storage import load_detector
+from histobench.models.weights import read_with_facts, save_with_facts
 
 
 def by_position(found):
@@ -166,3 +167,13 @@ def test_unfamiliar_colours_are_warned_of_in_the_notes_and_on_the_pages(detector
         assert any("greyer" in note and "1 of 2 images (grey.png)" in note for note in found.notes)
     pages = (found.report, *(tmp_path / f"out/slides/{image.name}.html" for image in images))
     assert [">Unlike the images" in page.read_text() for page in pages] == [True, False, True]
+
+
+def test_a_folder_never_mixes_further_views_everywhere_and_round_candidates(detector, cells, tmp_path):
+    other = shutil.copytree(detector.path, tmp_path / "other")
+    state, facts = read_with_facts(other / "model.safetensors")
+    save_with_facts(other / "model.safetensors", state, facts | {"config": facts["config"] | {"views_above": 0}})
+    options = {"mpp": 0.5, "test_views": 2, "engine": "torch", "pages": "none"}
+    detect_cells(detector.path, cells / "case-11.png", tmp_path / "out", **options)
+    with pytest.raises(InputError, match=r"views_above was 0.* and is now 0\.1"):
+        detect_cells(other, cells / "case-11.png", tmp_path / "out", **options)

@@ -15,6 +15,7 @@ CLASSIFIER = {"model": ["b", ["0", "1"]], "min_tissue": 0.5}
         (DETECTOR, CLASSIFIER, "holds the predictions of a detector"),
         (CLASSIFIER, DETECTOR, "holds the predictions of a classifier"),
         (DETECTOR, DETECTOR | {"hot_spot_mm2": 2.37}, "hot_spot_mm2 was not given and is now 2.37"),
+        (DETECTOR, DETECTOR | {"views_above": 0.1}, "views_above was 0 and is now 0.1"),
     ],
 )
 def test_a_refused_folder_says_what_it_holds(tmp_path, earlier, now, message):

@@ -153,8 +153,9 @@ class Detecting:
     @cached_property
     def settings(self) -> dict[str, Any]:
         model, config = self.trained.model, self.trained.model.config
-        keys = _SHAPE_DETECTIONS + ("views_above", "views_px") * bool(config.views_above)
-        settings = {"model": digest_weights(model)} | {key: getattr(config, key) for key in keys}
+        settings = {"model": digest_weights(model)} | {key: getattr(config, key) for key in _SHAPE_DETECTIONS}
+        above = config.views_above if config.test_views > 1 else 0
+        settings |= {"views_above": above, "views_px": config.views_px if above else None}
         settings |= {"label": self.trained.label, "architecture": [config.model, config.model_args]}
         return settings | {key: getattr(model.preprocessing, key) for key in ("mean", "std")}
 

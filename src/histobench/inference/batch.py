@@ -31,6 +31,8 @@ FORMAT_VERSION = 1
 PAGES = ("none", "slides", "all")
 """Which images get a page. Results with more pages than are asked for are left as they are."""
 _MOST_IMAGES_WITH_PAGES = 200
+_BEFORE_RECORDED = {"detector": {"views_above": 0, "views_px": None}}
+"""What each kind of model did before these settings existed, and so in a folder that does not record them."""
 _MARKERS = {"run.json": ("a run", "mistakes"), "batch.json": ("a folder of predictions", "slides")}
 """The file that marks each kind of result, what the result is called, and the folder of its pictures."""
 
@@ -401,6 +403,7 @@ def _refuse_other(record: Path, asked: dict[str, Any]) -> tuple[list[str], dict[
         raise InputError(f"{record} is damaged, or was written by a later histobench. Choose another --out.")
     if (kind := stored.get("kind") or _kind_in_first_release(stored["settings"])) != asked["kind"]:
         raise InputError(f"{record.parent} holds the predictions of a {kind}. Choose another --out.")
+    stored["settings"] = _BEFORE_RECORDED.get(kind, {}) | stored["settings"]
     known = {key: value for key, value in asked["settings"].items() if key in stored["settings"]}
     other = list(_differences(stored["settings"], known))
     if stored.get("output") and asked["output"] and not same_output(stored["output"], asked["output"]):
