@@ -57,7 +57,7 @@ def _answer(result: RunResult, config: Mapping[str, Any], audit: Audit, unit: st
         subject = f"{quoted(model)} was cross-validated in {counted(len(result.folds), 'fold')} on {whom} of {data}."
     else:
         part = "all" if split == "all" else f"the {split} split"
-        subject = f"{quoted(model)} was scored on {whom}, {part} of {data}."
+        subject = f"{quoted(model)} was scored on {whom}, {part} of {'its predictions' if imported else data}."
     gap = gap_warning(result.val.auroc.value, result.test.auroc.value) if result.val and result.test else None
     notes = [
         *(Alert(f"Leakage: {leak}") for leak in audit.leakage),
