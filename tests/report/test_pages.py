@@ -202,3 +202,6 @@ def test_a_page_beside_a_table_replaces_no_other_file(sets, cli, tmp_path):
     outcome = cli("labels", "count", sets[0][0], "--out", tmp_path / "counts.csv")
     assert outcome.status == 2 and "counts.html exists" in outcome.err
     assert (tmp_path / "counts.html").read_text() == "mine" and not (tmp_path / "counts.csv").exists()
+    for _ in range(2):  # a page of our own is no obstacle
+        assert cli("labels", "count", sets[0][0], "--out", tmp_path / "again.csv").status == 0
+        (tmp_path / "again.csv").unlink()

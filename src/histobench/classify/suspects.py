@@ -20,14 +20,14 @@ from histobench.errors import InputError, counted, listing
 from histobench.files.documents import read_record, read_yaml
 from histobench.files.frames import Place
 from histobench.files.tables import read_own_table, write_table
-from histobench.labels.output import check_free, check_table_path
+from histobench.labels.output import check_table_path
 from histobench.labels.second_look import most_doubtful_first, ranked_cells
 from histobench.models.sources import model_source
 from histobench.notes import Alert, Remark
 from histobench.report import suspects as page
 from histobench.report.answers import is_synthetic
 from histobench.report.label_crops import second_look_pictures
-from histobench.report.page import page_beside
+from histobench.report.page import check_page_beside
 from histobench.report.run_parts import data_name, unit_of
 from histobench.results import Result
 from histobench.runs.detector import stored_images
@@ -108,7 +108,7 @@ def find_suspects(
     options = {key: getattr(config, key) for key in ("group_pattern", "group_column", "paper_split", "columns")}
     patches = load_patches(config.data, **options).with_positive(config.positive)
     check_table_path(table, [folder.patches_file, *[patches.source] * patches.source.is_file()], overwrite)
-    check_free(page_beside(table), [], overwrite=overwrite)
+    check_page_beside(table, [], overwrite)
     pixels = read_pixels(patches, config)
     data = AuditedData(patches, pixels, audit_patches(patches, pixels)) if folder.folds() else training_data(config)
     drawn = patch_folds(patches, data.pixels.contents, FOLDS if folds is None else folds, seed=seed or 0)
@@ -231,7 +231,7 @@ def _of_study(study: Path, out: Path, overwrite: bool) -> Suspects:
     if not source.is_file():
         raise InputError(f"The study in {study} has not finished. Repeat its command to resume it.")
     check_table_path(out, [source], overwrite)
-    check_free(page_beside(out), [], overwrite=overwrite)
+    check_page_beside(out, [], overwrite)
     rows = ranked_cells(read_own_table(source, ["label_set", "kind", "image", "x", "y", "score"], numbers="x|y|score"))
     rows.insert(0, "suspect_rank", np.arange(1, len(rows) + 1))
     write_table(out, rows.assign(study=Path(os.path.relpath(study.resolve(), out.parent.resolve())).as_posix()))

@@ -36,17 +36,17 @@ def count(
 ) -> None:
     """Give each image's count, area, density, hot spot and mitotic score, from labels or detections."""
     from histobench.labels.counting import count_cells
-    from histobench.labels.output import check_free, check_table_path
+    from histobench.labels.output import check_table_path
     from histobench.report import count_tables as tables
 
     if out is None:
         without_effect("there is no --out", overwrite=overwrite)
     else:
         from histobench.report.labels import write_count_page
-        from histobench.report.page import page_beside
+        from histobench.report.page import check_page_beside, page_beside
 
         check_table_path(out, [source], overwrite)
-        check_free(page_beside(out), [source], overwrite=overwrite)
+        check_page_beside(out, [source], overwrite)
     result = count_cells(
         reading.read_all([(source, reading.format, False)], allow_empty=True)[0],
         out,

@@ -18,6 +18,7 @@ from histobench._version import __version__
 from histobench.errors import InputError
 from histobench.files.atomic import write_text
 from histobench.images.rgb import read_rgb
+from histobench.labels.output import check_free
 from histobench.report import charts
 from histobench.report.answers import SYNTHETIC, Answer
 
@@ -46,6 +47,13 @@ _TEMPLATES.globals |= {"MARKER": MARKER, "SYNTHETIC": SYNTHETIC}
 def page_beside(table: Path) -> Path:
     """Return the path of the page that goes with a table, as `counts.html` does with `counts.csv`."""
     return table.with_suffix(".html") if table.suffix.lower() != ".html" else table.with_name(f"{table.name}.html")
+
+
+def check_page_beside(table: Path, sources: Sequence[Path], overwrite: bool) -> None:
+    """Refuse to write a table's page over a file of the user's. One of our own pages may always be replaced."""
+    page = page_beside(table)
+    is_ours = page.is_file() and " · histobench</title>".encode() in page.read_bytes()
+    check_free(page, sources, overwrite=overwrite or is_ours)
 
 
 def data_uri(kind: str, content: bytes) -> str:
