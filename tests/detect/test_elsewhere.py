@@ -8,6 +8,7 @@ from PIL import Image, ImageFilter
 
 import histobench
 from histobench import CheckFailed, InputError, evaluate_detector, train_detector
+from histobench.detect.earlier import leakage_notes
 from histobench.detect.familiarity import Familiar
 from histobench.detect.pictures import Picture
 from histobench.detect.storage import load_detector
@@ -63,7 +64,17 @@ def test_folds_that_share_a_case_are_refused(cells, table, tmp_path):
         train_detector(table(case=list("ppabcdefghij")), cells / "labels.csv", tmp_path / "run", folds="site")
     with pytest.raises(InputError, match="no column named scanner"):
         train_detector(table(), cells / "labels.csv", tmp_path / "run", folds="scanner")
+    (tmp_path / "folds.csv").write_text("case,fold\n" + "".join(f"case-{n:02},{n % 2}\n" for n in range(12)))
+    copied = table(file=[cells / f"case-{n:02}.png" for n in (0, 0, *range(2, 12))])
+    with pytest.raises(CheckFailed, match="identical images"):
+        train_detector(copied, cells / "labels.csv", tmp_path / "run", folds=tmp_path / "folds.csv")
     assert not (tmp_path / "run").exists()
+
+
+def test_calibrating_on_training_images_is_called_leakage():
+    seen = pd.DataFrame({"case": ["p", "q"], "digest": ["1", "2"], "split": ["train", "val"]})
+    on_image, on_case = leakage_notes(seen, seen.assign(split="val"), "run")
+    assert "1 image of the val split" in on_image and on_case.endswith(": p.")
 
 
 def test_moving_scores_keeps_their_order_and_which_of_them_count():

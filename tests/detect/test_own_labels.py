@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 import histobench
 from histobench import InputError, LabelSet, train_detector
 from histobench.detect.config import make_config
-from histobench.detect.data import detection_data
+from histobench.detect.data import IGNORED, DetectionData, detection_data
 from histobench.detect.model import retina_loss
 from histobench.detect.pictures import Picture
 from histobench.detect.task import Crops, Sites
@@ -117,6 +117,27 @@ def test_detections_outside_the_regions_or_at_ignored_cells_are_not_scored(cells
     wanted = given.query("label == 'mitosis' and x <= 128")
     assert kept[["x", "y"]].to_numpy().tolist() == wanted[["x", "y"]].to_numpy().tolist()
     assert len(data.cells("train", "val", "test").points) == len(wanted)
+
+
+def test_a_weak_candidate_does_not_cost_a_strong_one_its_hit():
+    images = {"image": ["a"], "mpp": 1.0}
+    labels = LabelSet.build({"image": "a", "x": [50, 62], "y": 0, "label": ["mitosis", IGNORED]}, images)
+    found = LabelSet.build({"image": "a", "x": [46, 55, 63], "y": 0, "score": [0.02, 0.9, 0.95]}, images)
+    kept = DetectionData(labels, ("mitosis",)).scorable(found, make_config("fast", {}).distance)
+    assert kept.points["score"].tolist() == [0.02, 0.9]
+
+
+def test_a_continued_run_keeps_the_settings_and_validates_on_new_cases(detector, cells, tmp_path, monkeypatch):
+    monkeypatch.setattr("histobench.detect.train.run_detector", lambda config, data, _: (config, data))
+    table = pd.read_csv(cells / "images.csv").drop(columns="split")
+    table.assign(file=[cells / name for name in table["image"]]).to_csv(tmp_path / "images.csv", index=False)
+    places = tmp_path / "images.csv", cells / "labels.csv", tmp_path / "run"
+    config, data = train_detector(*places, start_from=detector, epochs=1)
+    assert (config.test_views, config.crop_px, config.epochs, config.warmup_epochs) == (1, 32, 1, "auto")
+    trained_on = detector.images.query("split == 'train'")["image"]
+    assert not data.split("val").images.index.isin(trained_on).any()
+    with pytest.raises(InputError, match="The recipe nuclei or your settings change"):
+        train_detector(*places, start_from=detector, recipe="nuclei")
 
 
 def test_what_is_not_labelled_is_not_learnt_as_background(tmp_path):

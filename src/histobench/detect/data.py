@@ -1,7 +1,7 @@
 """Get images and labels ready for a detector, and check them. Imports no PyTorch."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from histobench.cohort.leakage import in_several_splits, leaked_patients
 from histobench.cohort.splits import linked_units, share_out
 from histobench.detect.config import DetectorConfig
-from histobench.detect.earlier import weights_digest
+from histobench.detect.earlier import seen_by, weights_digest, with_model
 from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.files.digests import image_digest
 from histobench.images.regions import Region
@@ -26,7 +26,8 @@ from histobench.labels.image_table import labelled_images
 from histobench.labels.model import HARD_NEGATIVE, UNCLASSIFIED, LabelSet, left_out, outside_images
 from histobench.labels.reading import Source
 from histobench.notes import Alert
-from histobench.stats.matching import match_points, near_pairs
+from histobench.stats.hit_rules import optimal
+from histobench.stats.matching import near_pairs
 
 HELD_OUT_SHARE = 0.2
 ANY_CELL = "cell"
@@ -47,6 +48,7 @@ class DetectionData:
     classes: tuple[str, ...]
     regions: Mapping[str, Region] = field(default_factory=dict)
     earlier_model: str = ""  # the digest of the weights that training starts from
+    learnt: frozenset[str] = frozenset()  # the digests of the images that those were trained on
     folds: Mapping[str, "DetectionData"] = field(default_factory=dict)
 
     @property
@@ -92,7 +94,7 @@ class DetectionData:
     def scorable(self, found: LabelSet, distance: Distance) -> LabelSet:
         """Drop the detections that the labels cannot judge: outside the regions, or at an ignored cell.
 
-        One that hits a labelled cell is kept all the same.
+        One that hits a labelled cell is kept all the same. Of several that could, the highest score does.
         """
         if not self.regions and IGNORED not in self.labels.counts:
             return found
@@ -100,8 +102,8 @@ class DetectionData:
         at, labelled, names = positions(found, distance.unit), positions(labels, distance.unit), labels.points["label"]
         keep = _in_regions(found, self.regions)
         keep[near_pairs(at, labelled[names == IGNORED], distance.value).a] = False
-        keep[match_points(at, labelled[names.isin(self.classes)], distance.value).a] = True
-        return found.select(keep)
+        steps = optimal(labelled[names.isin(self.classes)], at, found.points["score"].to_numpy(), distance.value)
+        return found.select(keep | (steps.tp > 0))
 
     @property
     def is_crowded(self) -> bool:
@@ -136,14 +138,20 @@ def units_of(images: pd.DataFrame) -> NDArray[np.intp]:
     return linked_units(images["case"], images["digest"])
 
 
-def with_validation(labels: LabelSet, label: str) -> LabelSet:
-    """Return the labels with a val split, held out from the training cases if the table has none."""
+def with_validation(labels: LabelSet, label: str, learnt: Collection[str] = ()) -> LabelSet:
+    """Return the labels with a val split, held out from the training cases if the table has none.
+
+    `learnt` are the digests of images that the model knows already. Their cases are spared, if two others are left.
+    """
     images = labels.images
     if "val" in set(images["split"]):
         return labels
     train = labels.on_images(images.index[images["split"] == "train"])
     if train.images.empty or units_of(train.images).max() < 1:
         raise InputError("The threshold is chosen on held-out cases, so training takes at least two cases.")
+    known_cases = train.images["case"][train.images["digest"].isin(learnt)]
+    new = train.on_images(train.images.index[~train.images["case"].isin(known_cases)])
+    train = new if len(new.images) and units_of(new.images).max() else train
     parts = share_out_cases(train, label, [1 - HELD_OUT_SHARE, HELD_OUT_SHARE])
     held_out = images.index.isin(parts.index[parts == 1])
     note = (
@@ -179,7 +187,11 @@ def _classes(
         present = [name for name in classes if every_class or has_class(labels, name)] or classes
         spelt = {class_among(list(labels.counts), name, "--label"): name for name in present}
         own, names = given.isin(spelt).to_numpy(), given.replace(spelt)
-        notes = [f"{labels.name} has no {name}." for name in classes if name not in present]
+        notes = [
+            Alert(f"{labels.name} has no {name}, so each one that is found counts as false.")
+            for name in classes
+            if name not in present
+        ]
         if others := [name for name in given[~own & ~ignored].unique() if name not in (HARD_NEGATIVE, UNCLASSIFIED)]:
             notes.append(f"Of other classes in {labels.name}, and so background: {listing(others)}.")
         notes += left_out((given[~own & ~ignored] == UNCLASSIFIED).sum(), "point", f"of {labels.name} with no class")
@@ -244,7 +256,11 @@ def read_data(config: DetectorConfig, source: Source | None = None, *, for_train
     regions: dict[str, Region] = {}
     if config.regions:
         labels, regions = _within_regions(labels, config, classes)
-    return DetectionData(labels, classes, regions, weights_digest(Path(config.start_from)) if config.start_from else "")
+    if not config.start_from:
+        return DetectionData(labels, classes, regions)
+    seen = seen_by(earlier := with_model(Path(config.start_from)))
+    learnt = frozenset(seen["digest"][seen["split"] == "train"])
+    return DetectionData(labels, classes, regions, weights_digest(earlier.path), learnt)
 
 
 def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, str]:
@@ -263,7 +279,7 @@ def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, st
 
 def ready_to_train(data: DetectionData) -> DetectionData:
     """Hold out validation cases if there are none, and check that there is something to learn and to validate."""
-    split = with_validation(data.as_one_class(), data.label)
+    split = with_validation(data.as_one_class(), data.label, data.learnt)
     leaks = (Alert(f"Leakage: {leak}") for leak in leakage_in(split.images))
     data = replace(data, labels=replace(split, points=data.labels.points).noting(*leaks))
     data.require_cells("train", "val")

@@ -26,6 +26,7 @@ from histobench.labels.model import LabelSet
 from histobench.labels.reading import Source
 from histobench.labels.strata import of_each_image
 from histobench.models.devices import World, choose_device
+from histobench.notes import Alert
 from histobench.progress import log, progress
 from histobench.runs.folder import RunFolder, library_versions
 
@@ -133,7 +134,7 @@ def _chosen(data: DetectionData, split: str | None, *, calibrate: bool) -> Detec
     notes = [f"Not used: {counted(int((~used).sum()), 'image')} of {listing(splits[~used].unique())}."] * (
         not used.all()
     )
-    notes += [f"What is called test here is the table's {wanted} split."] * (wanted not in ("test", "all"))
+    notes += [Alert(f"What is called test here is the table's {wanted} split.")] * (wanted not in ("test", "all"))
     if calibrate:
         data.require_cells("val")
     return replace(data, labels=data.labels.noting(*notes))

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import special
 
 from histobench.cohort.folds import folds_in_column, folds_in_file
-from histobench.detect.data import DetectionData, ready_to_train, share_out_cases, units_of, with_validation
-from histobench.errors import InputError, counted, listing
+from histobench.detect.data import DetectionData, leakage_in, ready_to_train, share_out_cases, units_of, with_validation
+from histobench.errors import CheckFailed, InputError, counted, listing
 from histobench.files.conventions import in_natural_order
 from histobench.labels.model import LabelSet
 from histobench.labels.strata import of_each_image
@@ -49,6 +49,8 @@ def in_folds(data: DetectionData, folds: int | str, *, allow_leakage: bool) -> D
     """Return the data with every image to be tested once, and with each fold's own data in `folds`."""
     tables, parts = fold_tables(data.as_one_class(), data.label, folds, allow_leakage=allow_leakage), {}
     for name, table in tables.items():
+        if not allow_leakage and (leaks := leakage_in(table)):
+            raise CheckFailed(" ".join([f"Fold {name}:", *leaks, "Keep them in one fold, or pass --allow-leakage."]))
         try:
             parts[name] = ready_to_train(
                 replace(data, labels=replace(data.labels, notes=())).with_splits(table["split"])
@@ -61,9 +63,15 @@ def in_folds(data: DetectionData, folds: int | str, *, allow_leakage: bool) -> D
         notes.append(f"Left out: {counted(unused, 'image')} with no {folds}.")
     if len(splits := labels.images["split"].unique()) > 1 and folds != "split":
         notes.append(f"The folds are of the splits {listing(splits)} together.")
-    notes += [type(note)(f"Fold {name}: {note}") for name, part in parts.items() for note in part.labels.notes]
+    notes += [_of_fold(name, note) for name, part in parts.items() for note in part.labels.notes]
     labels = replace(labels, images=labels.images.assign(split="test", fold=tested)).noting(*notes)
     return replace(data, labels=labels, folds=parts)
+
+
+def _of_fold(name: str, note: str) -> str:
+    """Name the fold in a note. One on leakage keeps its first word, by which the methods text finds it."""
+    rest = note.removeprefix("Leakage: ")
+    return type(note)(f"{note.removesuffix(rest)}Fold {name}: {rest}")
 
 
 def mean_thresholds(runs: list[DetectorResult]) -> dict[str, float]:

@@ -33,7 +33,7 @@ def store_data(run: RunFolder, data: DetectionData, earlier: Path | None = None)
     notes = list(data.labels.notes)
     if earlier:
         write_table(seen_file(run), seen := seen_by(RunFolder(earlier)))
-        notes = leakage_notes(seen, data.split("test").images, earlier) + notes
+        notes = leakage_notes(seen, data.labels.images, earlier) + notes
     for note in notes:
         log.warning(note) if isinstance(note, Alert) else log.info(f"note: {note}")
     images = data.labels.images.filter(["case", "split", "mpp", "width", "height", "digest", "fold"])

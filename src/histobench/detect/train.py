@@ -82,8 +82,8 @@ def train_detector(
         data = detection_data(config, labels)
     else:
         data = in_folds(read_data(config, labels), config.folds, allow_leakage=config.allow_leakage)
-    if config.recipe == "fast" and not config.start_from and data.is_crowded:
-        if recipe is None and not run.exists() and not given.keys() & _CELL_SIZE:
+    if config.recipe == "fast" and data.is_crowded:
+        if recipe is None and not (run.exists() or config.start_from) and not given.keys() & _CELL_SIZE:
             log.info("The cells lie close together, so the recipe is nuclei. --recipe chooses another.")
             config = _configured("nuclei", given, run)
         elif not given.keys() & _CELL_SIZE and config.stride == 8:
