@@ -364,7 +364,7 @@ def predict(
             batch.require_a_result()
         notes += about_regions + replaced + (patches["notes"] if patches else []) + batch.notes
         report = write_index(batch, work.about, notes, patches=patches)
-        point = work.point and {"rule": work.point.rule, "threshold": work.point.threshold}
+        point = {"rule": work.point.rule, "threshold": work.point.threshold} if work.point else None
         result = Classified(
             classifier.classes, batch.results, patches, batch.skipped, batch.failed, notes, report, point
         )

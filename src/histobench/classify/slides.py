@@ -86,7 +86,7 @@ def classify_slide(
     mpp, tissue = slide.known_mpp, find_tissue(slide)
     grid = PatchGrid.on_tissue(slide, tissue, patch_px=patch_px, mpp=model_mpp, min_tissue=min_tissue)
     if image.region:
-        grid = grid.only(image.region.holds(grid.corners + np.divide(grid.size, 2)))
+        grid = grid.only(image.region.holds(grid.corners.astype(np.float64) + np.divide(grid.size, 2)))
     tissue, order = tissue.within(image.region), np.lexsort(grid.corners.T)
     corners, probabilities = grid.corners[order], _probabilities(predictor, grid, name, batch.raw_outputs(name))[order]
 

@@ -187,7 +187,7 @@ def _classes(
         present = [name for name in classes if every_class or has_class(labels, name)] or classes
         spelt = {class_among(list(labels.counts), name, "--label"): name for name in present}
         own, names = given.isin(spelt).to_numpy(), given.replace(spelt)
-        notes = [
+        notes: list[str] = [
             Alert(f"{labels.name} has no {name}, so each one that is found counts as false.")
             for name in classes
             if name not in present
