@@ -47,7 +47,7 @@ def test_the_docstring_names_each_argument_and_its_example_runs(name, folder):
     found = public(name)
     text = inspect.getdoc(found)
     arguments = [] if isinstance(found, type) else list(inspect.signature(found).parameters)
-    assert [word for word in arguments if word != "self" and f" {word}: " not in text.replace("**", "")] == []
+    assert [word for word in arguments if word != "self" and f" {word}: " not in text.replace("*", "")] == []
     names = {word: getattr(histobench, word) for word in histobench.__all__ if word in text} | {"np": np, "pd": pd}
     example = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
     assert "\nExample:\n" in text and example.examples

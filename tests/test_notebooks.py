@@ -167,7 +167,9 @@ def test_a_run_gives_its_predictions_with_the_tables_columns_and_without_pytorch
     run = hb.open_run(shutil.copytree(CLASSIFIER, tmp_path / "run"))
     pd.read_csv(run.path / "patches.csv").assign(site="007").to_csv(run.path / "patches.csv", index=False)
     assert set(run.predictions()["site"]) == {"007"}
-    assert figures(hb.score(run.predictions())) == figures(hb.score(run)) == figures(run.test)
+    needing_validation = {"operating_point": None, "calibrated": None}
+    assert figures(hb.score(run)) == figures(run.test)
+    assert figures(hb.score(run.predictions())) == figures(run.test) | needing_validation
     assert float(hb.compare(run, run.predictions()[::-1]).auroc_difference) == 0
     script = (
         f"import sys, histobench; histobench.open_run({str(run.path)!r}).predictions(); print('torch' in sys.modules)"

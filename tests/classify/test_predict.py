@@ -209,7 +209,7 @@ def test_the_next_patches_are_read_while_the_model_runs(classifier, mosaic, writ
 
     def reading(grid, block):
         blocks.append(block)
-        if block is grid.blocks[1] and running.wait(20):
+        if len(blocks) == 2 and running.wait(20):
             overlapped.set()
         return read(grid, block)
 

@@ -49,9 +49,11 @@ def test_a_slide_that_is_wrong_throughout_comes_first(tmp_path, write_patches, t
 
 
 def test_a_study_gives_its_second_look_list_in_one_ranking(tmp_path):
-    (tmp_path / "study.json").write_text("{}")
+    (tmp_path / "study.json").write_text('{"images": "images.csv"}')
+    (tmp_path / "images.csv").write_text("image,file,case,split,mpp,width,height\ni.png,moved.png,p,train,0.5,9,9\n")
     rows = {"kind": ["doubted", "doubted", "unlabelled"], "score": [0.05, 0.3, 0.9], "x": [1, 2, 3], "y": 5}
-    pd.DataFrame(rows).assign(label_set="a", image="i.png").to_csv(tmp_path / "second-look.csv", index=False)
+    rows |= {"label_set": "a", "image": "i.png", "labelled_by": ["a", "a", ""]}
+    pd.DataFrame(rows).to_csv(tmp_path / "second-look.csv", index=False)
     found = histobench.find_suspects(tmp_path).suspects
     assert [row["x"] for row in found] == [1, 3, 2]
     assert [row["suspicion"] for row in found] == pytest.approx([0.95, 0.9, 0.7])

@@ -35,6 +35,7 @@ NETWORK = {"channels": [8, 8, 8, 8], "stem_width": 8}
 SMALL = {"model": "resnet10t", "model_args": NETWORK, "weights": "none", "batch_size": 8, "epochs": 1, "amp": False}
 SMALL |= {"test_views": 1, "lr": 0.01}
 DETECTOR = SMALL | {"crops_per_epoch": 16, "crop_px": 32, "deepest_stride": 8, "head_channels": 8, "min_score": 0}
+DETECTOR |= {"views_above": 0}  # it has learnt too little to have candidates
 
 CELLS = "{d}/cells/images.csv --labels {d}/cells/labels.csv --out out --recipe {d}/detector.yaml"
 LINES = {

@@ -54,7 +54,7 @@ def test_copies_of_an_image_stay_in_one_fold_and_out_of_validation(tmp_path):
     rows = pd.DataFrame({"image": [f"{n:02}.png" for n in range(12)], "case": range(12), "mpp": 0.5, "x": 9, "y": 9})
     rows.to_csv(table := tmp_path / "images.csv", index=False)
     data = detection_data(make_config("fast", {"data": str(table), "labels": str(table)}))
-    for parts in (data.labels.images["split"], assign_folds(data.labels, data.label, 3)):
+    for parts in (data.labels.images["split"], assign_folds(data.labels, data.classes, 3)):
         assert parts.iloc[:6].tolist() == parts.iloc[6:].tolist() and parts.nunique() > 1
 
 

@@ -121,7 +121,7 @@ def test_every_command_sees_the_same_patients(cohort, tmp_path, monkeypatch, cli
     data = detection_data(make_config("fast", {"data": "images.csv", "labels": "points.csv"}))
     images = data.labels.images.loc[names]
     assert partition(images["case"]) == TRUE and (images.groupby(TRUE)["split"].nunique() == 1).all()
-    assert (assign_folds(data.labels, data.label, 3)[names].groupby(TRUE).nunique() == 1).all()
+    assert (assign_folds(data.labels, data.classes, 3)[names].groupby(TRUE).nunique() == 1).all()
 
     histobench.init_review("images.csv", "study.review", readers=["a", "b"], whole_images=True)
     stored = stored_images(Project(tmp_path / "study.review")).loc[names]

@@ -233,4 +233,4 @@ def test_a_sweep_prepares_its_tasks_and_says_what_leaks(cli, archives, tmp_path)
     result = histobench.run_sweep("champkit", tmp_path / "out", only=["msi-stad", "mhist"], **small)
     page = result.report.page.read_text()
     assert not result.failed and len(result.report.leaderboard.not_finished) == 4
-    assert "It leaks patients" in page and "By annotator agreement" in page and "4 of 7" in page
+    assert "It leaks patients" in page and "by annotator agreement" in page and "4 of 7" in page

@@ -172,7 +172,7 @@ def test_a_run_continues_an_earlier_one_on_new_labels(detector, cells, named, le
     before, after = (load_file(one.path / "model.safetensors") for one in (detector, run))
     assert 0 < (before["merge.0.weight"] - after["merge.0.weight"]).abs().max() < 1e-4
     assert run.test.f1.value > 0.8 and run.cells("test").points["x"].max() <= 128
-    assert not any("Leakage" in note for note in run.test.notes)
+    assert not any("scored here" in note for note in run.test.notes)
     moved = shutil.copytree(detector.path, tmp_path / "moved")
     assert train_detector(cells / "images.csv", named, run.path, start_from=moved, **settings).record == run.record
     with pytest.raises(InputError, match="different run"):

@@ -172,8 +172,8 @@ def test_unfamiliar_colours_are_warned_of_in_the_notes_and_on_the_pages(detector
 def test_a_folder_never_mixes_further_views_everywhere_and_round_candidates(detector, cells, tmp_path):
     other = shutil.copytree(detector.path, tmp_path / "other")
     state, facts = read_with_facts(other / "model.safetensors")
-    save_with_facts(other / "model.safetensors", state, facts | {"config": facts["config"] | {"views_above": 0}})
+    save_with_facts(other / "model.safetensors", state, facts | {"config": facts["config"] | {"views_above": 0.2}})
     options = {"mpp": 0.5, "test_views": 2, "engine": "torch", "pages": "none"}
     detect_cells(detector.path, cells / "case-11.png", tmp_path / "out", **options)
-    with pytest.raises(InputError, match=r"views_above was 0.* and is now 0\.1"):
+    with pytest.raises(InputError, match=r"views_above was 0.* and is now 0\.2"):
         detect_cells(other, cells / "case-11.png", tmp_path / "out", **options)

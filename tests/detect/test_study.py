@@ -122,7 +122,7 @@ def test_a_study_has_the_folds_of_detect_train(cells, small, tmp_path, monkeypat
 
 def test_the_papers_folds_are_read(real_data):
     labels = LabelSet.build([], {"image": list(map(str, range(73))), "case": [f"{n:02}" for n in range(1, 74)]})
-    folds = assign_folds(labels, "mitosis", real_data / "tupac16/folds.json")
+    folds = assign_folds(labels, ["mitosis"], real_data / "tupac16/folds.json")
     assert folds.value_counts().to_dict() == {"1": 25, "2": 24, "3": 24} and folds["4"] == "1"
 
 
@@ -133,7 +133,7 @@ def test_the_papers_folds_are_read(real_data):
 def test_bad_folds(tmp_path, folds, message):
     (tmp_path / "f.json").write_text(json.dumps({"folds": [{"test": cases} for cases in folds]}))
     with pytest.raises(InputError, match=message):
-        assign_folds(LabelSet.build([], {"image": list("abc"), "case": list("abc")}), "mitosis", tmp_path / "f.json")
+        assign_folds(LabelSet.build([], {"image": list("abc"), "case": list("abc")}), ["mitosis"], tmp_path / "f.json")
 
 
 @pytest.mark.parametrize("in_file", [False, True])

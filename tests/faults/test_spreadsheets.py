@@ -30,7 +30,7 @@ def test_votes_under_a_title_are_recognised(tmp_path, above):
 def test_folds_as_a_data_frame_saves_them(tmp_path):
     (tmp_path / "f.csv").write_text("case,fold\n1.0,1.0\n2.0,2.0\n3.0,1\n")
     labels = LabelSet.build([], {"image": list("abc"), "case": ["01", "02", "03"]})
-    assert assign_folds(labels, "mitosis", tmp_path / "f.csv").tolist() == ["1", "2", "1"]
+    assert assign_folds(labels, ["mitosis"], tmp_path / "f.csv").tolist() == ["1", "2", "1"]
 
 
 def test_a_case_leaks_however_its_accent_is_stored(tmp_path, cell_images):

@@ -259,7 +259,8 @@ def test_every_geojson_that_we_write_meets_qupaths_demands(made, tmp_path):
     for name in ("cells", "spot"):
         assert as_qupath_reads(tmp_path / f"{name}.geojson") == ["mitosis", ["Tumor", "1+"]]
         assert read_labels(tmp_path / f"{name}.geojson").counts == cells.counts
-    write_tiles(tmp_path / "tiles.geojson", np.array([[0, 0]]), (8, 8), np.array([[0.25, 0.75]]), ["normal", "tumour"])
+    patch = np.array([[0, 0]]), (8, 8), np.array([[0.25, 0.75]]), np.array([1])
+    write_tiles(tmp_path / "tiles.geojson", *patch, ["normal", "tumour"])
     assert as_qupath_reads(tmp_path / "tiles.geojson") == ["tumour"]
     write_geojson(compare_labels(cells, made(("a", 500, 500, "mitosis")), radius_px=5), tmp_path)
     assert len(as_qupath_reads(tmp_path / "a.geojson")) == 2

@@ -127,7 +127,8 @@ def test_a_second_look_list_gives_corrected_cells(table, tmp_path, cli):
     manifest = {"images": "images.csv", "label": "mitosis", "radius": "10px"}
     (study / "study.json").write_text(json.dumps(manifest | {"label_sets": {"own": "own.csv", "other": "own.csv"}}))
     listed = {"kind": ["doubted", "unlabelled", "unlabelled"], "x": [20, 143, 90], "y": [30, 30, 200], "score": 0.6}
-    pd.DataFrame(listed).assign(label_set="own", image="a.png").to_csv(study / "second-look.csv", index=False)
+    listed |= {"label_set": "own", "image": "a.png", "labelled_by": ["own", "", ""]}
+    pd.DataFrame(listed).to_csv(study / "second-look.csv", index=False)
     ranked = histobench.find_suspects(study, out=tmp_path / "ranked.csv").out
     init = ("review", "init", ranked, "--out", tmp_path / "p.sqlite", "--readers", "Ann")
     assert "--label-set" in cli(*init).err

@@ -38,7 +38,9 @@ with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scra
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 if (process / "cmdline").read_bytes().startswith(b"ray::_work"):
-                    parents.add((process / "stat").read_text().rpartition(")")[2].split()[1])  # its node's raylet
+                    parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
+                    if Path("/proc", parent, "comm").read_text().strip() == "raylet":  # and not a worker that forked
+                        parents.add(parent)
             except OSError:
                 continue
         if Path("stalled").exists() and not killed:

@@ -4,11 +4,13 @@ The settings come from the config classes, so a new one fails here until it has 
 """
 
 import inspect
+import json
 import shutil
 from functools import cache
 
 import pandas as pd
 import pytest
+import shapely
 import timm
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -51,7 +53,7 @@ SAME_RESULT = {
 """Settings that are in no resume key, and why."""
 
 NOT_TRAINED_HERE = {"channels_last", "fused", "amp", "amp_dtype", "paper_split", "drop_outside", "recipe"}
-NOT_TRAINED_HERE |= {"folds", "operating_point", "balance", "views_px"}
+NOT_TRAINED_HERE |= {"folds", "operating_point", "balance", "views_px", "val_tiles"}
 """In the keys. They change rounding, or need data of their own, and have their own tests."""
 
 VIT = {"model": "test_vit", "model_args": {"depth": 1}}
@@ -122,6 +124,7 @@ OTHER = {
     "detector": SHARED | LOOP | {"recipe": ["tupac"], "columns": [{"x": "y", "y": "x"}]},
 }
 OTHER["fast"] |= {
+    "balance": ["none"],
     "freeze_encoder": [True],
     "lora_rank": [2, VIT],
     "lora_alpha": [64, VIT | {"lora_rank": 2}],
@@ -155,6 +158,7 @@ OTHER["probe"] |= {
 OTHER["detector"] |= {
     "label": ["lymphocyte"],
     "drop_outside": [True],
+    "folds": [2],
     "model_mpp": [0.7],
     "stride": [4],
     "deepest_stride": [16],
@@ -181,8 +185,9 @@ OTHER["detector"] |= {
     "blur_px": [0],
     "ignore": [["lymphocyte"]],
     "scanner_jitter": [0.3],
-    "val_tiles": [1, {"tile_px": 64, "context_px": 32}],
-    "views_above": [0.5, {"test_views": 2}],
+    "val_tiles": [1],
+    "test_views": [2, {"views_above": 0}],
+    "views_above": [0, {"test_views": 2}],
     "views_px": [32],
     "mine_tiles": [0, {"epochs": 2}],
     "tile_px": [64, {"context_px": 32}],
@@ -316,6 +321,15 @@ def test_the_same_settings_give_the_same_result(trained):
     assert all(result_of(trained(kind, {})) == result_of(trained(kind, {}, anew=True)) for kind in CLASSES)
 
 
+def test_an_epoch_is_validated_on_at_most_val_tiles(trained, monkeypatch):
+    seen = []
+    monkeypatch.setattr("histobench.detect.task.in_tiles", lambda _, __, corners, views: seen.extend(corners) or [])
+    for most in (1, 3):
+        seen.clear()
+        trained("detector", {"tile_px": 64, "context_px": 32, "val_tiles": most})
+        assert len(seen) == most
+
+
 def test_the_threshold_follows_its_settings(trained, monkeypatch):
     def by_its_images(found, *_):
         return len(found.images) / 100, 0
@@ -386,8 +400,8 @@ def test_native_is_not_the_number_that_it_stood_for_where_the_crop_differs(train
 
 
 # What is stored of a trained model: each argument of each function, into a folder that holds the result without it.
-WHERE_AND_HOW = {"out", "device", "engine", "batch_size", "model", "weights"}
-"""They change rounding at most. `model` and `weights` are checked against the run, in test_own_model.py."""
+WHERE_AND_HOW = {"out", "device", "engine", "batch_size", "model", "weights", "shard", "ray", "devices", "pages"}
+"""They change figures by rounding at most. `model` and `weights` are checked against the run, in test_own_model.py."""
 
 ARGUMENTS = {
     "predict": {"mpp": 0.25, "model_mpp": 1, "patch_px": 16, "treat_as": "patches", "min_tissue": 0, "test_views": 2},
@@ -397,6 +411,9 @@ ARGUMENTS = {
 ARGUMENTS["predict"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "columns": {"mpp": "finer"}}
 ARGUMENTS["detect_cells"] |= {"run": "OTHER", "images": "OTHER", "split": "test", "format": "coco"}
 ARGUMENTS["detect_cells"] |= {"columns": {"mpp": "finer"}}
+for _of_slides in ("predict", "detect_cells"):
+    ARGUMENTS[_of_slides] |= {"regions": "OTHER", "region_classes": ["Tumor"]}
+ARGUMENTS["predict"] |= {"operating_point": "sensitivity=0.5"}
 ARGUMENTS["evaluate"] |= {"run": "OTHER", "data": "OTHER", "columns": {"group": "owner"}}
 ARGUMENTS["evaluate"] |= {"by": "owner", "operating_point": "sensitivity=0.5"}
 
@@ -414,12 +431,24 @@ def answer(inputs, trained):
         for file, source in zip("ab", order, strict=True):
             shutil.copy(inputs / "cells" / source, inputs / name / f"{file}.png")
         (inputs / name / "t.csv").write_text("image,split,mpp,finer\na.png,val,0.5,0.25\nb.png,test,0.5,0.25\n")
+    (inputs / "outlines").mkdir()
+    for file in "ab":
+        shapes = {"Tumor": shapely.box(0, 0, 64, 64), "Stroma": shapely.box(64, 0, 128, 64)}
+        outlines = [
+            {"type": "Feature", "geometry": shape.__geo_interface__, "properties": {"classification": {"name": name}}}
+            for name, shape in shapes.items()
+        ]
+        (inputs / f"outlines/{file}.geojson").write_text(
+            json.dumps({"type": "FeatureCollection", "features": outlines})
+        )
     pd.read_csv(inputs / "patches.csv")[::-1][1:].to_csv(inputs / "fewer.csv", index=False)
 
     def call(function, out, **given):
         kind = "detector" if function == "detect_cells" else "fast"
         usual = {"run": trained(kind, {"mpp": 0.5}).path, "images": inputs / "one/t.csv", "engine": "torch"}
         other = {"run": trained(kind, {"mpp": 0.5, "seed": 1}).path, "images": inputs / "other/t.csv"}
+        other["regions"] = inputs / "outlines"
+        given |= {"regions": "OTHER"} if "region_classes" in given else {}
         if function == "evaluate":
             usual, other["data"] = {"run": usual["run"], "data": inputs / "patches.csv"}, inputs / "fewer.csv"
         usual |= {"predict": {"treat_as": "slides"}, "detect_cells": {"threshold": 0}}.get(function, {})
@@ -457,11 +486,11 @@ def test_stored_predictions_answer_no_other_question(answer, tmp_path, function,
 def test_whatever_setting_a_detector_reads_on_an_image_is_in_its_folders_key(answer, tmp_path, monkeypatch):
     read, detect_slide = set(), detect_predict.detect_slide
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         with pytest.MonkeyPatch.context() as patch:
             spy = lambda config, name: read.add(name) or object.__getattribute__(config, name)  # noqa: E731
             patch.setattr(detectors.DetectorConfig, "__getattribute__", spy)
-            return detect_slide(*arguments)
+            return detect_slide(*arguments, **options)
 
     monkeypatch.setattr(detect_predict, "detect_slide", watched)
     answer[0]("detect_cells", tmp_path)

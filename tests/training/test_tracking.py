@@ -50,5 +50,5 @@ def test_an_epochs_row_is_sent_at_once(tmp_path, monkeypatch):
     RunFolder(tmp_path).update()
     with Tracker(RunFolder(tmp_path), FinetuneConfig(recipe="fast"), enabled=True) as tracker:
         tracker.epoch({"epoch": 1, "val_loss": 0.5})
-        assert wandb.run.step == 2
+        assert tracker._session.step == 2
     wandb.teardown()

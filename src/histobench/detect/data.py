@@ -77,13 +77,6 @@ class DetectionData:
         labels = self.labels.on_images(splits.index)
         return replace(self, labels=replace(labels, images=labels.images.assign(split=splits)))
 
-    def as_one_class(self) -> LabelSet:
-        """The labels, with every cell to find called `label`."""
-        names = self.labels.points["label"]
-        return replace(
-            self.labels, points=self.labels.points.assign(label=names.mask(names.isin(self.classes), self.label))
-        )
-
     def require_cells(self, *splits: str) -> None:
         for split, name in product(splits, self.classes):
             if name not in self.cells(split).counts:
@@ -122,14 +115,14 @@ def _in_regions(labels: LabelSet, regions: Mapping[str, Region]) -> NDArray[np.b
     return inside
 
 
-def share_out_cases(labels: LabelSet, label: str, shares: list[float], seed: int = 0) -> pd.Series:
+def share_out_cases(labels: LabelSet, classes: Sequence[str], shares: list[float], seed: int = 0) -> pd.Series:
     """Divide the cases into parts, and return each image's part as an index into `shares`.
 
-    Each part gets its share of the cells and of the images.
+    Each part gets its share of every class's cells, and of the images.
     """
     images = labels.images
-    cells = np.bincount(labels.image_index[labels.points["label"] == label], minlength=len(images))
-    amounts = np.column_stack([cells, np.ones(len(images))])
+    cells = [np.bincount(labels.image_index[labels.points["label"] == name], minlength=len(images)) for name in classes]
+    amounts = np.column_stack([*cells, np.ones(len(images))])
     return pd.Series(share_out(units_of(images), amounts, shares, seed), index=images.index)
 
 
@@ -138,7 +131,7 @@ def units_of(images: pd.DataFrame) -> NDArray[np.intp]:
     return linked_units(images["case"], images["digest"])
 
 
-def with_validation(labels: LabelSet, label: str, learnt: Collection[str] = ()) -> LabelSet:
+def with_validation(labels: LabelSet, classes: Sequence[str], learnt: Collection[str] = ()) -> LabelSet:
     """Return the labels with a val split, held out from the training cases if the table has none.
 
     `learnt` are the digests of images that the model knows already. Their cases are spared, if two others are left.
@@ -152,7 +145,7 @@ def with_validation(labels: LabelSet, label: str, learnt: Collection[str] = ()) 
     known_cases = train.images["case"][train.images["digest"].isin(learnt)]
     new = train.on_images(train.images.index[~train.images["case"].isin(known_cases)])
     train = new if len(new.images) and units_of(new.images).max() else train
-    parts = share_out_cases(train, label, [1 - HELD_OUT_SHARE, HELD_OUT_SHARE])
+    parts = share_out_cases(train, classes, [1 - HELD_OUT_SHARE, HELD_OUT_SHARE])
     held_out = images.index.isin(parts.index[parts == 1])
     note = (
         f"There is no val split, so these cases are held out for it: {listing(images['case'][held_out].unique(), 20)}."
@@ -279,9 +272,9 @@ def checked_labels(config: DetectorConfig, source: Source) -> tuple[LabelSet, st
 
 def ready_to_train(data: DetectionData) -> DetectionData:
     """Hold out validation cases if there are none, and check that there is something to learn and to validate."""
-    split = with_validation(data.as_one_class(), data.label, data.learnt)
+    split = with_validation(data.labels, data.classes, data.learnt)
     leaks = (Alert(f"Leakage: {leak}") for leak in leakage_in(split.images))
-    data = replace(data, labels=replace(split, points=data.labels.points).noting(*leaks))
+    data = replace(data, labels=split.noting(*leaks))
     data.require_cells("train", "val")
     return data
 

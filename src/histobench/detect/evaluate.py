@@ -71,7 +71,7 @@ def evaluate_detector(
 
     Example:
         >>> found = evaluate_detector("runs/detector", "cells/images.csv", "cells/labels.csv", "elsewhere")
-        >>> found.test.tp == open_run("runs/detector").test.tp
+        >>> found.threshold == open_run("runs/detector").threshold
         True
     """
     source, folder = with_model(Path(run)), RunFolder(Path(out))
@@ -158,8 +158,8 @@ def _detect(folder: RunFolder, trained: TrainedDetector, data: DetectionData, co
     if len(val.images):
         on_val, before = found.on_images(val.images.index), trained.thresholds
         trained = trained.at(best_thresholds(on_val, val, data.classes, config))
-        familiar = Familiar.of(looks.values(), on_val.points["score"], trained.threshold)
-        save_detector(folder.weights_file, replace(trained, familiar=familiar))
+        here = Familiar.of(looks.values(), on_val.points["score"], trained.threshold)
+        save_detector(folder.weights_file, replace(trained, familiar=here.as_wide_as(familiar or here)))
         folder.update(thresholds_before=before)
         cautions += _about_calibration(val)
     elif familiar:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,6 +84,14 @@ class Familiar:
         ends = {name: [end for one in members for end in one.looks.get(name, [])] for name in _LOOKS}
         ranges = {name: [min(values), max(values)] for name, values in ends.items() if values}
         return cls(ranges, threshold, float(np.mean([one.share_above for one in members])))
+
+    def as_wide_as(self, other: "Familiar") -> "Familiar":
+        """Widen the ranges to at least those of `other`. A few images do not show how much a lab's images vary."""
+        looks = dict(self.looks)
+        for name in looks.keys() & other.looks.keys():
+            spare = max(0, float(np.ptp(other.looks[name]) - np.ptp(looks[name])) / 2)
+            looks[name] = [looks[name][0] - spare, looks[name][1] + spare]
+        return replace(self, looks=looks)
 
     def signs(self, picture: Picture, scores: ArrayLike) -> Signs:
         """Measure one image. `scores` are those of all its candidates, also below the threshold."""

@@ -1,5 +1,6 @@
 """Cross-validate a detector: divide the cases into folds, and pool the folds' detections. Imports no PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from histobench.labels.strata import of_each_image
 from histobench.runs.detector import DetectorResult, on_one_threshold
 
 
-def assign_folds(labels: LabelSet, label: str, folds: int | str | Path, *, allow_leakage: bool = False) -> pd.Series:
+def assign_folds(
+    labels: LabelSet, classes: Sequence[str], folds: int | str | Path, *, allow_leakage: bool = False
+) -> pd.Series:
     """Return each image's fold, or empty text for one that is in none.
 
     `folds` is their number, a file that gives each case's, or a column of the image table. Drawn folds are the same
@@ -26,7 +29,7 @@ def assign_folds(labels: LabelSet, label: str, folds: int | str | Path, *, allow
         cases = len(set(units_of(images))) if len(images) else 0
         if not 2 <= folds <= cases:
             raise InputError(f"--folds must be from 2 to the {counted(cases, 'case')} that the folds are made of.")
-        return (share_out_cases(labels, label, [1 / folds] * folds) + 1).astype(str)
+        return (share_out_cases(labels, classes, [1 / folds] * folds) + 1).astype(str)
     if isinstance(folds, Path) or Path(folds).suffix.lower() in (".json", ".csv", ".tsv") or Path(folds).is_file():
         return folds_in_file(Path(folds), images["case"])
     rows = of_each_image(folds, [labels], "--folds").to_frame(folds)
@@ -34,20 +37,20 @@ def assign_folds(labels: LabelSet, label: str, folds: int | str | Path, *, allow
 
 
 def fold_tables(
-    labels: LabelSet, label: str, folds: int | str | Path, *, allow_leakage: bool = False
+    labels: LabelSet, classes: Sequence[str], folds: int | str | Path, *, allow_leakage: bool = False
 ) -> dict[str, pd.DataFrame]:
     """Return the image table of each fold: that fold is its test split, and val is held out from the others."""
-    assigned, tables = assign_folds(labels, label, folds, allow_leakage=allow_leakage), {}
+    assigned, tables = assign_folds(labels, classes, folds, allow_leakage=allow_leakage), {}
     labels = labels.on_images(assigned.index[assigned != ""])
     for fold in in_natural_order(assigned[assigned != ""]):
         images = labels.images.assign(split=assigned.eq(fold).map({True: "test", False: "train"}))
-        tables[fold] = with_validation(replace(labels, images=images), label).images
+        tables[fold] = with_validation(replace(labels, images=images), classes).images
     return tables
 
 
 def in_folds(data: DetectionData, folds: int | str, *, allow_leakage: bool) -> DetectionData:
     """Return the data with every image to be tested once, and with each fold's own data in `folds`."""
-    tables, parts = fold_tables(data.as_one_class(), data.label, folds, allow_leakage=allow_leakage), {}
+    tables, parts = fold_tables(data.labels, data.classes, folds, allow_leakage=allow_leakage), {}
     for name, table in tables.items():
         if not allow_leakage and (leaks := leakage_in(table)):
             raise CheckFailed(" ".join([f"Fold {name}:", *leaks, "Keep them in one fold, or pass --allow-leakage."]))

@@ -254,8 +254,8 @@ def _mark_edited_models(records: Iterable[dict[str, Any]]) -> None:
 
 def _as_resolved(run: RunFolder, record: dict[str, Any]) -> str:
     resolved = read_yaml(run.config_file) if run.config_file.exists() else {}
-    settings = {key: resolved.get(key, value) for key, value in _arm_settings(record).items()}
-    return json.dumps([record["data_fingerprint"], settings], sort_keys=True)
+    settings = {key: resolved.get(key, value) for key, value in record["settings"].items()}
+    return json.dumps([record["data_fingerprint"], _arm_settings(record | {"settings": settings})], sort_keys=True)
 
 
 def _arm_settings(record: dict[str, Any]) -> dict[str, Any]:

@@ -28,8 +28,7 @@ from numpy.typing import ArrayLike
 
 from histobench.errors import InputError
 from histobench.files.atomic import write_text, writing
-from histobench.files.columns import names_in_header
-from histobench.files.tables import read_own_table, write_table
+from histobench.files.tables import first_rows, read_own_table, write_table
 from histobench.stats.intervals import Estimate
 
 # Okabe and Ito's colour-blind safe palette. On a dark page, black and white change places.
@@ -181,7 +180,7 @@ class Chart:
 
 def has_figure_files(root: Path) -> bool:
     captions = root / FOLDER / _CAPTIONS
-    return captions.is_file() and names_in_header(captions) == {"figure", "caption"}
+    return captions.is_file() and ["figure", "caption"] in first_rows(captions)
 
 
 def write_figure_files(root: Path, charts: Sequence[Chart]) -> None:

@@ -159,9 +159,9 @@ def _splits(
     """The image table of the main run, if there are test cases, and of each fold. All label sets share them."""
     is_test = labels.images["split"] == "test"
     if is_test.any():
-        yield None, with_validation(labels, label).images
+        yield None, with_validation(labels, [label]).images
     pool = labels.on_images(labels.images.index[~is_test])
-    yield from fold_tables(pool, label, folds, allow_leakage=allow_leakage).items()
+    yield from fold_tables(pool, [label], folds, allow_leakage=allow_leakage).items()
 
 
 def _store(root: Path, stem: str, table: pd.DataFrame) -> Path:
