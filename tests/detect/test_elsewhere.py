@@ -71,6 +71,12 @@ def test_folds_that_share_a_case_are_refused(cells, table, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_few_calibration_images_are_taken_to_vary_as_much_as_the_training_images():
+    trained_on = Familiar({"hue": [0, 0.4], "density": [1, 1.1]}, 0.5, 0.5)
+    looks = Familiar({"hue": [1, 1.1], "density": [0, 0.5]}, 0.2, 0.5).as_wide_as(trained_on).looks
+    assert looks == {"hue": pytest.approx([0.85, 1.25]), "density": [0, 0.5]}
+
+
 def test_calibrating_on_training_images_is_called_leakage():
     seen = pd.DataFrame({"case": ["p", "q"], "digest": ["1", "2"], "split": ["train", "val"]})
     on_image, on_case = leakage_notes(seen, seen.assign(split="val"), "run")
@@ -125,7 +131,7 @@ def test_calibrating_on_faded_images_wins_back_recall_and_gives_a_model(detector
     assert run.threshold < detector.threshold and run.test.f1.value > as_it_is.test.f1.value + 0.1
     found = histobench.detect_cells(run, images, tmp_path / "found", split="test")
     assert found.threshold == run.threshold and len(found.cells.points) == run.test.tp + run.test.fp
-    assert not any("Unlike" in note for note in found.notes)
+    assert not any("paler" in note for note in found.notes)
     with pytest.raises(InputError, match="has none"):
         evaluate_detector(detector, table(), labels, tmp_path / "no-val", calibrate=True)
     with pytest.raises(CheckFailed, match="more than one split"):

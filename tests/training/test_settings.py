@@ -462,7 +462,7 @@ def answer(inputs, trained):
         if function == "detect_cells":
             return found.hot_spots, found.output.name, found.cells.points.to_csv()
         parts = [*found.slides.values(), *filter(None, [found.patches])]
-        return [(out / part["files"]["csv"]).read_text() for part in parts]
+        return [pd.read_csv(out / part["files"]["csv"]).round(5).to_csv() for part in parts]  # batches change rounding
 
     @cache
     def stored(function):

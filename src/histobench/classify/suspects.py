@@ -232,8 +232,7 @@ def _of_study(study: Path, out: Path, overwrite: bool) -> Suspects:
         raise InputError(f"The study in {study} has not finished. Repeat its command to resume it.")
     check_table_path(out, [source], overwrite)
     check_page_beside(out, [], overwrite)
-    columns = ["label_set", "kind", "image", "x", "y", "score", "labelled_by"]
-    rows = ranked_cells(read_own_table(source, columns, numbers="x|y|score"))
+    rows = ranked_cells(read_own_table(source, ["label_set", "kind", "image", "x", "y", "score"], numbers="x|y|score"))
     rows.insert(0, "suspect_rank", np.arange(1, len(rows) + 1))
     write_table(out, rows.assign(study=Path(os.path.relpath(study.resolve(), out.parent.resolve())).as_posix()))
     groups = _by_group(rows.assign(suspected=True), "image")
