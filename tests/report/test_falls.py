@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from histobench import write_report
 from histobench.leaderboard.entries import ExternalEntry, Manifest, update_manifest
 from histobench.leaderboard.imported import Reference, paired
 from histobench.leaderboard.ranking import read_leaderboard
@@ -55,6 +56,14 @@ def test_the_conclusion_says_what_the_tests_show(tmp_path, skills, patients, fal
     assert ([fall.verdict for fall in found.falls], found.ranking) == (falls, ranking) and words in found.conclusion
     if falls[0] == "falls":
         assert f"by {found.falls[0].fall}" in found.conclusion and found.falls[0].fall.low > 0
+
+
+def test_a_large_fall_that_few_patients_cannot_show_is_still_named(tmp_path):
+    board = leaderboard(tmp_path, {"A": (2, 1)}, 8)
+    (fall,) = board.external[0].falls
+    assert fall.verdict == "not told apart" and fall.fall.value > 0.05
+    figures = f"goes from {fall.internal:.3f} to {fall.external:.3f}"
+    assert figures in board.external[0].conclusion and figures in write_report(tmp_path).page.read_text()
 
 
 def test_the_interval_of_a_fall_covers_the_true_one():

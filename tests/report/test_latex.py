@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from histobench import write_report
+from histobench.notes import Remark
 from histobench.report.latex import as_latex
 from histobench.report.table_formats import TextTable, latex_file
 
@@ -43,10 +44,19 @@ def test_the_tables_of_a_leaderboard_and_of_a_run_compile(tmp_path, classifier, 
     write_report(dict.fromkeys(NAMES, table), out=tmp_path / "board")
     write_report(table, out=tmp_path / "one")
     log, labels = compiled(tmp_path, r"\input{board/leaderboard} \input{one/tables}", r"\usepackage{lmodern}")
-    assert labels == ["tab:predictions-test-split", "tab:predictions-against-the-best-auroc", "tab:scores"]
+    assert labels[:2] == ["tab:predictions-test-split", "tab:predictions-against-the-best-auroc"]
+    assert labels[-1] == "tab:predictions-scores"
     assert "Overfull" not in log and as_latex(NAMES[0]) in (tmp_path / "board/leaderboard.tex").read_text()
 
 
 def test_signs_become_the_commands_that_print_them():
     assert as_latex(NAMES[0]) == r"\ensuremath{\beta}-catenin \ensuremath{\geq} 10\% \& Ki\_67"
     assert as_latex("é 病") == r"\'{e} {[}U+75C5{]}"
+
+
+def test_a_wide_table_is_continued_with_the_columns_that_name_its_rows_and_only_weighty_notes():
+    header, cells = ["Model", "Fold", *"abcdef"], [f"0.{n}00 [0.000, 1.000]" for n in range(6)]
+    notes = ["Only 9 patients.", Remark("A remark."), "--by site shows more, or use --column."]
+    latex = latex_file([TextTable("Wide", header, [["m", fold, *cells] for fold in "12"], notes)], "")
+    assert re.findall(r"Model & .*\w", latex) == ["Model & Fold & a & b & c", "Model & Fold & d & e & f"]
+    assert "Wide (continued)" in latex and latex.count("Only 9") == 1 and "remark" not in latex and "site" not in latex

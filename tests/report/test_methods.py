@@ -67,7 +67,8 @@ def test_a_study_a_detector_and_its_evaluation_are_described(stored):
     found = evaluate_detector(run, stored / "cells/images.csv", stored / "cells/labels.csv", stored / "e", split="all")
     paragraph = methods(found.path)
     says(paragraph, *shared, "no further training", "0.55, as stored with the model", "There was leakage")
-    assert "epoch" not in paragraph and "tab:" in (stored / "study/tables.tex").read_text()
+    assert "epoch" not in paragraph and "tab:study-" in (latex := (stored / "study/tables.tex").read_text())
+    assert "D1" not in latex
 
 
 def test_folders_of_predictions_are_described(stored, monkeypatch):

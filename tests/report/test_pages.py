@@ -50,7 +50,8 @@ def test_a_cross_validation(folds, check_page, name):
 
 def test_the_gallery_filters_enlarges_and_gives_its_full_list(folds, open_page, name):
     rows = folds.predictions()
-    wrong = rows[(rows[f"prob_{name}"] >= 0.5) != (rows["label"] == name)]
+    listed = rows[rows["call"] != rows["label"]]
+    wrong = listed[(listed[f"prob_{name}"] >= 0.5) != (listed["label"] == name)]  # pictures are kept of these
     page = open_page(folds.report, phone=True)
     shown = page.locator(".pictures figure:visible")
     assert shown.count() == len(wrong) > 3
@@ -70,7 +71,7 @@ def test_the_gallery_filters_enlarges_and_gives_its_full_list(folds, open_page, 
     page.locator("dialog").wait_for(state="detached")
     with page.expect_download() as download:
         page.get_by_role("link", name="mistakes.csv").click()
-    assert sorted(pd.read_csv(download.value.path())["id"]) == sorted(wrong["id"])
+    assert sorted(pd.read_csv(download.value.path())["id"]) == sorted(listed["id"])
 
 
 def test_in_its_folder_a_page_links_to_the_others_and_a_dark_page_has_light_charts(folds, open_page, name):

@@ -98,6 +98,14 @@ def test_the_interval_covers_the_calibration_error_even_where_it_is_zero(excess)
     assert np.mean(hits) >= 0.92
 
 
+def test_a_calibration_error_near_zero_has_a_narrow_interval():
+    """Patients are 10 points too high or too low in turn, so the true error is 0, with a standard error of 0.01."""
+    groups = np.repeat(np.arange(100), 50)
+    labels = (np.arange(5000) % 50 < np.where(groups % 2, 10, 20)).astype(int)
+    found = classification.calibration_error(labels, np.tile([0.699, 0.301], (5000, 1)), groups)
+    assert found.value == pytest.approx(0.001) and found.low == 0 and 0.002 < found.high < 0.03
+
+
 def test_very_many_patches_without_groups_take_little_memory_and_give_the_same_variance():
     n, rng = 300_000, np.random.default_rng(0)
     labels = np.arange(n) % 2

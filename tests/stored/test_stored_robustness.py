@@ -16,4 +16,4 @@ def test_it_gives_the_figures_that_it_was_stored_with(tmp_path):
     for key in ("shifts", "unshifted", "site_accuracy", "robustness_index", "auroc_within_sites"):
         before, now = pd.json_normalize(stored[key]), pd.json_normalize(found[key])
         pd.testing.assert_frame_equal(now[before.columns], before)
-    assert found["sentence"].endswith("balanced accuracy from 1.00 to 0.50 with brightness x 0.7 may be real.")
+    assert found["sentence"].endswith("brightness x 0.7 (balanced accuracy from 1.00 to 0.50) is not ruled out.")

@@ -97,6 +97,8 @@ def robustness(
             "model": test.classifier.config.model,
             "data": source.name,
             "split": test.split,
+            "folds": test.rows["fold"].nunique() if "fold" in test.rows else None,
+            "drawn_from": len(test.rows),
             "synthetic": test.data.patches.synthetic,
             "classes": test.classifier.classes,
         }

@@ -25,7 +25,6 @@ from histobench.labels.second_look import most_doubtful_first, ranked_cells
 from histobench.models.sources import model_source
 from histobench.notes import Alert, Remark
 from histobench.report import suspects as page
-from histobench.report.answers import is_synthetic
 from histobench.report.label_crops import second_look_pictures
 from histobench.report.page import check_page_beside
 from histobench.report.run_parts import data_name, unit_of
@@ -213,7 +212,12 @@ def _notes(
         )
     recalls = pd.Series(predicted == patches.label_indices(), given.index).groupby(given).mean()
     if recalls.mean() < 1 / len(recalls) + _LITTLE_BETTER:
-        notes.append(f"The heads are little better than chance (balanced accuracy {recalls.mean():.2f}).")
+        notes.append(
+            Alert(
+                f"This list says little: the models that made it are little better than chance (balanced accuracy "
+                f"{recalls.mean():.2f}), and so mostly doubt the rarer class. Try a stronger encoder, with --model."
+            )
+        )
     spread = folds[learnable].groupby(given[learnable]).nunique().reindex(recalls.index, fill_value=0)
     if len(rare := spread.index[spread < 2]):
         notes.append(f"Too few patients have {listing(rare)} to learn it out of fold, so it is suspected for that.")
@@ -240,6 +244,7 @@ def _of_study(study: Path, out: Path, overwrite: bool) -> Suspects:
     note = "This is the study's second-look list: it holds suspects only, once for each label set."
     found = Suspects(out, len(rows), _records(rows), "image", groups, [note])
     images = stored_images(study / read_record(study / "study.json")["images"])
-    pictures, synthetic = second_look_pictures(rows[: page.SHOWN], images), is_synthetic(map(Path, images["file"]))
+    pictures = second_look_pictures(rows[: page.SHOWN], images)
+    synthetic = any(read_record(record).get("synthetic") for record in study.glob("runs/*/*/run.json"))
     page.write_suspects_page(found, study.resolve().name, rows, pictures, unit="image", synthetic=synthetic)
     return found

@@ -17,7 +17,7 @@ from histobench.notes import Alert, Remark
 from histobench.results import Result
 from histobench.runs.folder import RunFolder, state_of
 from histobench.stats.intervals import MIN_GROUPS, Estimate, Figure, mean, mean_over_seeds, unpaired_difference
-from histobench.stats.sites import auroc_within
+from histobench.stats.sites import MIN_FALL, auroc_within
 
 _LEVEL = 0.05
 
@@ -158,6 +158,16 @@ class ExternalBoard(
         return [self.conclusion, *self.warnings, *self.notes]
 
 
+def left_open(falls: list[Fall]) -> str:
+    """Where no fall is shown, give a clause on the largest one seen, or else on the largest that is not ruled out."""
+    tested = [fall for fall in falls if fall.verdict != Change.NOT_TESTABLE]
+    if float((seen := max(tested, key=lambda fall: float(fall.fall))).fall) >= MIN_FALL:
+        figures = f"from {seen.internal:.3f} to {seen.external:.3f}"
+        return f", though that of “{seen.arm}” goes {figures}: the sets are too small to tell that from chance"
+    most = max(tested, key=lambda fall: fall.fall.high or 0)
+    return f", though that of “{most.arm}” may fall by up to {most.fall.high:.3f}" * ((most.fall.high or 0) > 0)
+
+
 def _about_falls(name: str, falls: list[Fall], metric: str) -> str:
     tested = [fall for fall in falls if fall.verdict != Change.NOT_TESTABLE]
     if not tested:
@@ -166,9 +176,7 @@ def _about_falls(name: str, falls: list[Fall], metric: str) -> str:
     higher = listing((f"“{fall.arm}”" for fall in rising), 3)
     rises = f" It is higher there for {higher}." * bool(rising)
     if not falling:
-        most = max(tested, key=lambda fall: fall.fall.high or 0)
-        room = f", though that of “{most.arm}” may fall by up to {most.fall.high:.3f}" * ((most.fall.high or 0) > 0)
-        return f"On “{name}”, no model's {metric} is shown to fall{room}.{rises}"
+        return f"On “{name}”, no model's {metric} is shown to fall{left_open(tested)}.{rises}"
     most = max(falling, key=lambda fall: float(fall.fall))
     figures = f"from {most.internal:.3f} to {most.external:.3f}, by {most.fall}"
     if len(falling) == 1:

@@ -26,7 +26,7 @@ from histobench.runs.folder import RunFolder
 from histobench.runs.predictions import Predictions
 from histobench.runs.scoring import Scores, gap_warning, score_predictions
 from histobench.runs.strata import strata_of, within_strata
-from histobench.stats.classification import MISTAKES_SHOWN, confident_mistakes, decide
+from histobench.stats.classification import confident_mistakes, decide
 
 _ALWAYS_STORED = 18  # runs of earlier releases have pictures of only this many mistakes
 _OF_CALLS = ("F1", "Accuracy", "Balanced accuracy")
@@ -121,23 +121,26 @@ def _every_figure(scores: Mapping[str, Scores]) -> TextTable:
 
 
 def _mistakes(predictions: Predictions) -> pd.DataFrame:
-    """List every misclassified patch, the most confident first. The index is its row of the predictions.
+    """List every patch that is wrong at the operating point, if there is one, the most confident first.
+
+    The index is its row of the predictions.
 
     The list travels inside the page, so it has none of the patch table's own columns, which may be clinical.
     """
-    rows = confident_mistakes(predictions.labels, predictions.probabilities, len(predictions))
-    probabilities = predictions.probabilities[rows]
-    predicted = np.array(predictions.classes, dtype=object)[decide(probabilities)]
+    called = predictions.calls.called if predictions.calls else decide(predictions.probabilities)
+    rows = confident_mistakes(predictions.labels, predictions.probabilities, len(predictions), called)
+    predicted = np.array(predictions.classes, dtype=object)[called[rows]]
     listed = predictions.to_frame().filter(["id", "label", "group"]).iloc[rows].set_axis(rows)
     listed.insert(2, "predicted", predicted)
-    listed.insert(3, "probability", probabilities.max(axis=1))
+    listed.insert(3, "probability", predictions.probabilities[rows, called[rows]])
     return listed
 
 
-def _pictures(run: RunFolder, split: str, mistakes: pd.DataFrame, unit: str) -> list[Picture]:
-    pictures = []
-    for rank, (row, patch) in enumerate(mistakes[:MISTAKES_SHOWN].to_dict("index").items()):
-        if (uri := stored_picture(run.mistake_file(split, row))) or rank < _ALWAYS_STORED:
+def _pictures(run: RunFolder, split: str, predictions: Predictions, mistakes: pd.DataFrame, unit: str) -> list[Picture]:
+    """A run stores pictures of the most confident mistakes at 0.5. Show those that are among `mistakes`."""
+    pictures, stored = [], confident_mistakes(predictions.labels, predictions.probabilities)
+    for row, patch in mistakes[mistakes.index.isin(stored)].to_dict("index").items():
+        if (uri := stored_picture(run.mistake_file(split, row))) or row in stored[:_ALWAYS_STORED]:
             lines = [f"Labelled {patch['label']}", f"Predicted {patch['predicted']} at {patch['probability']:.3f}"]
             tags = {"Label": patch["label"], "Predicted": patch["predicted"]}
             tags |= {unit.capitalize(): patch["group"]} if "group" in patch else {}
@@ -194,7 +197,8 @@ def write_run_report(result: RunResult, *, figure_files: bool = False) -> None:
         two_classes=bool(scores.positive),
         by_agreement=_agreement_table(run, predictions),
         n_mistakes=len(mistakes),
-        pictures=[] if "imported" in record else _pictures(run, split, mistakes, unit),
+        threshold="the operating point" if point else "a probability of 0.5",
+        pictures=[] if "imported" in record else _pictures(run, split, predictions, mistakes, unit),
         every_figure=_every_figure(result.scores),
         curves=run_parts.learning_curves(run, {"val_auroc": "AUROC", "val_f1": "F1", "val_accuracy": "accuracy"}),
         balance=section("", *audit.balance_table(of_folds=bool(result.folds and audit.folds))),

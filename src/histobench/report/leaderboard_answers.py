@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from histobench.errors import counted
 from histobench.leaderboard.board import DatasetBoard
-from histobench.leaderboard.external import Change, ExternalBoard, Ranking
+from histobench.leaderboard.external import Change, ExternalBoard, Ranking, left_open
 from histobench.leaderboard.ranking import Leaderboard
 from histobench.leaderboard.scores import Standing, Verdict
 from histobench.notes import Alert, Caveat, Remark, about
@@ -101,8 +101,11 @@ def _outside(sets: Sequence[ExternalBoard]) -> str:
     falls = verdicts.count(Change.FALLS)
     rankings = {one.ranking for one in sets}
     ranking = _RANKINGS.get(rankings.pop(), "") if len(rankings) == 1 else ""
-    change = f"falls for {falls} of {tests}" if falls else "was not shown to fall"
-    return f"{where}, the {sets[0].board.metric_name} {change}{ranking}."
+    if falls:
+        return f"{where}, the {sets[0].board.metric_name} falls for {falls} of {tests}{ranking}."
+    doubt = left_open([fall for one in sets for fall in one.falls])
+    ranking = f" {ranking.removeprefix(', and ').capitalize()}." * bool(ranking)
+    return f"{where}, the {sets[0].board.metric_name} was not shown to fall{doubt}.{ranking}"
 
 
 def weighed_notes(board: DatasetBoard) -> list[str]:

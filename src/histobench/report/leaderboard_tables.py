@@ -17,6 +17,7 @@ from histobench.leaderboard.external import ExternalBoard, Fall
 from histobench.leaderboard.metrics import AT_OPERATING_POINT, METRIC_WORDS
 from histobench.leaderboard.ranking import Leaderboard
 from histobench.leaderboard.scores import Standing
+from histobench.notes import Remark
 from histobench.report.methods.leaderboards import of_leaderboard
 from histobench.report.paper import write_methods
 from histobench.report.table_formats import TextTable, latex_file, to_markdown
@@ -26,9 +27,10 @@ _NOTHING = "-"
 METHOD = (
     "Figures are means over seeds, with 95% jackknife intervals over patients, where they are known, that add the "
     "spread between seeds. SD is over seeds. Differences are paired. Their p-values, but not their "
-    "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data."
+    "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data. "
+    "With two classes, F1 is at a probability of 0.5, unless its table names another threshold."
 )
-_CAPTION = "Means over seeds, with 95% intervals over patients, where those are known, and seeds."
+_CAPTION = "Means over seeds. In brackets are 95% intervals that allow for other seeds and other patients or patches."
 
 
 def _text(value: Estimate | float | None) -> str:
@@ -91,7 +93,7 @@ def scores_table(board: DatasetBoard) -> TextTable:
             "Paper's AUROC, F1": _published,
         },
     )
-    table.notes.extend(board.warnings + board.notes)
+    table.notes.extend(board.warnings + [Remark(n) if n in board.audit["notes"] else n for n in board.notes])
     return table
 
 

@@ -1,6 +1,7 @@
 """Write what a paper needs beside the figures: `methods.md`, and the main tables as LaTeX."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from histobench.files.atomic import write_text
@@ -9,6 +10,7 @@ from histobench.report.methods import classifiers, detectors
 from histobench.report.methods.citations import references
 from histobench.report.methods.robustness import of_robustness
 from histobench.report.robustness import shift_table, site_table
+from histobench.report.run_parts import title_of
 from histobench.report.table_formats import TextTable, as_markdown, latex_file
 from histobench.runs.classifier import RunResult
 from histobench.runs.detector import DetectorResult
@@ -30,8 +32,10 @@ def write_methods(root: Path, sentences: Iterable[str]) -> None:
     write_text(root / "methods.md", "\n".join([*parts, "## Before you use it\n", f"{_TO_ADD}\n"]))
 
 
-def write_latex(root: Path, tables: Iterable[TextTable], unit: str) -> None:
-    write_text(root / "tables.tex", latex_file(tables, f"In brackets are 95% intervals over {unit}."))
+def write_latex(root: Path, name: str, tables: Iterable[TextTable], unit: str) -> None:
+    """`name` begins each caption and label, so that the tables of several runs can stand in one paper."""
+    named = [replace(table, title=f"{name}: {table.title}") for table in tables]
+    write_text(root / "tables.tex", latex_file(named, f"In brackets are 95% intervals over {unit}."))
 
 
 def _scores_table(title: str, first: str, parts: Mapping[str, Scores]) -> TextTable:
@@ -59,12 +63,15 @@ def write_for_paper(result: RunResult | DetectorResult | Robustness) -> None:
     if isinstance(result, Robustness):
         write_methods(result.report.parent, of_robustness(result))
         tables = filter(None, [site_table(result), shift_table(result)])
-        return write_latex(result.report.parent, tables, "groups" if result.groups else "patches")
+        return write_latex(result.report.parent, result.facts["run"], tables, "groups" if result.groups else "patches")
     run = RunFolder(result.path)
+    name = run.record()["imported"]["name"] if "imported" in run.record() else title_of(run.path)
     if isinstance(result, DetectorResult):
         write_methods(run.path, detectors.of_run(run))
-        write_latex(run.path, label_tables.score_sections(result.scores[result.main_split]), "cases")
+        write_latex(
+            run.path, name, label_tables.score_sections(result.scores[result.main_split], in_full=True), "cases"
+        )
     else:
         write_methods(run.path, classifiers.of_run(run))
         noun = classifiers.group_noun(run)
-        write_latex(run.path, _classifier_tables(result), "patches" if noun == "patch" else f"{noun}s")
+        write_latex(run.path, name, _classifier_tables(result), "patches" if noun == "patch" else f"{noun}s")

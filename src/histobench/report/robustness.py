@@ -21,7 +21,7 @@ def _capital(text: str) -> str:
 
 def subject(found: Robustness) -> str:
     facts, patients = found.facts, f" from {counted(found.groups, 'patient')}" if found.groups else ""
-    split = "" if facts["split"] == "all" else f"{facts['split']} "
+    split = "out-of-fold " if facts["folds"] else "" if facts["split"] == "all" else f"{facts['split']} "
     return f"{facts['model']} was tested on {counted(found.n, f'{split}patch')}{patients} of {facts['data']}."
 
 
@@ -73,7 +73,8 @@ def write_robustness_report(folder: RobustnessFolder, *, figure_files: bool = Fa
         title=found.facts["run"],
         kind="Robustness",
         answer=Answer(subject(found), found.sentence, found.notes, found.facts["synthetic"], _LIMIT),
-        facts={"Model": found.facts["model"], "Data": found.facts["data"], "Split": found.facts["split"]},
+        facts={"Model": found.facts["model"], "Data": found.facts["data"]}
+        | ({"Folds": found.facts["folds"]} if found.facts["folds"] else {"Split": found.facts["split"]}),
         figure_files=figure_files,
         found=found,
         sites=site_table(found),

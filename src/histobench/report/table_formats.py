@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
+from histobench.notes import Alert, Remark
 from histobench.report.latex import as_latex
 
 _LABEL_LENGTH = 48
 _ROWS_ON_A_PAGE = 30
+_CHARACTERS_ACROSS = 100  # a table of so many shrinks to about 8 pt in a plain article
 _FLOATS_AT_ONCE = 40  # LaTeX stops when about 50 are waiting for a place
 _INTERVAL = re.compile(r"\d \[-?[\d.]+, -?[\d.]+\]")
 _MARKDOWN = re.compile(r"[\\`*|<>&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")
@@ -61,10 +63,37 @@ def to_latex(table: TextTable, label: str | None = None, about: str = "") -> str
     return "\n".join(lines) + "\n"
 
 
+def _across(table: TextTable) -> list[list[int]]:
+    """Divide the columns into groups that fit a page. Each begins with the columns that tell the rows apart."""
+    n, widths = len(table.header), [max(map(len, cells)) + 2 for cells in zip(table.header, *table.rows, strict=True)]
+    named = next((k for k in range(1, min(n, 4)) if len({tuple(row[:k]) for row in table.rows}) == len(table.rows)), 1)
+    groups = [list(range(named))]
+    for column in range(named, n):
+        if len(groups[-1]) > named + 1 and sum(widths[at] for at in [*groups[-1], column]) > _CHARACTERS_ACROSS:
+            groups.append(list(range(named)))
+        groups[-1].append(column)
+    return groups
+
+
+def _in_parts(table: TextTable) -> list[TextTable]:
+    """Cut a table into parts that fit a page. The last has the notes, but for minor ones and advice on options."""
+    parts = [
+        TextTable(
+            table.title + " (continued)" * bool(start or number),
+            [table.header[at] for at in columns],
+            [[row[at] for at in columns] for row in table.rows[start : start + _ROWS_ON_A_PAGE]],
+        )
+        for number, columns in enumerate(_across(table))
+        for start in range(0, max(1, len(table.rows)), _ROWS_ON_A_PAGE)
+    ]
+    notes = [note for note in table.notes if isinstance(note, Alert) or not (isinstance(note, Remark) or " --" in note)]
+    return [*parts[:-1], replace(parts[-1], notes=notes)]
+
+
 def latex_file(tables: Iterable[TextTable], about: str, preface: str = "") -> str:
     """Return a file to `\\input`, in which every table has a label of its own and `about` in its caption.
 
-    A table that is too long for a page is continued in further ones. `preface` is a comment at the top.
+    A table that is too long or too wide for a page is continued in further ones. `preface` is a comment at the top.
     """
     parts = [
         "% Needs \\usepackage{booktabs,graphicx}. Best with \\usepackage[T1]{fontenc}.\n"
@@ -72,12 +101,10 @@ def latex_file(tables: Iterable[TextTable], about: str, preface: str = "") -> st
     ]
     labels: set[str] = set()
     for table in tables:
-        for start in range(0, max(1, len(table.rows)), _ROWS_ON_A_PAGE):
-            stem, end = _label(table.title), start + _ROWS_ON_A_PAGE
+        stem = _label(table.title)
+        for part in _in_parts(table):
             label = next(name for n in count(1) if (name := stem + f"-{n}" * (n > 1)) not in labels)
             labels.add(label)
-            title = table.title + " (continued)" * bool(start)
-            part = TextTable(title, table.header, table.rows[start:end], table.notes * (end >= len(table.rows)))
             has_intervals = any(_INTERVAL.search(cell) for row in part.rows for cell in row)
             parts.append(to_latex(part, label, about * has_intervals))
             parts += ["\\clearpage\n"] * (len(labels) % _FLOATS_AT_ONCE == 0)

@@ -80,7 +80,8 @@ class Robustness(Result, keys="* -facts sentence", rows="shifts"):
         robustness_index: Near 1 if patches lie beside their class, and near 0 if they lie beside their site.
         auroc_within_sites: The unshifted AUROC between patches of the same site.
         learnt_the_site: Whether the AUROC falls to chance within sites.
-        facts: The run, model, data and split, and whether the data is synthetic.
+        facts: The run, model, data, split and folds, how many patches there were to draw from, and whether the data is
+            synthetic.
     """
 
     report: Path
@@ -142,7 +143,7 @@ def _doubt(every: list[tuple[Shifted, str, Change]], largest_possible: float) ->
     if float(worst.change) > -MIN_FALL:
         return f"a fall of up to {largest_possible:.2f} is not ruled out"
     fall = f"from {worst.unshifted:.2f} to {worst.value:.2f}"
-    return f"the fall in {METRICS[key]} {fall} with {row.description} may be real"
+    return f"a fall like that seen with {row.description} ({METRICS[key]} {fall}) is not ruled out"
 
 
 class RobustnessFolder:
@@ -196,7 +197,8 @@ class RobustnessFolder:
             unshifted={key: figure.estimate("it takes two classes") for key, figure in unshifted.items()},
             shifts=_changes(table[table["shift"] != UNSHIFTED], unshifted, classes),
             notes=notes,
-            facts={key: record[key] for key in ("run", "model", "data", "split", "synthetic")},
+            facts={key: record[key] for key in ("run", "model", "data", "split", "synthetic")}
+            | {key: record.get(key) for key in ("folds", "drawn_from")},
         )
         if "site" in plain and plain["site"][plain["site"] != ""].nunique() > 1:
             found = _with_scores_within_sites(found, plain[plain["site"] != ""], classes)

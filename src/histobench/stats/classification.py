@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from histobench.stats.intervals import Estimate, Figure, Floats, mean, merged, ratio, share, totals
+from histobench.stats.intervals import UNBOUNDED, Estimate, Figure, Floats, mean, merged, ratio, share, totals
 from histobench.stats.ranking import auroc, average_precision, class_ranks
 
 Indices = NDArray[np.intp]
@@ -179,19 +179,28 @@ def calibration_error(labels: Indices, probabilities: Floats, groups: Indices) -
     """Return the expected calibration error. The arguments are those of `class_figures`.
 
     Chance alone opens a gap in every bin, so the figure is too high on average. Its interval reaches further down,
-    by the mean size of such gaps, and so can hold the 0 of a calibrated model.
+    by the mean size of such gaps, and so can hold the 0 of a calibrated model. Its upper end is not stretched by the
+    logit scale, on which an error near 0 would seem to allow any other.
     """
     stated, came_true, bins = _binned(labels, probabilities)
     groups = merged(groups)
     sizes = np.bincount(groups)
     sums = np.bincount(groups * CALIBRATION_BINS + bins, stated - came_true, len(sizes) * CALIBRATION_BINS)
     gaps = ratio(totals(sums.reshape(len(sizes), -1)), totals(sizes)[:, None])
-    found = Figure.of(np.abs(gaps).sum(axis=1)).estimate()
+    figure = Figure.of(np.abs(gaps).sum(axis=1))
+    found, symmetric = figure.estimate(), replace(figure, span=UNBOUNDED).estimate()
+    if found.high is not None and symmetric.high is not None and not figure.is_constant:
+        found = replace(found, high=min(found.high, symmetric.high))
     by_chance = sum(np.sqrt(2 / np.pi * Figure.of(gap).variance) for gap in gaps.T)
     return found if found.low is None else replace(found, low=max(0.0, found.low - float(by_chance)))
 
 
-def confident_mistakes(labels: Indices, probabilities: Floats, limit: int = MISTAKES_SHOWN) -> Indices:
-    """Return the misclassified rows that give their own label the least probability."""
-    wrong = np.flatnonzero(decide(probabilities) != labels)
+def confident_mistakes(
+    labels: Indices, probabilities: Floats, limit: int = MISTAKES_SHOWN, called: Indices | None = None
+) -> Indices:
+    """Return the misclassified rows that give their own label the least probability.
+
+    `called` is each row's class, by default the likeliest.
+    """
+    wrong = np.flatnonzero((decide(probabilities) if called is None else called) != labels)
     return wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")[:limit]]

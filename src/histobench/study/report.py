@@ -69,7 +69,8 @@ def write_study_report(result: StudyResult, *, figure_files: bool = False) -> Pa
     write_table(root / "cell-scores.csv", result.cell_scores)
     write_json(root / "result.json", result)
     write_methods(root, of_study(root, result.manifest))
-    write_latex(root, sections(result), "cases")
+    scores = label_tables.score_sections(table, in_full=True)
+    write_latex(root, root.resolve().name, [*scores, _second_look_section(result)], "cases")
     doubted = listed[listed["kind"] == DOUBTED].sort_values("score", kind="stable")
     in_no_set = listed[listed["labelled_by"] == ""].sort_values("score", ascending=False, kind="stable")
     galleries = {"Labelled cells that no model believes": doubted, "Confident detections that no set has": in_no_set}
@@ -85,7 +86,7 @@ def write_study_report(result: StudyResult, *, figure_files: bool = False) -> Pa
         figure_files=figure_files,
         cards={"F1": first.f1, "Precision": first.precision, "Recall": first.recall} if len(named) == 1 else {},
         charts=[label_charts.f1_scores(named, table.unit), *label_charts.detection_curves(named)],
-        sections=label_tables.score_sections(table, in_full=True),
+        sections=scores,
         comparisons=[(found, label_charts.group_scores(found)) for found in result.comparisons],
         second_look=_second_look_section(result),
         galleries={

@@ -21,6 +21,10 @@ _WORKS = {
     ),
     "resnet": ("He et al. 2015", "Deep residual learning for image recognition. arXiv:1512.03385"),
     "retinanet": ("Lin et al. 2017", "Focal loss for dense object detection. arXiv:1708.02002"),
+    "robustness": (
+        "de Jong et al. 2025",
+        "Current pathology foundation models are unrobust to medical center differences. arXiv:2501.18055",
+    ),
     "stains": (
         "Tellez et al. 2018",
         "Whole-slide mitosis detection in H&E breast histology using PHH3 as a reference to train distilled "
