@@ -109,8 +109,9 @@ def test_folds_test_their_own_patches_and_their_average_tests_others(table, patc
         assert rows["prob_tumour"].to_numpy() == pytest.approx(pooled["prob_tumour"][rows.index], abs=1e-5)
         assert rows["call"].equals(pooled["call"][rows.index]) and found.site_accuracy.low > 0.5
         assert not any("Leakage" in note for note in found.notes)
-    assert "out-of-fold patches" in write_report(found.report.parent).page.read_text()
-    assert "test split" not in found.report.with_name("methods.md").read_text()
+    write_report(found.report.parent)
+    methods = found.report.with_name("methods.md").read_text()
+    assert "cross-validated in 2 folds" in methods and "test split" not in methods
     files = sorted(patches.glob("test/*/*.png"))
     names = [file.stem.partition("_")[0] for file in files]
     others = {"path": files, "label": [f.parent.name for f in files], "patient": names}

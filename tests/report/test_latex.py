@@ -45,7 +45,7 @@ def test_the_tables_of_a_leaderboard_and_of_a_run_compile(tmp_path, classifier, 
     write_report(table, out=tmp_path / "one")
     log, labels = compiled(tmp_path, r"\input{board/leaderboard} \input{one/tables}", r"\usepackage{lmodern}")
     assert labels[:2] == ["tab:predictions-test-split", "tab:predictions-against-the-best-auroc"]
-    assert labels[-1] == "tab:predictions-scores"
+    assert labels[-1] == "tab:table-1-scores"
     assert "Overfull" not in log and as_latex(NAMES[0]) in (tmp_path / "board/leaderboard.tex").read_text()
 
 
