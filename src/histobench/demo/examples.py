@@ -24,6 +24,7 @@ _SMALL_MODEL: dict[str, Any] = {"model": "resnet10t", "model_args": {"channels":
 SMALL_DETECTOR: dict[str, Any] = _SMALL_MODEL | {"weights": "none", "model_mpp": "native", "deepest_stride": 8}
 SMALL_DETECTOR |= {"head_channels": 24, "box_px": 24, "anchors_px": [24], "crop_px": 32, "jitter_px": 8}
 SMALL_DETECTOR |= {"epochs": 2, "crops_per_epoch": 960, "lr": 5e-3, "test_views": 1}
+SMALL_DETECTOR |= {"scanner_jitter": 0}  # a run so short cannot learn to ignore it
 SMALL_DETECTOR |= {"views_above": 0}  # on images so small, windows round the candidates save nothing
 _OWN_TRAINING_PATCHES = 600
 _TASK = "synthetic-tumour"

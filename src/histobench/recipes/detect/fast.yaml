@@ -33,6 +33,7 @@ zoom: [0.85, 1.2]
 blur_px: 1.0
 stain_scale: 0.3
 stain_shift: 0.075
+scanner_jitter: 1
 mine_tiles: 27
 
 epochs: 8
@@ -51,7 +52,7 @@ val_tiles: 32
 
 context_px: 64
 test_views: 4
-views_above: 0.1          # the other three views are run only round what the first scores above this
+views_above: 0.35         # the other three views are run only round what the first scores above this
 radius: 7.5 um
 threshold_on: [val]
 threshold_smoothing: 0.2
