@@ -58,5 +58,5 @@ def test_a_wide_table_is_continued_with_the_columns_that_name_its_rows_and_only_
     header, cells = ["Model", "Fold", *"abcdef"], [f"0.{n}00 [0.000, 1.000]" for n in range(6)]
     notes = ["Only 9 patients.", Remark("A remark."), "--by site shows more, or use --column."]
     latex = latex_file([TextTable("Wide", header, [["m", fold, *cells] for fold in "12"], notes)], "")
-    assert re.findall(r"Model & .*\w", latex) == ["Model & Fold & a & b & c", "Model & Fold & d & e & f"]
+    assert re.findall(r"Model & .*\w", latex) == ["Model & Fold & a & b & c & d", "Model & Fold & e & f"]
     assert "Wide (continued)" in latex and latex.count("Only 9") == 1 and "remark" not in latex and "site" not in latex

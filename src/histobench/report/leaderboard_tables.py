@@ -30,7 +30,7 @@ METHOD = (
     "intervals, are Holm-corrected for all pairs of models on a dataset, because the best is chosen on the same data. "
     "With two classes, F1 is at a probability of 0.5, unless its table names another threshold."
 )
-_CAPTION = "Means over seeds. In brackets are 95% intervals that allow for other seeds and other patients or patches."
+_CAPTION = "Means over seeds, with 95% intervals over seeds and patients (or patches, if no patients are known)."
 
 
 def _text(value: Estimate | float | None) -> str:

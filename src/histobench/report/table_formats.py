@@ -10,7 +10,7 @@ from histobench.report.latex import as_latex
 
 _LABEL_LENGTH = 48
 _ROWS_ON_A_PAGE = 30
-_CHARACTERS_ACROSS = 100  # a table of so many shrinks to about 8 pt in a plain article
+_CHARACTERS_ACROSS = 110  # a table of so many shrinks to about 7 pt in a plain article
 _FLOATS_AT_ONCE = 40  # LaTeX stops when about 50 are waiting for a place
 _INTERVAL = re.compile(r"\d \[-?[\d.]+, -?[\d.]+\]")
 _MARKDOWN = re.compile(r"[\\`*|<>&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")
