@@ -1,8 +1,8 @@
 """`detect predict` against the first release, whole commands with their defaults, on a slide of real tissue.
 
-The slide is a mosaic of the frames of mitos14. Both sides have the weights and the threshold of RUN, a detector of the
-default recipe. The first release runs every view everywhere, so the two sides' F1 on the validation and test frames
-shows what is lost by not doing so. This needs Linux, and a clone with its history.
+The slide is a mosaic of the frames of mitos14. Both sides have the first stage of RUN, a detector of the default
+recipe. The first release runs it in every view everywhere, and has no second stage. `other_labs.py RUN views` shows
+what is lost by looking again only at likely candidates. This needs Linux, and a clone with its history.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from histobench.models.weights import read_with_facts, save_with_facts
 from histobench.report.predictions import write_predictions_report
 from histobench.stats.matching import match_points
 
-RELEASE, GOAL, MOST_F1_LOST, MOST_GB, MOST_FOR_PAGES = "8e3da77", 3.5, 0.01, 2, 0.1
+RELEASE, GOAL, MOST_GB, MOST_FOR_PAGES = "8e3da77", 3.5, 2, 0.1
 FRAME_PX, MPP, RADIUS_UM, GLASS = (1536, 1408), 0.227, 7.5, 243
 WITH_PEAK = """
 import atexit, re, sys
@@ -69,7 +69,8 @@ def released(folder: Path, run: Path) -> tuple[dict[str, str], Path]:
     weights = shutil.copytree(run, folder / "run") / "model.safetensors"
     state, facts = read_with_facts(weights)
     config = {key: value for key, value in facts["config"].items() if key in known - {"context_px"}}
-    save_with_facts(weights, state, facts | {"config": config})
+    first_stage = {name: value for name, value in state.items() if not name.startswith("second.")}
+    save_with_facts(weights, first_stage, facts | {"config": config})
     return environment, weights.parent
 
 
@@ -102,17 +103,17 @@ def main() -> None:
 
         sides = {"ours": (None, options.run), "released": released(folder, options.run)}
         rates = in_turn({name: partial(rate, name, *side) for name, side in sides.items()}, options.rounds)
-        ours, theirs = (f1_of(folder / name, *labels) for name in sides)
+        f1 = f1_of(folder / "ours", *labels)
         began = time.perf_counter()
         write_predictions_report(folder / "ours")  # every page again. It also finds the tissue, so this is a bound
         pages_s = time.perf_counter() - began
     added = pages_s / (60 * mm2 / median(rates["ours"]) - pages_s)
     print(f"{hardware()}\n{mm2:.1f} mm2 of tissue.")
     fast = show([Row("detect predict", "mm2/min", rates["ours"], rates["released"], GOAL)])
-    print(f"  F1 on {len(labels[0])} mitoses: {ours:.3f} against {theirs:.3f} (at most {MOST_F1_LOST} less).")
+    print(f"  Our F1 on the {len(labels[0])} mitoses of validation and test: {f1:.3f}.")
     print(f"  Peak memory: {peaks['ours']:.2f} against {peaks['released']:.2f} GB (limit {MOST_GB}).")
     print(f"  Writing the pages takes at most {pages_s:.1f} s, and adds {added:.1%} (limit {MOST_FOR_PAGES:.0%}).")
-    sys.exit(not (fast and ours >= theirs - MOST_F1_LOST and peaks["ours"] < MOST_GB and added <= MOST_FOR_PAGES))
+    sys.exit(not (fast and peaks["ours"] < MOST_GB and added <= MOST_FOR_PAGES))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ scanners: recall on ami-br's crops, which have a mitosis at the centre, beside t
 validation cases, so that a lower threshold cannot pass for progress. Every other patient of each site is for tuning,
 and the rest are for reporting.
 shifts: recall on changed copies of the surroundings of mitos14's mitoses, beside the warning on the changed frames.
-views: the scores with the further views round the candidates only, and with every view everywhere.
+views: the scores with the second stage and its views round the likely candidates only, and round every local maximum
+above 0.05. Without a second stage, the latter is every view everywhere.
 """
 
 import argparse
@@ -83,7 +84,8 @@ def shifts(run: DetectorRun, options: argparse.Namespace) -> None:
 
 def views(run: DetectorRun, options: argparse.Namespace) -> None:
     split = "val" if options.tuning else "test"
-    cells, model = run.cells(split), load_detector(run.path, views_above=0).model
+    cells, lowest = run.cells(split), 0.05 if load_detector(run.path).model.config.second_stage else 0
+    model = load_detector(run.path, views_above=lowest).model
     tables = {
         name: in_picture(model, Picture(options.data / "mitos14" / name, mpp, model.config))
         for name, mpp in cells.images["mpp"].items()

@@ -11,9 +11,8 @@ from histobench.labels.classes import canonical
 from histobench.training.config import BelowOne, Count, CountOrZero, LoopConfig, NotNegative, Positive, Share, reasons
 from histobench.training.recipes import Recipes
 
-RECIPES = Recipes(
-    "detect", ("fast", "nuclei", "tupac"), gained=("context_px", "scanner_jitter", "val_tiles", "views_above")
-)
+_GAINED = ("context_px", "scanner_jitter", "second_stage", "shrink", "stretch", "val_tiles", "views_above")
+RECIPES = Recipes("detect", ("fast", "nuclei", "tupac"), gained=_GAINED)
 GRID_PX = 32  # every crop and tile is a multiple of this, and every tile starts at one
 OnGrid = Annotated[int, Field(ge=GRID_PX, le=8192, multiple_of=GRID_PX)]
 
@@ -39,6 +38,7 @@ class DetectorConfig(LoopConfig):
     head_channels: Count = 128
     head_depth: CountOrZero = 3
     head_norm: bool = False
+    second_stage: bool = False
 
     box_px: Positive = 50
     anchors_px: Annotated[tuple[Positive, ...], Field(min_length=1)] = (50,)
@@ -59,6 +59,8 @@ class DetectorConfig(LoopConfig):
     mosaic: bool = False
     rotation_degrees: Annotated[float, Field(ge=0, le=180)] = 0
     zoom: tuple[Annotated[float, Field(ge=0.25)], Positive] = (1, 1)
+    shrink: Annotated[float, Field(ge=0, le=0.75)] = 0
+    stretch: Share = 0
     blur_px: NotNegative = 0
     stain_scale: Share = 0
     stain_shift: Share = 0
@@ -122,12 +124,14 @@ class DetectorConfig(LoopConfig):
         return self
 
     def without_effect(self) -> dict[str, str]:
+        one_stage = not self.second_stage
         return super().without_effect() | reasons(
-            (not self.at_cell, "case_balance", "at_cell is 0"),
+            (one_stage and not self.at_cell, "case_balance", "at_cell is 0"),
             (not self.at_cell + self.at_hard_negative, "jitter_px", "at_cell and at_hard_negative are 0"),
-            (not self.at_hard_negative, "mine_tiles", "at_hard_negative is 0"),
+            (one_stage and not self.at_hard_negative, "mine_tiles", "at_hard_negative is 0"),
             (self.epochs == 1, "mine_tiles", "mining begins with the second epoch"),
-            (self.test_views == 1, "views_above views_px", "test_views is 1"),
+            (self.second_stage, "views_px", "the views are those of the second stage"),
+            (one_stage and self.test_views == 1, "views_above views_px", "test_views is 1"),
             (not self.views_above, "views_px", "with views_above 0, every view is run everywhere"),
             (len(set(self.threshold_range)) == 1, "threshold_on threshold_smoothing", "threshold_range is one value"),
         )
@@ -136,6 +140,11 @@ class DetectorConfig(LoopConfig):
         """For a cell at the typical distance from the nearest anchor."""
         shared = max(0, min(anchor_px, self.box_px, (anchor_px + self.box_px) / 2 - self.stride / 4)) ** 2
         return shared / (anchor_px**2 + self.box_px**2 - shared)
+
+    @property
+    def window_px(self) -> int:
+        """The side of what the second stage sees of a candidate."""
+        return max(4, round(1.5 * self.box_px))
 
     @property
     def several_classes(self) -> tuple[str, ...]:

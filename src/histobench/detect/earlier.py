@@ -47,7 +47,8 @@ def continued_config(path: Path, recipe: str | Path | None, given: Mapping[str, 
     values = RECIPES.values(recipe or stored["recipe"], given)
     own_weights = "weights" in given or values.get("weights") != RECIPES.values(values["recipe"])["weights"]
     if recipe is None:
-        kept = stored | {key: asked_then.get(key, values.get(key, stored[key])) for key in _AUTOMATIC}
+        kept = {key: DetectorConfig.model_fields[key].default for key in RECIPES.gained} | stored
+        kept |= {key: asked_then.get(key, values.get(key, stored[key])) for key in _AUTOMATIC}
         values |= {key: value for key, value in kept.items() if key not in {*given, *CIRCUMSTANCES, *_OF_THE_DATA}}
     values = {"label": stored["label"]} | values | {"weights": "none" if stored["weights"] == "none" else "pretrained"}
     config = DetectorConfig.checked(values)

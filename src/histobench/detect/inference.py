@@ -5,6 +5,7 @@ network's grid, so the result equals that of one pass over the image wherever th
 field.
 
 The first view is run everywhere. With `views_above`, the further views are run only on windows round its candidates.
+If there is a second stage, the views are of that alone.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from torchvision.ops import nms
 from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.detect.model import Detector, anchors_for, corners, decode
 from histobench.detect.pictures import Picture
+from histobench.detect.second_stage import lowest_candidate, rescored
 from histobench.errors import RunFailed
 from histobench.images.ahead import read_ahead
 from histobench.images.slide import Rgb
@@ -43,6 +45,17 @@ def _peaks(logits: Tensor) -> Tensor:
     best = logits.amax(dim=-1)
     highest = functional.max_pool2d(best[None], 3, stride=1, padding=1)[0]
     return (logits == highest[..., None]).flatten().nonzero()[:, 0]
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What runs a detector's two stages, in place of its own modules."""
+
+    first: Network
+    second: Network | None
+
+    def __call__(self, pixels: Tensor) -> Sequence[Tensor]:
+        return self.first(pixels)
 
 
 @dataclass(frozen=True)
@@ -81,11 +94,13 @@ def _further_views(network: Network, pixels: Tensor, views: int) -> Tensor:
 
 
 def scored_anchors(network: Network, pixels: Tensor, config: DetectorConfig, views: int) -> tuple[Tensor, ...]:
-    """Each anchor's logit, averaged over the views, its box, and with several classes the logit of each."""
+    """Each anchor's logit, after all views and stages, its box, and with several classes the logit of each."""
     logits, offsets = _in_view(network, pixels, 0)
-    if views > 1:
+    second = network.second_stage if isinstance(network, Detector) else None
+    if views > 1 and not second:
         logits = (logits + _further_views(network, pixels, views)) / views
-    outputs = logits[..., 0], decode(offsets, anchors_for(logits, config))
+    own, boxes = logits[..., 0], decode(offsets, anchors_for(logits, config))
+    outputs = rescored(second, pixels, own, boxes, config, views) if second else own, boxes
     return (*outputs, logits[..., 1:]) if config.several_classes else outputs
 
 
@@ -135,17 +150,22 @@ def in_tile(model: Detector, picture: Picture, tile: Tile, views: int, network: 
     """
     config, pixels = model.config, torch.from_numpy(tile.pixels).to(next(model.parameters()).device)
     network = network or model
+    second = network.second if isinstance(network, Stages) else model.second_stage
     every, offsets = _in_view(network, pixels[None], 0)
     logits, boxes = every[0], decode(offsets, anchors_for(every, config)).reshape(-1, 4)
     in_windows = views > 1 and config.views_above > 0
-    if in_windows:
+    if second:
+        kept = _candidates(logits[..., 0], boxes, tile, config, min(config.min_score, lowest_candidate(config)))
+        values = logits.flatten(0, 2)[kept]
+        values[:, 0] = rescored(second, pixels[None], every[..., 0], boxes, config, views).flatten()[kept]
+    elif in_windows:
         kept = _candidates(logits[..., 0], boxes, tile, config, min(config.min_score, config.views_above))
         values = logits.flatten(0, 2)[kept]
         again = values[:, 0].sigmoid() > config.views_above
         in_windows = int(again.sum()) * config.views_px**2 < pixels[..., 0].numel()  # or else the tile is less work
         if in_windows and again.any():
             kept[again], values[again] = _seen_again(network, pixels, logits, kept[again], config, views)
-    if not in_windows:
+    if not (second or in_windows):
         logits = (logits + _further_views(network, pixels[None], views)[0]) / views if views > 1 else logits
         kept = _candidates(logits[..., 0], boxes, tile, config, config.min_score)
         values = logits.flatten(0, 2)[kept]

@@ -1,5 +1,6 @@
 """A detector: RetinaNet on a timm backbone, with one pyramid level, square anchors and its loss."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from torch.nn import functional
 from torchvision.ops import box_convert, box_iou, sigmoid_focal_loss
 
 from histobench.detect.config import GRID_PX, DetectorConfig
+from histobench.detect.second_stage import SecondStage
 from histobench.errors import InputError
 from histobench.inference.onnx_models import INPUT, Axes
 from histobench.models.backbones import build_backbone
@@ -108,6 +110,7 @@ class Detector(nn.Module):
 
     It takes images of shape (batch, height, width, 3), as uint8 or from 0 to 1, with sides that are multiples of 32.
     With several classes, `class_head` still says whether there is a cell, and `naming_head` says of which class.
+    `second` is the second stage, if there is one, with a backbone of its own.
     """
 
     parameter_places: dict[str, Place]
@@ -120,16 +123,23 @@ class Detector(nn.Module):
         self.merge = _convolution(config)
         self.class_head, self.box_head = _head(config, 1, math.log(_PRIOR / (1 - _PRIOR))), _head(config, 4, 0)
         self.naming_head = _head(config, len(config.several_classes), 0) if config.several_classes else None
+        self.second = SecondStage(copy.deepcopy(backbone), preprocessing) if config.second_stage else None
+
+    @property
+    def second_stage(self) -> nn.Module | None:
+        return self.second
 
     @property
     def axes(self) -> Axes:
         return AXES | {"classes": _GRID_AXES} if self.config.several_classes else AXES
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, windows: Tensor | None = None) -> tuple[Tensor, ...]:
         """Logits of shape (batch, rows, columns, anchors), and box offsets with a further axis of 4.
 
-        With several classes, a third output has a further axis with each class's logit.
+        With several classes, a third output has a further axis with each class's logit. In training, the second stage's
+        logits of `windows` come last.
         """
+        again = self.second(windows) if self.second and windows is not None else ()
         size = [side // self.config.stride for side in images.shape[1:3]]
         inputs = self.preprocessing.normalise(images)
         maps = self.backbone(inputs if self._channels_last(inputs.device) else inputs.contiguous())
@@ -140,9 +150,9 @@ class Detector(nn.Module):
         logits, offsets = (head(merged).permute(0, 2, 3, 1).float() for head in (self.class_head, self.box_head))
         outputs = logits, offsets.reshape(*logits.shape, 4)
         if self.naming_head is None:
-            return outputs
+            return *outputs, *again
         classes = self.naming_head(merged).permute(0, 2, 3, 1).float()
-        return *outputs, classes.reshape(*logits.shape, len(self.config.several_classes))
+        return *outputs, classes.reshape(*logits.shape, len(self.config.several_classes)), *again
 
     def _channels_last(self, device: torch.device) -> bool:
         return self.config.channels_last and suits_channels_last(device)
@@ -150,6 +160,16 @@ class Detector(nn.Module):
     def move_to(self, device: torch.device) -> None:
         model: Any = self
         model.to(device, memory_format=torch.channels_last if self._channels_last(device) else torch.preserve_format)
+
+
+class _Mean(nn.Module):
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        outputs = zip(*(member(images) for member in self.members), strict=True)
+        return tuple(torch.stack(each).mean(dim=0) for each in outputs)
 
 
 class Average(Detector):
@@ -160,9 +180,13 @@ class Average(Detector):
         self.members = nn.ModuleList(members)
         self.preprocessing, self.config = members[0].preprocessing, members[0].config
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs = zip(*(member(images) for member in self.members), strict=True)
-        return tuple(torch.stack(each).mean(dim=0) for each in outputs)
+    @property
+    def second_stage(self) -> nn.Module | None:
+        stages = [member.get_submodule("second") for member in self.members if self.config.second_stage]
+        return _Mean(stages).train(self.training) if stages else None
+
+    def forward(self, images: Tensor, windows: Tensor | None = None) -> tuple[Tensor, ...]:
+        return _Mean(list(self.members))(images)
 
 
 def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None = None) -> Detector:
@@ -177,7 +201,7 @@ def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None =
             _feature_maps(whole.module, config), preprocessing, config.model_copy(update={"weights": whole.weights})
         )
         with torch.no_grad():
-            detector.eval()(torch.zeros(1, 2 * GRID_PX, 3 * GRID_PX, 3))
+            detector.eval()(torch.zeros(1, 2 * GRID_PX, 3 * GRID_PX, 3), torch.zeros(1, GRID_PX, GRID_PX, 3))
     except Exception as error:  # a model that gives no maps, or takes one size only, objects in its own way
         if is_out_of_memory(error):
             raise
@@ -185,7 +209,7 @@ def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None =
             f"{config.model} does not give feature maps up to stride {config.deepest_stride} for images of any size "
             f"({error}). Use a convolutional model, or for a ViT --set 'model_args={{dynamic_img_size: true}}'."
         ) from error
-    detector.parameter_places = places_around(detector, "backbone", whole.module)
+    detector.parameter_places = places_around(detector, "backbone", whole.module, "second.backbone")
     return detector
 
 

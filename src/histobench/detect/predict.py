@@ -11,7 +11,8 @@ from typing import Any
 import pandas as pd
 
 from histobench.cohort.image_table import write_image_table
-from histobench.detect.inference import as_detections
+from histobench.detect import second_stage
+from histobench.detect.inference import Stages, as_detections
 from histobench.detect.pictures import Picture
 from histobench.detect.slides import cells_of, detect_slide
 from histobench.detect.storage import TrainedDetector, load_detector
@@ -106,7 +107,11 @@ def quickest_network(trained: TrainedDetector, engine: str, device: str) -> Netw
     )
     if quick is None:
         trained.model.move_to(chosen)
-    return quick or trained.model
+    if quick is None or (second := trained.model.second_stage) is None:
+        return quick or trained.model
+    side = trained.model.config.window_px
+    trials = trial_images(2, side, side), trial_images(3, side, side)
+    return Stages(quick, converted(second, engine, trials, second_stage.AXES) or second)
 
 
 def _with_facts(images: pd.DataFrame, facts: dict[str, dict[str, Any]]) -> pd.DataFrame:
@@ -154,8 +159,9 @@ class Detecting:
     def settings(self) -> dict[str, Any]:
         model, config = self.trained.model, self.trained.model.config
         settings = {"model": digest_weights(model)} | {key: getattr(config, key) for key in _SHAPE_DETECTIONS}
-        above = config.views_above if config.test_views > 1 else 0
-        settings |= {"views_above": above, "views_px": config.views_px if above else None}
+        above = config.views_above if config.test_views > 1 or config.second_stage else 0
+        settings |= {"views_above": above, "views_px": config.views_px if above and not config.second_stage else None}
+        settings |= {"window_px": config.window_px} if config.second_stage else {}
         settings |= {"label": self.trained.label, "architecture": [config.model, config.model_args]}
         return settings | {key: getattr(model.preprocessing, key) for key in ("mean", "std")}
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from histobench.detect.config import GRID_PX
 from histobench.detect.hot_spot import HotSpot, find_hot_spot
-from histobench.detect.inference import as_table, in_picture, in_tiles
+from histobench.detect.inference import Stages, as_table, in_picture, in_tiles
 from histobench.detect.pictures import Picture
 from histobench.detect.storage import TrainedDetector
 from histobench.files.tables import write_table
@@ -64,8 +64,9 @@ def _candidates(
             runner = network() if new.any() else None
             with reusing_memory_of(runner):
                 parts = in_tiles(trained.model, picture, [(x, y) for x, y in corners[new].tolist()], network=runner)
-        if isinstance(runner, OnnxNetwork) and len(parts) > _FEW_TILES:
-            runner.release_memory(trial_images(1, GRID_PX, GRID_PX))  # to make room for the map and the page
+        first = runner.first if isinstance(runner, Stages) else runner
+        if isinstance(first, OnnxNetwork) and len(parts) > _FEW_TILES:
+            first.release_memory(trial_images(1, GRID_PX, GRID_PX))  # to make room for the map and the page
         return np.array([len(part) for part in parts], np.int64), np.concatenate([np.empty((0, 4)), *parts])
 
     counts, rows = raw.of(corners, run, config.min_score)

@@ -75,13 +75,17 @@ def load_detector(folder: Path, **changes: object) -> TrainedDetector:
 
 
 def continuing(folder: Path, config: DetectorConfig) -> Detector:
-    """Build a detector with the weights of an earlier one. Other classes than its own get a new head."""
+    """Build a detector with the weights of an earlier one. Other classes than its own get a new head.
+
+    A second stage that it lacks begins with its backbone.
+    """
     earlier = load_detector(folder).model
     if isinstance(earlier, Average):
         raise InputError(f"{folder} is the average of several folds. Give --from the run of one fold, in folds/.")
     model = build_detector(config.model_copy(update={"weights": "none"}), earlier.preprocessing)
     same_classes = earlier.config.several_classes == config.several_classes
     kept = {name: value for name, value in earlier.state_dict().items() if same_classes or "naming_head" not in name}
-    load_exactly(model, model.state_dict() | kept, folder)
+    own, copied = model.state_dict(), {f"second.{name}": value for name, value in kept.items()}
+    load_exactly(model, {name: kept.get(name, copied.get(name, value)) for name, value in own.items()}, folder)
     model.config = config
     return model

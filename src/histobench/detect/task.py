@@ -13,11 +13,12 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.data import Dataset
 
 from histobench.detect.config import DetectorConfig
 from histobench.detect.data import IGNORED, DetectionData
-from histobench.detect.inference import Tile, as_detections, as_table, in_tile, in_tiles, suppressed
+from histobench.detect.inference import Stages, Tile, as_detections, as_table, in_tile, in_tiles, suppressed
 from histobench.detect.model import Detector, retina_loss
 from histobench.detect.pictures import Picture
 from histobench.detect.threshold import best_threshold, box_ap
@@ -36,6 +37,8 @@ from histobench.training.loading import load_batches
 _PER_TILE = 25
 _SCANNER_SCALE = 0.12  # the logarithm of how much larger one lab's cells may look than another's
 _VALIDATION_BATCHES = 4
+_WINDOWS_AT_CELLS = 0.4
+_OFF_CENTRE, _AT_CENTRE, _NEAR_CENTRE = 0.14, 0.25, 0.6  # in boxes: how far a window is moved, and a cell may lie
 
 
 class Sites:
@@ -103,13 +106,25 @@ class Sites:
         return index, (np.array([column, row]) + rng.random(2)) * tissue.downsample
 
 
+def _rotation(angle: float) -> Floats:
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+
+
 def draw_turn(rng: np.random.Generator, config: DetectorConfig) -> tuple[Floats, float]:
-    """Draw a turn, flip and zoom. Return the matrix that takes a step in the crop to one in the image, and the zoom."""
+    """Draw a turn, flip and zoom. Return the matrix that takes a step in the crop to one in the image, and the zoom.
+
+    That zoom leaves out `shrink` and `stretch`, so that a cell's box still fits the anchors.
+    """
     zoom, angle = np.exp(rng.uniform(*np.log(config.zoom))), np.radians(rng.uniform(-1, 1) * config.rotation_degrees)
     if config.scanner_jitter:
         zoom *= np.exp(config.scanner_jitter * rng.uniform(-_SCANNER_SCALE, _SCANNER_SCALE))
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    return turn * rng.choice([-1, 1], 2) / zoom, zoom
+    turn = _rotation(angle) * rng.choice([-1, 1], 2) / zoom
+    if config.shrink:
+        turn /= (1 - config.shrink) ** rng.random()
+    if config.stretch:
+        along, longer = _rotation(rng.uniform(0, np.pi)), (1 + config.stretch) ** rng.random()
+        turn = turn @ along @ np.diag([longer, 1 / longer]) @ along.T
+    return turn, zoom
 
 
 def crop(
@@ -139,8 +154,11 @@ def crop(
     return np.asarray(image), boxes[(np.abs(at) < half + side / 2).all(axis=1)]
 
 
-Batch = tuple[Tensor, Tensor, Tensor]
-"""Crops, their cells' boxes and classes, and which positions of each crop's grid of anchors are labelled."""
+Batch = tuple[Tensor, ...]
+"""Crops, their cells' boxes and classes, and which positions of each crop's grid of anchors are labelled.
+
+For a second stage, its windows follow, and for each 1 if a cell is at the centre, 0 if none is, or else -1.
+"""
 
 
 @dataclass
@@ -188,6 +206,25 @@ class Crops(Dataset[Batch]):
         return len(range((rank + step) % processes, number, processes))
 
 
+class CropsAndWindows(Crops):
+    """Each batch also has as many windows for the second stage, centred on cells and on hard negatives."""
+
+    def __getitem__(self, step: int) -> Batch:
+        seed, epoch, rank = self.position
+        rng, box_px = generator(seed, Use.TRANSFORM, epoch, step, rank, 2), self.config.box_px
+        shares = {"at_cell": _WINDOWS_AT_CELLS, "at_hard_negative": 1 - _WINDOWS_AT_CELLS}
+        sizes = {"crop_px": self.config.window_px, "jitter_px": _OFF_CENTRE * box_px}
+        config, windows, answers = self.config.model_copy(update=shares | sizes), [], []
+        for _ in range(self.batch_size):
+            index, centre = self.sites.draw(rng, config)
+            cells = self.sites.cells_on[index]
+            windows.append(crop(self.sites.pictures[index], centre, cells[:0], rng, config)[0])
+            away = np.linalg.norm(cells[:, :2] - centre, axis=1).min(initial=np.inf) / box_px
+            is_empty = away > _NEAR_CENTRE and self.sites.is_labelled(index, centre[None], box_px)[0]
+            answers.append(1.0 if away < _AT_CENTRE else 0.0 if is_empty else -1.0)
+        return *super().__getitem__(step), torch.from_numpy(np.stack(windows)), torch.tensor(answers)
+
+
 def _mosaic_rows(n: int) -> int:
     return max(divisor for divisor in range(1, math.isqrt(n) + 1) if n % divisor == 0)
 
@@ -213,7 +250,7 @@ def _tiles_of(pictures: Sequence[Picture], config: DetectorConfig) -> list[tuple
 
 
 def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
-    """Find hard negatives: the model's detections that are far from any labelled cell.
+    """Find hard negatives: the first stage's detections that are far from any labelled cell.
 
     Returns rows of the image's index, x, y and score. Each round takes the next tiles of one shuffled order.
     """
@@ -224,13 +261,16 @@ def mine(model: Detector, sites: Sites, round_number: int) -> Floats:
     with full_precision():
         for index, corner in (tiles[chosen] for chosen in order[: config.mine_tiles]):
             picture = sites.pictures[index]
-            found = suppressed(
-                model.eval(), picture, [in_tile(model, picture, Tile.read(picture, config, corner), views=1)]
-            )
+            tile = Tile.read(picture, config, corner)
+            found = suppressed(model, picture, [in_tile(model.eval(), picture, tile, 1, Stages(model, None))])
             far = np.isinf(nearest_distance(found[:, :2], sites.cells_on[index][:, :2], config.box_px))
             false = found[far & sites.is_labelled(index, found[:, :2], config.box_px), :3][:_PER_TILE]
             rows.append(np.column_stack([np.full(len(false), index), false]))
     return np.concatenate(rows)
+
+
+def _window_loss(logits: Tensor, answers: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, answers.clamp(min=0), weight=(answers >= 0).float())
 
 
 class DetectionTask:
@@ -248,6 +288,7 @@ class DetectionTask:
         if config.batch_size % world.size:
             raise InputError(f"batch_size must be a multiple of the {world.size} processes.")
         self.steps_per_epoch = config.crops_per_epoch // config.batch_size
+        self._crops = CropsAndWindows if config.second_stage else Crops
         self.sites, self.val_sites = (
             Sites(data.split(split), data.classes, pictures, data.regions) for split in ("train", "val")
         )
@@ -257,17 +298,17 @@ class DetectionTask:
         if config.mine_tiles and epoch:
             self.sites.mined = world.on_main(partial(self._mined, epoch, anew=first_step == 0))
             self.set_training()
-        crops = Crops(self.sites, config, config.batch_size // world.size, (config.seed, epoch, world.rank))
+        crops = self._crops(self.sites, config, config.batch_size // world.size, (config.seed, epoch, world.rank))
         steps = range(first_step, self.steps_per_epoch)
-        for step, (images, boxes, labelled) in zip(
-            steps, load_batches(crops, steps, config, world.device), strict=True
-        ):
+        for step, batch in zip(steps, load_batches(crops, steps, config, world.device), strict=True):
             rng = generator(config.seed, Use.AUGMENTATION, epoch, step, world.rank)
-            if config.stain_scale or config.stain_shift:
-                images = jitter_stains(images, rng, scale=config.stain_scale, shift=config.stain_shift)
-            if config.scanner_jitter:
-                images = jitter_scanner(images, rng, config.scanner_jitter)
-            yield images, boxes, labelled
+            yield tuple(self._recoloured(part, rng) if part.dtype == torch.uint8 else part for part in batch)
+
+    def _recoloured(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        config = self.config
+        if config.stain_scale or config.stain_shift:
+            images = jitter_stains(images, rng, scale=config.stain_scale, shift=config.stain_shift)
+        return jitter_scanner(images, rng, config.scanner_jitter) if config.scanner_jitter else images
 
     def _mined(self, epoch: int, *, anew: bool) -> Floats:
         if anew:
@@ -279,10 +320,11 @@ class DetectionTask:
         self.model.train()
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        images, boxes, labelled = (*mosaic(*batch[:2]), _side_by_side(batch[2])) if self.config.mosaic else batch
-        logits, offsets, *classes = model(images)
+        images, boxes, labelled = (*mosaic(*batch[:2]), _side_by_side(batch[2])) if self.config.mosaic else batch[:3]
+        logits, offsets, *rest = model(images, *batch[3:4])
         with torch.autocast(logits.device.type, enabled=False):
-            return retina_loss(logits, offsets, boxes, self.config, *classes, labelled=labelled)
+            again = _window_loss(rest.pop(), batch[4]) if self.config.second_stage else 0
+            return retina_loss(logits, offsets, boxes, self.config, *rest, labelled=labelled) + again
 
     def validate(self, model: Any) -> dict[str, float]:
         return self.world.on_main(partial(self._validate, model.eval()))
@@ -293,7 +335,7 @@ class DetectionTask:
         The loss is of the same crops in each epoch. F1 is at the best threshold for these images, whatever the class.
         """
         config = self.config
-        crops = Crops(self.val_sites, config, config.batch_size, (0, 0, 0))
+        crops = self._crops(self.val_sites, config, config.batch_size, (0, 0, 0))
         with full_precision():
             batches = load_batches(crops, range(_VALIDATION_BATCHES), config, self.world.device)
             loss = float(np.mean([self.loss(model, batch).item() for batch in batches]))

@@ -79,7 +79,7 @@ def write_detector(trained: TrainedDetector, folder: Path) -> float:
         "input": f"{INPUT}: uint8 RGB of shape (batch, height, width, 3), with sides that are multiples of 32",
         "preprocessing": {key: getattr(trained.model.preprocessing, key) for key in ("mean", "std")}
         | {"views": config.test_views},
-        "inside_the_model": ["mean", "std", "views"],
+        "inside_the_model": ["mean", "std", "views", *["second_stage"] * config.second_stage],
         "threshold": trained.threshold,
         "thresholds": trained.thresholds,
     } | {key: getattr(config, key) for key in ("stride", "context_px", "nms_iou", "radius")}

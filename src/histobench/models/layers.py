@@ -52,15 +52,16 @@ def places(model: Any) -> dict[str, Place]:
     }
 
 
-def places_around(model: nn.Module, part: str, whole: nn.Module) -> dict[str, Place]:
+def places_around(model: nn.Module, part: str, whole: nn.Module, *copies: str) -> dict[str, Place]:
     """Return the places for a model whose submodule `part` is the network `whole`, cut down to its feature maps.
 
-    Everything else counts as its head.
+    So are the submodules `copies`. Everything else counts as its head.
 
     timm renames what it keeps: `stages.0` becomes `stages_0`, or gets `model.` or `body.` before it.
     """
     known = {
-        f"{part}.{renamed}": place
+        f"{prefix}.{renamed}": place
+        for prefix in (part, *copies)
         for name, place in places(whole).items()
         for renamed in (name, name.replace(".", "_", 1), f"model.{name}", f"body.{name}")
     }

@@ -1,4 +1,5 @@
-# The default: small crops, a fine grid with one anchor, and hard negatives mined from the model's own mistakes.
+# The default: small crops, a fine grid with one anchor, hard negatives mined from the model's own mistakes, and a
+# classifier on the candidates.
 recipe: fast
 
 model: resnet18
@@ -11,6 +12,7 @@ deepest_stride: 16
 head_channels: 96
 head_depth: 1
 head_norm: true           # without it, the rate that suits the backbone can make the heads diverge
+second_stage: true
 
 box_px: 28
 anchors_px: [28]
@@ -30,6 +32,8 @@ case_balance: 0.5
 jitter_px: 14
 rotation_degrees: 180
 zoom: [0.85, 1.2]
+shrink: 0.35              # or the model learns that a mitosis is large, as it is in the few tumours that it sees
+stretch: 0.25
 blur_px: 1.0
 stain_scale: 0.3
 stain_shift: 0.075
@@ -52,7 +56,7 @@ val_tiles: 32
 
 context_px: 64
 test_views: 4
-views_above: 0.35         # the other three views are run only round what the first scores above this
+views_above: 0.4          # the second stage, in its four views, sees only what the first scores above this
 radius: 7.5 um
 threshold_on: [val]
 threshold_smoothing: 0.2

@@ -168,15 +168,24 @@ def detector_network(run: Records) -> str:
 
 
 def detector_views(run: Records) -> str:
+    if run["second_stage"]:
+        above = f" that scored above {run['views_above']}" * bool(run["views_above"])
+        views = f" in {run['test_views']} orientations" * (run["test_views"] > 1)
+        return (
+            f"A classifier on a copy of the backbone, trained alongside, saw each candidate{above} enlarged{views}, "
+            "and the logits of the two stages were averaged."
+        )
     return _views(run, f" where the first scored above {run['views_above']}" * bool(run["views_above"]))
 
 
 def detector(run: Records) -> list[str]:
     augmentation = _warps(run) | {
+        f"shrinking by up to {run['shrink'] or 0:.0%}": run["shrink"],
+        f"stretching by up to {run['stretch'] or 0:.0%}": run["stretch"],
         "blur": run["blur_px"],
         "changes of colour as between scanners": run["scanner_jitter"],
     }
-    mined = run["mine_tiles"] and run["at_hard_negative"] and run["epochs"] > 1
+    mined = run["mine_tiles"] and (run["at_hard_negative"] or run["second_stage"]) and run["epochs"] > 1
     crops = f"An epoch was {run['crops_per_epoch']:,} crops of {run['crop_px']} px"
     return [
         f"The detector was {detector_network(run)}.",

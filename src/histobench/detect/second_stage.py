@@ -1,0 +1,84 @@
+"""A detector's second stage: a classifier that looks again at each candidate, centred and enlarged."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from histobench.detect.config import DetectorConfig
+from histobench.inference.engine import Network
+from histobench.inference.onnx_models import INPUT
+from histobench.models.preprocessing import Preprocessing
+from histobench.training.augment import VIEWS, orient
+
+AXES = {INPUT: {0: "batch"}, "logits": {0: "batch"}}
+ENLARGED_PX = 64
+_LOWEST_CANDIDATE = 0.01  # with a `views_above` of 0
+_DOUBT = 1.5  # about what the second stage takes from the logit of a weak candidate, had it looked
+_NO_CELL = -20.0
+_AT_ONCE = 64
+
+
+class SecondStage(nn.Module):
+    """Takes windows of shape (batch, side, side, 3), and gives the logit that each has a cell at its centre."""
+
+    def __init__(self, backbone: Any, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.backbone, self.preprocessing = backbone, preprocessing
+        self.head = nn.Linear(backbone.feature_info.channels()[-1], 1)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, windows: Tensor) -> tuple[Tensor]:
+        inputs = functional.interpolate(self.preprocessing.normalise(windows), (ENLARGED_PX,) * 2, mode="bicubic")
+        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+        features = self.backbone(inputs.contiguous())[-1].mean(dim=(1, 2) if channels_last else (2, 3))
+        return (self.head(features)[:, 0].float(),)
+
+
+def lowest_candidate(config: DetectorConfig) -> float:
+    """The first stage's score above which the second stage looks."""
+    return config.views_above or _LOWEST_CANDIDATE
+
+
+def _windows(pixels: Tensor, image: Tensor, centres: Tensor, side: int) -> Tensor:
+    """Cut a square round each centre (x, y) from the image of that index. Any part beyond the image is white."""
+    padded = functional.pad(pixels, (0, 0, side, side, side, side), value=255)
+    height, width = padded.shape[1:3]
+    x, y = (centres + side / 2).round().long().unbind(dim=1)
+    steps = torch.arange(side, device=pixels.device)
+    rows = image[:, None] * height + y.clamp(0, height - side)[:, None] + steps
+    columns = x.clamp(0, width - side)[:, None] + steps
+    return padded.reshape(-1, 3)[rows[:, :, None] * width + columns[:, None]]
+
+
+def _mean_of_views(second: Network, windows: Tensor, views: int) -> Tensor:
+    turned = torch.cat([orient(windows, view) for view in VIEWS[:views]])
+    parts: Sequence[Tensor] = [turned] if torch.jit.is_tracing() else turned.split(_AT_ONCE)
+    return torch.cat([second(part)[0] for part in parts]).reshape(views, -1).mean(dim=0)
+
+
+def rescored(
+    second: Network, pixels: Tensor, logits: Tensor, boxes: Tensor, config: DetectorConfig, views: int
+) -> Tensor:
+    """Return the first stage's logits, of shape (batch, rows, columns, anchors), after the second stage.
+
+    A candidate is a local maximum above `lowest_candidate`. It gets the mean of the two stages' logits, and the anchors
+    next to it no longer count. This can be traced, for any number of images and candidates.
+    """
+
+    def highest_near(values: Tensor) -> Tensor:
+        return functional.max_pool2d(values.amax(dim=-1)[:, None], 3, stride=1, padding=1)[:, 0, :, :, None]
+
+    lowest = lowest_candidate(config)
+    likely = logits > math.log(lowest / (1 - lowest))
+    chosen = likely & (logits == highest_near(logits))
+    index = chosen.flatten().nonzero()[:, 0]
+    index = torch.cat([index, index.new_zeros(1)])  # not every runtime takes an empty batch
+    windows = _windows(pixels, index // logits.flatten(1).shape[1], boxes.reshape(-1, 4)[index, :2], config.window_px)
+    again = logits.flatten().scatter(0, index, _mean_of_views(second, windows, views)).reshape_as(logits)
+    others = (logits - _DOUBT).masked_fill(likely | (highest_near(chosen.float()) > 0), _NO_CELL)
+    return torch.where(chosen, (logits + again) / 2, others)
