@@ -123,7 +123,8 @@ class Detector(nn.Module):
         self.merge = _convolution(config)
         self.class_head, self.box_head = _head(config, 1, math.log(_PRIOR / (1 - _PRIOR))), _head(config, 4, 0)
         self.naming_head = _head(config, len(config.several_classes), 0) if config.several_classes else None
-        self.second = SecondStage(copy.deepcopy(backbone), preprocessing) if config.second_stage else None
+        side = config.window_px
+        self.second = SecondStage(copy.deepcopy(backbone), preprocessing, side) if config.second_stage else None
 
     @property
     def second_stage(self) -> nn.Module | None:
@@ -201,7 +202,7 @@ def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None =
             _feature_maps(whole.module, config), preprocessing, config.model_copy(update={"weights": whole.weights})
         )
         with torch.no_grad():
-            detector.eval()(torch.zeros(1, 2 * GRID_PX, 3 * GRID_PX, 3), torch.zeros(1, GRID_PX, GRID_PX, 3))
+            detector.eval()(torch.zeros(1, 2 * GRID_PX, 3 * GRID_PX, 3), torch.zeros(1, *[config.window_px] * 2, 3))
     except Exception as error:  # a model that gives no maps, or takes one size only, objects in its own way
         if is_out_of_memory(error):
             raise

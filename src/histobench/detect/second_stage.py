@@ -15,7 +15,7 @@ from histobench.models.preprocessing import Preprocessing
 from histobench.training.augment import VIEWS, orient
 
 AXES = {INPUT: {0: "batch"}, "logits": {0: "batch"}}
-ENLARGED_PX = 64
+_ENLARGED_PX = 64
 _LOWEST_CANDIDATE = 0.01  # with a `views_above` of 0
 _DOUBT = 1.5  # about what the second stage takes from the logit of a weak candidate, had it looked
 _NO_CELL = -20.0
@@ -25,15 +25,20 @@ _AT_ONCE = 64
 class SecondStage(nn.Module):
     """Takes windows of shape (batch, side, side, 3), and gives the logit that each has a cell at its centre."""
 
-    def __init__(self, backbone: Any, preprocessing: Preprocessing) -> None:
+    enlarging: Tensor
+
+    def __init__(self, backbone: Any, preprocessing: Preprocessing, side: int) -> None:
         super().__init__()
         self.backbone, self.preprocessing = backbone, preprocessing
         self.head = nn.Linear(backbone.feature_info.channels()[-1], 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        # Bicubic resampling as a matrix: ONNX Runtime's own takes longer than the whole backbone.
+        matrix = functional.interpolate(torch.eye(side)[None, None], (_ENLARGED_PX, side), mode="bicubic")[0, 0]
+        self.register_buffer("enlarging", matrix, persistent=False)
 
     def forward(self, windows: Tensor) -> tuple[Tensor]:
-        inputs = functional.interpolate(self.preprocessing.normalise(windows), (ENLARGED_PX,) * 2, mode="bicubic")
+        inputs = self.enlarging @ (self.preprocessing.normalise(windows) @ self.enlarging.T)
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
         features = self.backbone(inputs.contiguous())[-1].mean(dim=(1, 2) if channels_last else (2, 3))
         return (self.head(features)[:, 0].float(),)
