@@ -18,6 +18,7 @@ from PIL import Image
 import histobench
 from histobench.detect.inference import as_detections, in_picture
 from histobench.detect.pictures import Picture
+from histobench.detect.predict import quickest_network
 from histobench.detect.run import DetectorRun
 from histobench.detect.storage import load_detector
 from histobench.images.shifts import blur, brighten, restain, zoom
@@ -25,6 +26,7 @@ from histobench.runs.detector import scored
 from histobench.stats.intervals import share
 
 RADIUS_UM, AMI_BR_MPP, AROUND_PX = 7.5, 0.25, 254
+NO_SCORES = {"above": 0, "near": 0}
 SHIFTS = {
     "none": lambda pixels: pixels,
     "stains x 0.5": lambda pixels: (255 * (pixels / 255) ** 0.5).astype(np.uint8),
@@ -66,20 +68,19 @@ def shifts(run: DetectorRun, options: argparse.Namespace) -> None:
     padded = {name: np.pad(frame, ((half, half), (half, half), (0, 0)), "symmetric") for name, frame in frames.items()}
     places = cells.points[["image", "x", "y"]].astype({"x": int, "y": int}).itertuples(index=False)
     around = [padded[name][y : y + AROUND_PX, x : x + AROUND_PX] for name, x, y in places]
+    network = quickest_network(trained, "auto", "auto")
     options.out.mkdir(parents=True, exist_ok=True)
     for shift, apply in SHIFTS.items():
         recall = np.mean(score_at_centre(run, [apply(crop) for crop in around], mpp) > run.threshold)
-        names, warned = list(frames)[:: 1 if shift == "none" else len(frames) // 4], 0
-        for name in names:
-            Image.fromarray(apply(frames[name])).save(changed)
-            signs = trained.familiar.signs(Picture(changed, mpp, trained.model.config), [])
-            warned += bool(trained.familiar.warnings({name: signs}))
-        print(
-            f"  {shift}: recall {recall:.2f} of {len(around)}; a warning on {warned} of {len(names)} frames", flush=True
-        )
-    every = trained.familiar.signs(Picture(changed, mpp, trained.model.config), run.detections(split).points["score"])
-    on_scores = trained.familiar.warnings({split: {key: every[key] for key in ("above", "near")}})
-    print(f"  Unchanged, a warning of low scores: {'yes' if on_scores else 'no'}")
+        signs = {}
+        for name, frame in frames.items():
+            Image.fromarray(apply(frame)).save(changed)
+            picture = Picture(changed, mpp, trained.model.config)
+            signs[name] = trained.familiar.signs(picture, in_picture(trained.model, picture, network=network)["score"])
+        unlike = sum(bool(trained.familiar.warnings({name: one | NO_SCORES})) for name, one in signs.items())
+        low = trained.familiar.warnings({name: {key: one[key] for key in NO_SCORES} for name, one in signs.items()})
+        warned = f"{unlike} of {len(frames)} frames look unfamiliar; {'a' if low else 'no'} warning of low scores"
+        print(f"  {shift}: recall {recall:.2f} of {len(around)}; {warned}", flush=True)
 
 
 def views(run: DetectorRun, options: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
+from scipy import ndimage
 from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.ops import box_iou
 
@@ -92,8 +93,9 @@ def test_a_box_follows_its_cell_through_resampling_turns_and_zoom(dot, seed):
     config, rng = make_config("fast", {"blur_px": 0}), np.random.default_rng(seed)
     picture = Picture(dot, 0.25, config)
     cell = np.array([[300, 200]]) / picture.downsample
-    pixels, boxes = crop(picture, cell[0] + rng.uniform(-20, 20, 2), cell, rng, config)
-    assert np.argwhere(pixels[..., 0] < 100).mean(axis=0)[::-1] + 0.5 == pytest.approx(boxes[0, :2], abs=0.6)
+    pixels, boxes = crop(picture, cell[0] + rng.uniform(-10, 10, 2), cell, rng, config)
+    centre = ndimage.center_of_mass(200.0 - pixels[..., 0])
+    assert np.add(centre[::-1], 0.5) == pytest.approx(boxes[0, :2], abs=0.3)
 
 
 def test_crops_are_taken_at_cells_hard_negatives_and_anywhere_in_the_papers_shares(dot):

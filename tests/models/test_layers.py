@@ -76,10 +76,10 @@ def test_wrapped_models_and_detectors_freeze_the_stages_of_the_bare_model(name):
     assert frozen(bare) == {name for name, _ in bare.named_parameters() if name.startswith(early)}
     assert {name.removeprefix("encoder.backbone.") for name in frozen(wrapped)} == frozen(bare)
     assert {name.replace("_", ".") for name in frozen(detector)} == {
-        f"backbone.{n.replace('_', '.')}" for n in frozen(bare)
+        f"{stage}backbone.{n.replace('_', '.')}" for n in frozen(bare) for stage in ("", "second.")
     }
     found = decays(detector.requires_grad_(True), build_optimiser(detector, detector.config))
-    scales = [scale for scale, _ in found.values()]
+    scales = [scale for name, (scale, _) in found.items() if not name.startswith("second.")]
     assert scales == sorted(scales) and len(set(scales)) > 3
     assert {scale for name, (scale, _) in found.items() if not name.startswith("backbone.")} == {1}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import histobench
 from histobench.detect.config import make_config
@@ -88,3 +89,12 @@ def test_a_folder_of_predictions_gets_its_report_again(stored, folder, answer):
         record.write_text(record.read_text().replace('"/stored/', f'"{stored.as_posix()}/'))
         assert "has moved" not in histobench.write_report(stored / folder).page.read_text()
         assert answer in record.with_suffix(".html").read_text()
+
+
+def test_a_detector_of_two_stages_gives_its_scores(stored):
+    """Only its weights are stored. They stand in the folder of another run."""
+    (run,), folder = stored.glob("study/runs/*/fold-1-*"), Path(__file__).with_name("two-stages-1")
+    shutil.copy(folder / "model.safetensors", run)
+    images = [Image.open(file) for file in sorted(stored.glob("cells/*.png"))]
+    found, before = histobench.open_run(run).predict(images, mpp=0.5, threshold=0.02), pd.read_csv(folder / "found.csv")
+    assert np.allclose(found[["x", "y", "score"]], before[["x", "y", "score"]], atol=[0.11, 0.11, 1e-4])

@@ -20,7 +20,7 @@ _STAINED = 0.1  # glass has a lower optical density
 _LOOKS = {  # how far beyond the known images each may lie, as the logarithm of a factor or an angle, and in what words
     "density": (0.35, "paler", "darker"),
     "contrast": (0.3, "flatter", "higher in contrast"),
-    "saturation": (0.25, "greyer", "more saturated"),
+    "saturation": (0.15, "greyer", "more saturated"),
     "hue": (0.15, "bluer", "redder"),
     "sharpness": (0.1, "more blurred or magnified", "sharper or less magnified"),
 }
