@@ -8,7 +8,7 @@ from scipy import ndimage, special
 
 from histobench import LabelSet, detect_cells, export_model, train_detector
 from histobench.detect.config import make_config
-from histobench.detect.inference import in_picture
+from histobench.detect.inference import Stages, in_picture
 from histobench.detect.model import Average, build_detector
 from histobench.detect.pictures import Picture
 from histobench.detect.second_stage import rescored
@@ -125,3 +125,24 @@ def test_shrinking_and_stretching_span_their_ranges_and_leave_the_box():
     size = np.sqrt(short * long)
     assert set(zooms) == {1}
     assert (size.min(), size.max(), (long / size).max()) == pytest.approx((0.65, 1, 1.25), abs=0.005)
+
+
+def test_a_peak_that_each_tile_sees_in_the_other_is_found_once(two_stages, cells):
+    model = load_detector(two_stages.path, tile_px=128, context_px=32).model
+    picture = Picture(cells / "case-11.png", 0.5, model.config)
+
+    def first(pixels):  # of the 160 px of a tile, x = 132 is seen at 132 from the left and x = 124 at 28 from the right
+        logits, tile = torch.full((1, 20, 20, 1), -9.0), len(seen)
+        seen.append(pixels.shape)
+        if tile < 2:
+            logits[0, 8, (16, 3)[tile]] = 3
+        return logits, torch.zeros(1, 20, 20, 1, 4)
+
+    seen = []
+    found = in_picture(model, picture, network=Stages(first, lambda windows: [torch.ones(len(windows))]))
+    assert seen == [(1, 160, 160, 3)] * 4 and found[["x", "y"]].to_numpy().tolist() in ([[132, 68]], [[124, 68]])
+
+
+@pytest.mark.parametrize(("box_px", "margin_px"), [(28, 32), (50, 64)])
+def test_a_tiles_margin_holds_the_second_stages_window(box_px, margin_px):
+    assert make_config("fast", {"box_px": box_px, "anchors_px": [box_px]}).margin_px == margin_px

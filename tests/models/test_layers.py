@@ -81,7 +81,7 @@ def test_wrapped_models_and_detectors_freeze_the_stages_of_the_bare_model(name):
     found = decays(detector.requires_grad_(True), build_optimiser(detector, detector.config))
     scales = [scale for name, (scale, _) in found.items() if not name.startswith("second.")]
     assert scales == sorted(scales) and len(set(scales)) > 3
-    assert {scale for name, (scale, _) in found.items() if not name.startswith("backbone.")} == {1}
+    assert {scale for name, (scale, _) in found.items() if "backbone." not in name} == {1}
 
 
 def test_a_stride_that_freezes_nothing_is_said(tmp_path, patches, tiny, caplog):

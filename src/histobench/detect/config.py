@@ -147,6 +147,12 @@ class DetectorConfig(LoopConfig):
         return max(4, round(1.5 * self.box_px))
 
     @property
+    def margin_px(self) -> int:
+        """What is read round a tile: `context_px`, or more if the second stage's windows need it."""
+        reach = (self.window_px // 2 + self.stride) * self.second_stage
+        return max(self.context_px, -(-reach // GRID_PX) * GRID_PX)
+
+    @property
     def several_classes(self) -> tuple[str, ...]:
         """The classes that the model tells apart. There are none if it finds a single class."""
         return self.label if isinstance(self.label, tuple) else ()

@@ -74,7 +74,7 @@ class Tile:
         low = np.maximum(corner, (np.floor(first).astype(int) - 1) * GRID_PX)
         high = np.minimum(np.add(corner, config.tile_px), (np.ceil(last).astype(int) + 1) * GRID_PX)
         limit = -(-np.array([picture.width, picture.height]) // GRID_PX) * GRID_PX
-        start, end = np.maximum(low - config.context_px, 0), np.minimum(high + config.context_px, limit)
+        start, end = np.maximum(low - config.margin_px, 0), np.minimum(high + config.margin_px, limit)
         return cls(low, high, start, picture.region(*start.tolist(), *(end - start).tolist()))
 
 
@@ -113,7 +113,9 @@ def _candidates(logits: Tensor, boxes: Tensor, tile: Tile, config: DetectorConfi
         kept = scores.topk(min(int((scores > floor).sum()), _MAX_BOXES_PER_TILE)).indices
         kept = kept[nms(corners(boxes[kept]), scores[kept], config.nms_iou)]
     home = anchors_for(logits[None], config).reshape(-1, 4)[kept, :2]
-    low, high = (torch.from_numpy(edge - tile.start).to(home) for edge in (tile.low, tile.high))
+    # With little context, two tiles can each see a peak just inside the other. Both keep it, until suppression.
+    shared = config.stride * (config.context_px == GRID_PX)
+    low, high = (torch.from_numpy(edge - tile.start).to(home) for edge in (tile.low - shared, tile.high + shared))
     return kept[((home >= low) & (home < high)).all(dim=1) & (scores[kept] > floor)]
 
 

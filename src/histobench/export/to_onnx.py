@@ -82,7 +82,8 @@ def write_detector(trained: TrainedDetector, folder: Path) -> float:
         "inside_the_model": ["mean", "std", "views", *["second_stage"] * config.second_stage],
         "threshold": trained.threshold,
         "thresholds": trained.thresholds,
-    } | {key: getattr(config, key) for key in ("stride", "context_px", "nms_iou", "radius")}
+        "context_px": config.margin_px,
+    } | {key: getattr(config, key) for key in ("stride", "nms_iou", "radius")}
     axes = dict(zip(_DETECTOR_NAMES, trained.model.axes.values(), strict=False))
     exported = _written(folder, network, trial_images(1, 64, 96), axes, facts)
     with tracing("ONNX"):

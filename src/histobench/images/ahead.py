@@ -23,6 +23,6 @@ def work_ahead(work: Callable[[Item], Done], items: Iterable[Item], threads: int
             yield pending.popleft().result()
 
 
-def read_ahead(read: Callable[[Item], Done], items: Iterable[Item]) -> Generator[Done, None, None]:
-    """Read items in threads while the model works on earlier ones. Close the generator before the file it reads."""
-    return work_ahead(read, items, min(_MAX_READERS, max(1, (os.cpu_count() or 1) // 2)))
+def read_ahead(read: Callable[[Item], Done], items: Iterable[Item], share: float = 0.5) -> Generator[Done, None, None]:
+    """Read items on this share of the cores, while a model has the rest. Close the generator before the file."""
+    return work_ahead(read, items, min(_MAX_READERS, max(1, int((os.cpu_count() or 1) * share))))

@@ -99,7 +99,7 @@ def _picture(slide: Slide, box: Box, downsample: float) -> Image.Image:
 
 
 def _read(slide: Slide, boxes: Sequence[Box], downsample: float) -> list[tuple[Box, Image.Image]]:
-    return list(read_ahead(lambda box: (box, _picture(slide, box, downsample)), boxes))
+    return list(read_ahead(lambda box: (box, _picture(slide, box, downsample)), boxes, share=1))
 
 
 def _fitted(pictures: Sequence[tuple[Box, Image.Image]], room: float) -> list[Piece]:

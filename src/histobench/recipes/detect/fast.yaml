@@ -54,7 +54,7 @@ freeze_stride: auto
 eval_metric: last
 val_tiles: 32
 
-context_px: 64
+context_px: 32            # enough, since in a mosaic of small crops the network learns to look no further
 test_views: 4
 views_above: 0.4          # the second stage, in its four views, sees only what the first scores above this
 radius: 7.5 um
