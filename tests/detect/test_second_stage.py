@@ -15,6 +15,7 @@ from histobench.detect.second_stage import rescored
 from histobench.detect.storage import continuing, load_detector
 from histobench.detect.task import CropsAndWindows, Sites, draw_turn
 from histobench.models.layers import places
+from histobench.report.paper import write_for_paper
 
 TWO_STAGES = {"second_stage": True, "views_above": 0.2, "test_views": 4, "batch_size": 16, "epochs": 4}
 
@@ -76,6 +77,12 @@ def test_a_threshold_only_filters_the_scores(two_stages, cells):
     every = two_stages.predict(image, mpp=0.5, threshold=0.01)
     high = float(every["score"].nlargest(2).mean())
     assert two_stages.predict(image, mpp=0.5, threshold=high).equals(every[every["score"] > high])
+
+
+def test_the_methods_tell_of_both_stages(two_stages):
+    write_for_paper(two_stages)
+    methods = (two_stages.path / "methods.md").read_text(encoding="utf-8")
+    assert "each candidate that scored above 0.2 enlarged in 4 orientations" in methods and "lowered by 1.5" in methods
 
 
 def test_an_average_is_of_both_stages(two_stages, cells):

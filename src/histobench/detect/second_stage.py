@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histobench.detect.config import DetectorConfig
+from histobench.detect.config import DOUBT, DetectorConfig
 from histobench.inference.engine import Network
 from histobench.inference.onnx_models import INPUT
 from histobench.models.preprocessing import Preprocessing
@@ -17,7 +17,6 @@ from histobench.training.augment import VIEWS, orient
 AXES = {INPUT: {0: "batch"}, "logits": {0: "batch"}}
 _ENLARGED_PX = 64
 _LOWEST_CANDIDATE = 0.01  # with a `views_above` of 0
-_DOUBT = 1.5  # about what the second stage takes from the logit of a weak candidate, had it looked
 _NO_CELL = -20.0
 _AT_ONCE = 64
 
@@ -85,5 +84,5 @@ def rescored(
     index = torch.cat([index, index.new_zeros(1)])  # not every runtime takes an empty batch
     windows = _windows(pixels, index // logits.flatten(1).shape[1], boxes.reshape(-1, 4)[index, :2], config.window_px)
     again = logits.flatten().scatter(0, index, _mean_of_views(second, windows, views)).reshape_as(logits)
-    others = (logits - _DOUBT).masked_fill(likely | (highest_near(chosen.float()) > 0), _NO_CELL)
+    others = (logits - DOUBT).masked_fill(likely | (highest_near(chosen.float()) > 0), _NO_CELL)
     return torch.where(chosen, (logits + again) / 2, others)

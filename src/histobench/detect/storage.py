@@ -16,6 +16,7 @@ from histobench.detect.model import Average, Detector, build_detector
 from histobench.errors import InputError
 from histobench.models.preprocessing import Preprocessing
 from histobench.models.weights import load_exactly, read_with_facts, save_with_facts
+from histobench.progress import log
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def save_detector(path: Path, trained: TrainedDetector) -> None:
 
 def load_detector(folder: Path, **changes: object) -> TrainedDetector:
     """Load a finished run's detector. `changes` replace its stored settings."""
-    file = with_model(folder).weights_file
+    run = with_model(folder)
+    file = run.weights_file
     state, facts = read_with_facts(file)
     config = DetectorConfig.checked(facts["config"] | {"weights": "none"} | changes)
     members = [build_detector(config, Preprocessing(**facts["preprocessing"])) for _ in range(facts.get("members", 1))]
@@ -68,7 +70,8 @@ def load_detector(folder: Path, **changes: object) -> TrainedDetector:
         "and the run's test scores do not apply."
     )
     averaged = f"The model is the average of {len(members)} folds, which the run's test scores are not of."
-    notes = (other_views,) * (config.test_views != own) + (averaged,) * (len(members) > 1)
+    untested = len(members) > 1 and not run.record().get("evaluation")
+    notes = (other_views,) * (config.test_views != own) + (averaged,) * untested
     trained = TrainedDetector(model, facts["label"], facts["threshold"], notes)
     familiar = Familiar(**facts["familiar"]) if facts.get("familiar") else None
     return replace(trained, familiar=familiar).at(facts.get("thresholds", trained.threshold))
@@ -83,6 +86,8 @@ def continuing(folder: Path, config: DetectorConfig) -> Detector:
     if isinstance(earlier, Average):
         raise InputError(f"{folder} is the average of several folds. Give --from the run of one fold, in folds/.")
     model = build_detector(config.model_copy(update={"weights": "none"}), earlier.preprocessing)
+    if config.second_stage and not earlier.config.second_stage:
+        log.info(f"{folder} has no second stage, so that is learnt anew, beginning with its backbone.")
     same_classes = earlier.config.several_classes == config.several_classes
     kept = {name: value for name, value in earlier.state_dict().items() if same_classes or "naming_head" not in name}
     own, copied = model.state_dict(), {f"second.{name}": value for name, value in kept.items()}

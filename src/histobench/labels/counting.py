@@ -204,7 +204,7 @@ def regions_on(labels: LabelSet, path: Path, classes: Sequence[str] = ()) -> tup
             Alert(
                 f"Not used: the outlines of {counted(len(unused), 'image')} that {labels.name} does not name "
                 f"({listing(unused, 3)})."
-                + " To count an image with no points as 0, list it in --images."
+                + " To count an image with no points as 0, list it in the image table."
                 * bool(len(labels.points))
             )
         )

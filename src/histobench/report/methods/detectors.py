@@ -50,6 +50,7 @@ def _protocol(run: Records) -> list[str]:
         f"Cells labelled {every(map(quoted, run['ignore'] or []))} counted neither as cells nor as background."
         * bool(run["ignore"]),
         f"Detections were matched one to one to labels within {' '.join(radius.split())}.",
+        "Of two detections that close, only the stronger was kept.",
     ]
 
 

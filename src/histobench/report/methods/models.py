@@ -6,6 +6,7 @@ once what several models share.
 
 import re
 
+from histobench.detect.config import DOUBT
 from histobench.report.answers import quoted
 from histobench.report.methods.citations import cite
 from histobench.report.methods.records import Records, every, file_name, span
@@ -173,7 +174,7 @@ def detector_views(run: Records) -> str:
         views = f" in {run['test_views']} orientations" * (run["test_views"] > 1)
         return (
             f"A classifier on a copy of the backbone, trained alongside, saw each candidate{above} enlarged{views}, "
-            "and the logits of the two stages were averaged."
+            f"and the logits of the two stages were averaged. The logits of weaker candidates were lowered by {DOUBT}."
         )
     return _views(run, f" where the first scored above {run['views_above']}" * bool(run["views_above"]))
 
