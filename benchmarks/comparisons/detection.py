@@ -39,7 +39,7 @@ def plain_tiles(model: Detector, file: Path) -> np.ndarray:
 
 
 def compare(options: Options) -> Iterator[Row | str]:
-    run, file = detector(options.scratch, model_mpp="native"), options.scratch / "image.tif"
+    run, file = detector(options.scratch, model_mpp="native", second_stage=False), options.scratch / "image.tif"
     Image.fromarray(np.tile(np.asarray(texture().reduce(2)), (23, 23, 1))[:SIDE_PX, :SIDE_PX]).save(file)
     trained = trained_detector(run, THRESHOLD, test_views=1)
     plain, found = deepcopy(trained.model).eval(), {}

@@ -33,7 +33,7 @@ def test_each_candidate_gets_the_mean_of_its_two_logits(seed):
     boxes, side = (rng.random((2, 12, 16, 1, 4)) * (128, 96, 1, 1)).astype("f"), config.window_px
 
     def second(windows):  # a corner's brightness, so that each view gives another answer
-        return (windows[:, 0, 0].float().mean(dim=1) / 50,)
+        return (windows[:, 0, 0].float().mean(dim=1) / 50 - 3,)
 
     pixels_in, logits_in, boxes_in = map(torch.from_numpy, (pixels, logits, boxes))
     ours = rescored(second, pixels_in, logits_in, boxes_in, config, 8).numpy()
@@ -42,7 +42,10 @@ def test_each_candidate_gets_the_mean_of_its_two_logits(seed):
     for at in map(tuple, np.argwhere(chosen)):
         x, y = np.round(boxes[at][:2] - side / 2).astype(int)
         window = 255 - np.asarray(Image.fromarray(255 - pixels[at[0]]).crop((x, y, x + side, y + side)))
-        assert ours[at] == pytest.approx((logits[at] + window[:: side - 1, :: side - 1].mean() / 50) / 2, abs=1e-5)
+        once, every = (
+            (logits[at] + seen.mean() / 50 - 3) / 2 for seen in (window[0, 0], window[:: side - 1, :: side - 1])
+        )
+        assert ours[at] == pytest.approx(every if special.expit(once) > config.views_above else once, abs=1e-5)
     near = likely | ndimage.maximum_filter(chosen, (1, 3, 3, 1))
     assert chosen.sum() > 5 and (ours[near & ~chosen] < -15).all() and ours[~near] == pytest.approx(logits[~near] - 1.5)
 
@@ -82,7 +85,8 @@ def test_a_threshold_only_filters_the_scores(two_stages, cells):
 def test_the_methods_tell_of_both_stages(two_stages):
     write_for_paper(two_stages)
     methods = (two_stages.path / "methods.md").read_text(encoding="utf-8")
-    assert "each candidate that scored above 0.2 enlarged in 4 orientations" in methods and "lowered by 1.5" in methods
+    assert "each candidate that scored above 0.2 enlarged" in methods and "lowered by 1.5" in methods
+    assert "averaged over 4 orientations where the first still left the score above 0.2" in methods
 
 
 def test_an_average_is_of_both_stages(two_stages, cells):

@@ -59,10 +59,27 @@ def _windows(pixels: Tensor, image: Tensor, centres: Tensor, side: int) -> Tenso
     return padded.reshape(-1, 3)[rows[:, :, None] * width + columns[:, None]]
 
 
-def _mean_of_views(second: Network, windows: Tensor, views: int) -> Tensor:
-    turned = torch.cat([orient(windows, view) for view in VIEWS[:views]])
+def _where(chosen: Tensor) -> Tensor:
+    """The flat indices of what is true, and then 0: not every runtime takes an empty batch."""
+    index = chosen.flatten().nonzero()[:, 0]
+    return torch.cat([index, index.new_zeros(1)])
+
+
+def _sum_of_views(second: Network, windows: Tensor, views: slice) -> Tensor:
+    turned = torch.cat([orient(windows, view) for view in VIEWS[views]])
     parts: Sequence[Tensor] = [turned] if torch.jit.is_tracing() else turned.split(_AT_ONCE)
-    return torch.cat([second(part)[0] for part in parts]).reshape(views, -1).mean(dim=0)
+    return torch.cat([second(part)[0] for part in parts]).reshape(len(VIEWS[views]), -1).sum(dim=0)
+
+
+def _both_stages(second: Network, windows: Tensor, first: Tensor, views: int, lowest: float) -> Tensor:
+    """The mean of the two stages' logits. The further views see only what is still above `lowest` after one."""
+    once = _sum_of_views(second, windows, slice(1))
+    so_far = (first + once) / 2
+    if views == 1:
+        return so_far
+    index = _where(still := so_far > lowest)
+    further = torch.zeros_like(once).scatter(0, index, _sum_of_views(second, windows[index], slice(1, views)))
+    return torch.where(still, (first + (once + further) / views) / 2, so_far)
 
 
 def rescored(
@@ -77,12 +94,11 @@ def rescored(
     def highest_near(values: Tensor) -> Tensor:
         return functional.max_pool2d(values.amax(dim=-1)[:, None], 3, stride=1, padding=1)[:, 0, :, :, None]
 
-    lowest = lowest_candidate(config)
-    likely = logits > math.log(lowest / (1 - lowest))
+    lowest = math.log(lowest_candidate(config) / (1 - lowest_candidate(config)))
+    likely = logits > lowest
     chosen = likely & (logits == highest_near(logits))
-    index = chosen.flatten().nonzero()[:, 0]
-    index = torch.cat([index, index.new_zeros(1)])  # not every runtime takes an empty batch
+    index, flat = _where(chosen), logits.flatten()
     windows = _windows(pixels, index // logits.flatten(1).shape[1], boxes.reshape(-1, 4)[index, :2], config.window_px)
-    again = logits.flatten().scatter(0, index, _mean_of_views(second, windows, views)).reshape_as(logits)
+    again = flat.scatter(0, index, _both_stages(second, windows, flat[index], views, lowest)).reshape_as(logits)
     others = (logits - DOUBT).masked_fill(likely | (highest_near(chosen.float()) > 0), _NO_CELL)
-    return torch.where(chosen, (logits + again) / 2, others)
+    return torch.where(chosen, again, others)

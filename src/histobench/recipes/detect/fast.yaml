@@ -56,7 +56,7 @@ val_tiles: 32
 
 context_px: 32            # enough, since in a mosaic of small crops the network learns to look no further
 test_views: 4
-views_above: 0.4          # the second stage, in its four views, sees only what the first scores above this
+views_above: 0.4          # the second stage, and then its further views, see only what still scores above this
 radius: 7.5 um
 threshold_on: [val]
 threshold_smoothing: 0.2

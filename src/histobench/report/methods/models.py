@@ -171,11 +171,12 @@ def detector_network(run: Records) -> str:
 def detector_views(run: Records) -> str:
     if run["second_stage"]:
         above = f" that scored above {run['views_above']}" * bool(run["views_above"])
-        views = f" in {run['test_views']} orientations" * (run["test_views"] > 1)
+        where = f" where the first still left the score above {run['views_above']}" * bool(run["views_above"])
         return (
-            f"A classifier on a copy of the backbone, trained alongside, saw each candidate{above} enlarged{views}, "
-            f"and the logits of the two stages were averaged. The logits of weaker candidates were lowered by {DOUBT}."
-        )
+            f"A classifier on a copy of the backbone, trained alongside, saw each candidate{above} enlarged, "
+            f"and the logits of the two stages were averaged. The logits of weaker candidates were lowered by {DOUBT}. "
+            + _views(run, where).replace("Outputs", "The classifier's outputs")
+        ).strip()
     return _views(run, f" where the first scored above {run['views_above']}" * bool(run["views_above"]))
 
 
