@@ -53,8 +53,10 @@ def test_folds_by_site_pool_each_fold_at_its_own_threshold_and_average_the_model
     assert torch.allclose(average, sum(each) / 2, atol=1e-5) and not torch.equal(*each)
     found = histobench.detect_cells(run, cells / "images.csv", tmp_path / "found", split="test")
     assert len(found.cells.points) > 20 and any("average of 2 folds" in note for note in found.notes)
+    rows = pd.read_csv(cells / "images.csv").assign(split=["val", "test"] * 6)
+    rows.assign(file=[cells / name for name in rows["image"]]).to_csv(tmp_path / "split.csv", index=False)
     calibrated = histobench.evaluate_detector(
-        run, cells / "images.csv", cells / "labels.csv", tmp_path / "calibrated", calibrate=True
+        run, tmp_path / "split.csv", cells / "labels.csv", tmp_path / "calibrated", calibrate=True
     )
     assert not load_detector(calibrated.path).notes  # its test scores are of the average
     write_for_paper(run)

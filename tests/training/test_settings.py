@@ -194,7 +194,7 @@ OTHER["detector"] |= {
     "views_px": [32],
     "mine_tiles": [0, {"epochs": 2}],
     "tile_px": [64, {"context_px": 32}],
-    "context_px": [32, {"tile_px": 64, "deepest_stride": 32}],
+    "context_px": [64, {"tile_px": 64, "deepest_stride": 32}],
     "nms_iou": [0.4],
     "min_score": [0.015],
     "radius": ["20 um"],

@@ -13,7 +13,6 @@ from histobench.training.recipes import Recipes
 
 _GAINED = ("context_px", "scanner_jitter", "second_stage", "shrink", "stretch", "val_tiles", "views_above")
 RECIPES = Recipes("detect", ("fast", "nuclei", "tupac"), gained=_GAINED)
-DOUBT = 1.5  # about what the second stage would take from the logit of a candidate that is too weak for it to see
 GRID_PX = 32  # every crop and tile is a multiple of this, and every tile starts at one
 OnGrid = Annotated[int, Field(ge=GRID_PX, le=8192, multiple_of=GRID_PX)]
 

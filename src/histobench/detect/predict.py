@@ -161,7 +161,7 @@ class Detecting:
         settings = {"model": digest_weights(model)} | {key: getattr(config, key) for key in _SHAPE_DETECTIONS}
         above = config.views_above if config.test_views > 1 or config.second_stage else 0
         settings |= {"views_above": above, "views_px": config.views_px if above and not config.second_stage else None}
-        settings |= {"box_px": config.box_px} if config.second_stage else {}
+        settings |= {"second_stage": True, "box_px": config.box_px} if config.second_stage else {}
         settings |= {"label": self.trained.label, "architecture": [config.model, config.model_args]}
         return settings | {key: getattr(model.preprocessing, key) for key in ("mean", "std")}
 

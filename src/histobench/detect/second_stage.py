@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histobench.detect.config import DOUBT, DetectorConfig
+from histobench.detect.config import DetectorConfig
 from histobench.inference.engine import Network
 from histobench.inference.onnx_models import INPUT
 from histobench.models.preprocessing import Preprocessing
+from histobench.stats.detection import DOUBT
 from histobench.training.augment import VIEWS, orient
 
 AXES = {INPUT: {0: "batch"}, "logits": {0: "batch"}}
@@ -65,20 +66,20 @@ def _where(chosen: Tensor) -> Tensor:
     return torch.cat([index, index.new_zeros(1)])
 
 
-def _sum_of_views(second: Network, windows: Tensor, views: slice) -> Tensor:
-    turned = torch.cat([orient(windows, view) for view in VIEWS[views]])
+def _sum_of_views(second: Network, windows: Tensor, views: Sequence[int]) -> Tensor:
+    turned = torch.cat([orient(windows, view) for view in views])
     parts: Sequence[Tensor] = [turned] if torch.jit.is_tracing() else turned.split(_AT_ONCE)
-    return torch.cat([second(part)[0] for part in parts]).reshape(len(VIEWS[views]), -1).sum(dim=0)
+    return torch.cat([second(part)[0] for part in parts]).reshape(len(views), -1).sum(dim=0)
 
 
 def _both_stages(second: Network, windows: Tensor, first: Tensor, views: int, lowest: float) -> Tensor:
     """The mean of the two stages' logits. The further views see only what is still above `lowest` after one."""
-    once = _sum_of_views(second, windows, slice(1))
+    once = _sum_of_views(second, windows, VIEWS[:1])
     so_far = (first + once) / 2
     if views == 1:
         return so_far
     index = _where(still := so_far > lowest)
-    further = torch.zeros_like(once).scatter(0, index, _sum_of_views(second, windows[index], slice(1, views)))
+    further = torch.zeros_like(once).scatter(0, index, _sum_of_views(second, windows[index], VIEWS[1:views]))
     return torch.where(still, (first + (once + further) / views) / 2, so_far)
 
 

@@ -10,6 +10,8 @@ from histobench.stats.assignment import Indices
 from histobench.stats.hit_rules import Steps
 from histobench.stats.intervals import Figure, Floats, ratio, share
 
+DOUBT = 1.5  # about what a second stage would take from the logit of a candidate that is too weak for it to see
+
 FROC_MAX_FP_PER_IMAGE = 8
 
 

@@ -6,10 +6,10 @@ once what several models share.
 
 import re
 
-from histobench.detect.config import DOUBT
 from histobench.report.answers import quoted
 from histobench.report.methods.citations import cite
 from histobench.report.methods.records import Records, every, file_name, span
+from histobench.stats.detection import DOUBT
 
 _OPTIMISERS = {"adamw": f"AdamW{cite('adamw')}", "adam": "Adam", "sgd": "SGD"}
 _POOLING = {"cls": "its class token", "mean": "its mean token", "cls+mean": "its class token and its mean token"}
