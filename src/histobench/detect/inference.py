@@ -18,13 +18,12 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 from torchvision.ops import nms
 
 from histobench.detect.config import GRID_PX, DetectorConfig
 from histobench.detect.model import Detector, anchors_for, corners, decode
 from histobench.detect.pictures import Picture
-from histobench.detect.second_stage import lowest_candidate, rescored
+from histobench.detect.second_stage import highest_near, lowest_candidate, rescored
 from histobench.errors import RunFailed
 from histobench.images.ahead import read_ahead
 from histobench.images.slide import Rgb
@@ -42,9 +41,7 @@ _NEIGHBOURS = [(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1)]
 
 def _peaks(logits: Tensor) -> Tensor:
     """Return the flat index of each grid position's best anchor, where no neighbouring position scores higher."""
-    best = logits.amax(dim=-1)
-    highest = functional.max_pool2d(best[None], 3, stride=1, padding=1)[0]
-    return (logits == highest[..., None]).flatten().nonzero()[:, 0]
+    return (logits == highest_near(logits[None])).flatten().nonzero()[:, 0]
 
 
 @dataclass(frozen=True)

@@ -163,14 +163,18 @@ class Detector(nn.Module):
         model.to(device, memory_format=torch.channels_last if self._channels_last(device) else torch.preserve_format)
 
 
+def _mean_outputs(members: nn.ModuleList, images: Tensor) -> tuple[Tensor, ...]:
+    outputs = zip(*(member(images) for member in members), strict=True)
+    return tuple(torch.stack(each).mean(dim=0) for each in outputs)
+
+
 class _Mean(nn.Module):
     def __init__(self, members: Sequence[nn.Module]) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs = zip(*(member(images) for member in self.members), strict=True)
-        return tuple(torch.stack(each).mean(dim=0) for each in outputs)
+        return _mean_outputs(self.members, images)
 
 
 class Average(Detector):
@@ -187,7 +191,7 @@ class Average(Detector):
         return _Mean(stages).train(self.training) if stages else None
 
     def forward(self, images: Tensor, windows: Tensor | None = None) -> tuple[Tensor, ...]:
-        return _Mean(list(self.members))(images)
+        return _mean_outputs(self.members, images)
 
 
 def build_detector(config: DetectorConfig, preprocessing: Preprocessing | None = None) -> Detector:

@@ -49,6 +49,11 @@ def lowest_candidate(config: DetectorConfig) -> float:
     return config.views_above or _LOWEST_CANDIDATE
 
 
+def highest_near(values: Tensor) -> Tensor:
+    """Of (batch, rows, columns, anchors), the highest value at each grid position and its eight neighbours."""
+    return functional.max_pool2d(values.amax(dim=-1)[:, None], 3, stride=1, padding=1)[:, 0, :, :, None]
+
+
 def _windows(pixels: Tensor, image: Tensor, centres: Tensor, side: int) -> Tensor:
     """Cut a square round each centre (x, y) from the image of that index. Any part beyond the image is white."""
     padded = functional.pad(pixels, (0, 0, side, side, side, side), value=255)
@@ -91,10 +96,6 @@ def rescored(
     A candidate is a local maximum above `lowest_candidate`. It gets the mean of the two stages' logits, and the anchors
     next to it no longer count. This can be traced, for any number of images and candidates.
     """
-
-    def highest_near(values: Tensor) -> Tensor:
-        return functional.max_pool2d(values.amax(dim=-1)[:, None], 3, stride=1, padding=1)[:, 0, :, :, None]
-
     lowest = math.log(lowest_candidate(config) / (1 - lowest_candidate(config)))
     likely = logits > lowest
     chosen = likely & (logits == highest_near(logits))

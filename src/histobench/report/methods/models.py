@@ -105,8 +105,8 @@ def _augmentation(run: Records) -> str:
     )
 
 
-def _views(run: Records, where: str = "") -> str:
-    return f"Outputs were averaged over {run['test_views']} orientations{where}." * (run["test_views"] > 1)
+def _views(run: Records, where: str = "", what: str = "Outputs") -> str:
+    return f"{what} were averaged over {run['test_views']} orientations{where}." * (run["test_views"] > 1)
 
 
 def classifier_input(run: Records) -> list[str]:
@@ -175,7 +175,7 @@ def detector_views(run: Records) -> str:
         return (
             f"A classifier on a copy of the backbone, trained alongside, saw each candidate{above} enlarged, "
             f"and the logits of the two stages were averaged. The logits of weaker candidates were lowered by {DOUBT}. "
-            + _views(run, where).replace("Outputs", "The classifier's outputs")
+            + _views(run, where, "The classifier's outputs")
         ).strip()
     return _views(run, f" where the first scored above {run['views_above']}" * bool(run["views_above"]))
 
