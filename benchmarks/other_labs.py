@@ -9,6 +9,7 @@ above 0.05. Without a second stage, the latter is every view everywhere.
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from histobench.runs.detector import scored
 from histobench.stats.intervals import share
 
 RADIUS_UM, AMI_BR_MPP, AROUND_PX = 7.5, 0.25, 254
+MOST_F1_LOST = 0.01
 NO_SCORES = {"above": 0, "near": 0}
 SHIFTS = {
     "none": lambda pixels: pixels,
@@ -94,6 +96,8 @@ def views(run: DetectorRun, options: argparse.Namespace) -> None:
     everywhere = scored(as_detections(tables, cells.images, "mitosis"), cells, run.distance, threshold=run.threshold)
     for name, scores in {"round candidates": run.scores[split], "everywhere": everywhere}.items():
         print(f"  Views {name}: F1 {scores.f1}, {scores.tp} hits, {scores.fp} false, AP {scores.table[0].ap}")
+    if run.scores[split].f1.value < everywhere.f1.value - MOST_F1_LOST:
+        sys.exit(f"Looking again only at likely candidates loses more than {MOST_F1_LOST} of F1.")
 
 
 if __name__ == "__main__":

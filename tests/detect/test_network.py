@@ -90,11 +90,11 @@ def dot(tmp_path_factory):
 
 @given(st.integers(0, 1000))
 def test_a_box_follows_its_cell_through_resampling_turns_and_zoom(dot, seed):
-    config, rng = make_config("fast", {"blur_px": 0}), np.random.default_rng(seed)
+    config, rng = make_config("fast", {"blur_px": 0, "crop_px": 128}), np.random.default_rng(seed)
     picture = Picture(dot, 0.25, config)
     cell = np.array([[300, 200]]) / picture.downsample
-    pixels, boxes = crop(picture, cell[0] + rng.uniform(-10, 10, 2), cell, rng, config)
-    centre = ndimage.center_of_mass(200.0 - pixels[..., 0])
+    pixels, boxes = crop(picture, cell[0] + rng.uniform(-20, 20, 2), cell, rng, config)
+    centre = ndimage.center_of_mass((180.0 - pixels[..., 0]).clip(min=0))  # not the white beyond the image
     assert np.add(centre[::-1], 0.5) == pytest.approx(boxes[0, :2], abs=0.3)
 
 
